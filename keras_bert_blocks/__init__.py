@@ -1,0 +1,1 @@
+"""BERT and its relatives as Keras 3 layers and models."""

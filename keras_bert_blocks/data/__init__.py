@@ -1,0 +1,1 @@
+"""File readers, batching and packing, masking."""

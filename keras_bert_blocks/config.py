@@ -1,0 +1,116 @@
+"""The architecture as data."""
+
+import dataclasses
+from typing import Any
+
+from keras_bert_blocks import checks
+
+FAMILIES = ("bert", "albert", "roberta", "xlm-roberta", "distilbert")
+ACTIVATIONS = ("gelu", "gelu_approximate", "relu", "silu", "tanh")
+POSITION_TYPES = ("learned", "sinusoidal")
+SHARING = ("none", "all", "attention", "feed_forward")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BertConfig:
+    """Everything that decides what an encoder computes. The defaults are BERT-base.
+
+    Args:
+        vocabulary_size: Rows in the token table.
+        num_layers: Transformer layers applied, whether or not they share weights.
+        num_heads: Attention heads. Must divide `hidden_dim`.
+        hidden_dim: Width of the layers.
+        intermediate_dim: Width inside each feed-forward network.
+        embedding_dim: Width of the embeddings, which are then projected to `hidden_dim`
+            (ALBERT). `None` means `hidden_dim` and no projection.
+        max_sequence_length: The most tokens in one sequence.
+        position_type: `"learned"` or `"sinusoidal"`.
+        position_offset: Unused rows at the start of the position table (RoBERTa has 2).
+        num_segments: Rows in the segment table. With 0 or 1, segment ids are ignored.
+        sharing: What layers share: `"none"`, `"all"`, `"attention"` or `"feed_forward"`.
+        num_groups: Runs of consecutive layers that each share one set of weights.
+        pooler: Whether the first token passes through a dense layer to give `pooled_output`.
+        tie_embeddings: Whether a masked-token head scores with the token table.
+        activation: `"gelu"` (exact), `"gelu_approximate"` (the tanh form), `"relu"`,
+            `"silu"` or `"tanh"`.
+        layer_norm_epsilon: Added to the variance in every layer norm.
+        dropout: Rate on the embeddings and on the output of each sublayer.
+        attention_dropout: Rate on the attention weights. `None` means `dropout`.
+        head_dropout: Rate in front of a task's output layer. `None` means `dropout`.
+        initializer_range: Standard deviation of new weights.
+        family: Which checkpoint weight names apply. It has no effect on the computation.
+
+    Example:
+
+    ```python
+    config = BertConfig(num_layers=4, hidden_dim=256, num_heads=4, embedding_dim=64, sharing="all")
+    deeper = config.replace(num_layers=8)
+    ```
+    """
+
+    vocabulary_size: int = 30522
+    num_layers: int = 12
+    num_heads: int = 12
+    hidden_dim: int = 768
+    intermediate_dim: int = 3072
+    embedding_dim: int | None = None
+    max_sequence_length: int = 512
+    position_type: str = "learned"
+    position_offset: int = 0
+    num_segments: int = 2
+    sharing: str = "none"
+    num_groups: int = 1
+    pooler: bool = True
+    tie_embeddings: bool = True
+    activation: str = "gelu"
+    layer_norm_epsilon: float = 1e-12
+    dropout: float = 0.1
+    attention_dropout: float | None = None
+    head_dropout: float | None = None
+    initializer_range: float = 0.02
+    family: str = "bert"
+
+    def __post_init__(self) -> None:
+        sizes = "vocabulary_size num_layers num_heads hidden_dim intermediate_dim num_groups"
+        for name in (*sizes.split(), "max_sequence_length"):
+            checks.check_integer(name, getattr(self, name))
+        for name in ("position_offset", "num_segments"):
+            checks.check_integer(name, getattr(self, name), minimum=0)
+        if self.embedding_dim is not None:
+            checks.check_integer("embedding_dim", self.embedding_dim)
+        for name in ("dropout", "layer_norm_epsilon", "initializer_range"):
+            checks.check_fraction(name, getattr(self, name))
+        for name in ("attention_dropout", "head_dropout"):
+            if getattr(self, name) is not None:
+                checks.check_fraction(name, getattr(self, name))
+        for name in ("pooler", "tie_embeddings"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise TypeError(f"`{name}` must be True or False. Received: {name}={value!r}")
+        checks.check_choice("position_type", self.position_type, POSITION_TYPES)
+        checks.check_choice("activation", self.activation, ACTIVATIONS)
+        checks.check_choice("family", self.family, FAMILIES)
+        checks.check_divides("num_heads", self.num_heads, "hidden_dim", self.hidden_dim)
+        check_sharing(self.sharing, self.num_groups, self.num_layers)
+
+    def replace(self, **overrides: Any) -> "BertConfig":
+        """Returns a copy with some fields changed.
+
+        `dropout=0` also turns off the more specific rates, unless they are given too.
+        """
+        fields = [field.name for field in dataclasses.fields(self)]
+        for name in overrides:
+            if name not in fields:
+                raise TypeError(f"Unknown config field `{name}`. {checks.suggest(name, fields)}")
+        if overrides.get("dropout") == 0:
+            overrides = {"attention_dropout": None, "head_dropout": None, **overrides}
+        return dataclasses.replace(self, **overrides)
+
+
+def check_sharing(sharing: str, num_groups: int, num_layers: int) -> None:
+    checks.check_choice("sharing", sharing, SHARING)
+    checks.check_divides("num_groups", num_groups, "num_layers", num_layers)
+    if sharing == "none" and num_groups != 1:
+        raise ValueError(
+            f"`num_groups={num_groups}` only applies to layers that share weights. "
+            'Pass `sharing="all"` too, or leave `num_groups` at 1.'
+        )

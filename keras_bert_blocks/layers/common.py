@@ -1,0 +1,136 @@
+"""What the layers have in common."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import keras
+from keras import ops
+
+from keras_bert_blocks import checks
+
+Tensor = Any  # A tensor of whichever backend is active, or a symbolic one.
+Shape = tuple[int | None, ...]
+Activation = str | Callable[[Tensor], Tensor] | None
+T = TypeVar("T")
+
+INPUT_NAMES = ("token_ids", "padding_mask", "segment_ids", "position_ids", "sequence_ids")
+_HUGGING_FACE_NAMES = {
+    "input_ids": "token_ids",
+    "attention_mask": "padding_mask",
+    "token_type_ids": "segment_ids",
+}
+
+
+def serializable(cls: type[T]) -> type[T]:
+    """Lets `keras.saving.load_model` find the class without custom objects."""
+    return keras.saving.register_keras_serializable("keras_bert_blocks")(cls)
+
+
+class Block(keras.layers.Layer):
+    """A layer that passes masks on and gives its sublayers its own dtype policy."""
+
+    #: Constructor arguments, kept as attributes of the same name, that `get_config` records.
+    config_fields: tuple[str, ...] = ()
+
+    def __init__(self, initializer_range: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.initializer_range = initializer_range
+        self.supports_masking = True
+
+    def get_config(self) -> dict[str, Any]:
+        names = (*self.config_fields, "initializer_range")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+    def _initializer(self) -> keras.Initializer:
+        # A new one for each weight: a Keras initializer repeats its values when it is reused.
+        return keras.initializers.TruncatedNormal(stddev=self.initializer_range)
+
+    def _sublayer(self, cls: type[T], name: str, shape: Shape, **arguments: Any) -> T:
+        """Makes and builds a sublayer."""
+        if issubclass(cls, Block):
+            arguments["initializer_range"] = self.initializer_range
+        layer: Any = cls(name=name, dtype=self.dtype_policy, **arguments)
+        layer.build(shape)
+        layer.trainable = self.trainable
+        return layer
+
+    def _dense(self, name: str, inputs: int, units: int, activation: Activation = None) -> Any:
+        return self._sublayer(
+            keras.layers.Dense,
+            name,
+            (None, inputs),
+            units=units,
+            activation=activation,
+            kernel_initializer=self._initializer(),
+        )
+
+    def _norm(self, name: str, width: int, epsilon: float) -> Any:
+        return self._sublayer(keras.layers.LayerNormalization, name, (None, width), epsilon=epsilon)
+
+    def _dropout(self, name: str, rate: float) -> Any:
+        return self._sublayer(keras.layers.Dropout, name, (None,), rate=rate)
+
+
+def get_activation(activation: Activation) -> Callable[[Tensor], Tensor]:
+    if activation == "gelu_approximate":
+        return functools.partial(ops.gelu, approximate=True)
+    return keras.activations.get(activation)
+
+
+def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Tensor]:
+    """Returns a dict under this package's names, from bare token ids or either kind of dict."""
+    if not isinstance(inputs, Mapping):
+        return {"token_ids": inputs}
+    named = {_HUGGING_FACE_NAMES.get(name, name): value for name, value in inputs.items()}
+    for name in named:
+        if name not in INPUT_NAMES + extra:
+            choices = [*INPUT_NAMES, *_HUGGING_FACE_NAMES]
+            raise ValueError(f"Unknown input {name!r}. {checks.suggest(name, choices)}")
+    if "token_ids" not in named:
+        raise ValueError(f"The inputs need 'token_ids' or 'input_ids'. Received: {list(inputs)}")
+    return named
+
+
+def first_given(*masks: Tensor | None) -> Tensor | None:
+    """Picks among a layer's mask arguments.
+
+    Keras delivers a propagated mask as `mask` when the call has one tensor argument and as
+    `inputs_mask` when it has several, so the layers accept both beside `padding_mask`.
+    """
+    return next((mask for mask in masks if mask is not None), None)
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """`[..., H]` to `[rows, H]`, since a 2-D matrix product is the fastest kind everywhere."""
+    return ops.reshape(x, (-1, x.shape[-1]))
+
+
+def shaped_like(rows: Tensor, reference: Tensor) -> Tensor:
+    """Undoes `as_rows`."""
+    return ops.reshape(rows, (*ops.shape(reference)[:-1], rows.shape[-1]))
+
+
+def pick_positions(x: Tensor, positions: Tensor) -> Tensor:
+    """Picks `positions` `[B, P]` from `x` `[B, L, H]`, giving `[B, P, H]`."""
+    batch, length = ops.shape(x)[:2]
+    row_starts = ops.arange(batch, dtype="int32")[:, None] * length
+    return ops.take(as_rows(x), ops.cast(positions, "int32") + row_starts, axis=0)
+
+
+def pick_mask(outputs: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
+    """Gives `outputs`, computed at `positions` only, the matching part of a Keras mask."""
+    if mask is None or positions is None:
+        return outputs
+    picked = pick_positions(mask[:, :, None], positions)[:, :, 0]
+    return _WithMask(autocast=False)([outputs, picked])
+
+
+class _WithMask(keras.layers.Layer):
+    """`compute_mask` is Keras's only public way to attach a mask to a tensor."""
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        return inputs[0]
+
+    def compute_mask(self, inputs: list[Tensor], previous_mask: Any = None) -> Tensor:
+        return inputs[1]

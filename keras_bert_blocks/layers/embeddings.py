@@ -1,0 +1,297 @@
+"""Token, position and segment embeddings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.config import POSITION_TYPES
+from keras_bert_blocks.layers.common import (
+    Block,
+    Shape,
+    Tensor,
+    as_rows,
+    serializable,
+    shaped_like,
+    standard_inputs,
+)
+
+
+def _look_up(name: str, table: Tensor, ids: Tensor, dtype: str, offset: int = 0) -> Tensor:
+    """Returns the rows `ids + offset` of `table`."""
+    try:
+        values = ops.convert_to_numpy(ids)
+    except (TypeError, AttributeError, NotImplementedError, RuntimeError):
+        pass  # Being traced, so there are no values yet. `fit` and `predict` check up front.
+    else:
+        checks.check_ids(name, values, table.shape[0] - offset)
+    # The reshape is free, and makes TensorFlow's gradient dense. Keras's optimizers square a
+    # sparse gradient without merging repeated ids, which moves common tokens much too far.
+    table = ops.reshape(table, table.shape)
+    ids = ops.cast(ids, "int32")
+    return ops.cast(ops.take(table, ids + offset if offset else ids, axis=0), dtype)
+
+
+@serializable
+class PositionEmbedding(Block):
+    """A vector for each position, to be added to `inputs`.
+
+    Args:
+        sequence_length: The most positions in a sequence.
+        position_type: `"learned"`, or `"sinusoidal"` for the fixed waves of Vaswani et al.
+        position_offset: Unused rows at the start of the table.
+
+    Call arguments:
+        inputs: `[B, L, H]`. Only the shape is read.
+        position_ids: Optional `[B, L]`, counted from 0. The default is 0 to L - 1.
+
+    Example:
+
+    ```python
+    tokens = keras.random.normal((2, 7, 16))
+    tokens += PositionEmbedding(sequence_length=128)(tokens)
+    ```
+    """
+
+    config_fields = ("sequence_length", "position_type", "position_offset")
+
+    def __init__(
+        self,
+        sequence_length: int,
+        position_type: str = "learned",
+        *,
+        position_offset: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        checks.check_integer("sequence_length", sequence_length)
+        checks.check_choice("position_type", position_type, POSITION_TYPES)
+        self.sequence_length = sequence_length
+        self.position_type = position_type
+        self.position_offset = position_offset
+
+    def build(self, inputs_shape: Shape) -> None:
+        shape = (self.position_offset + self.sequence_length, inputs_shape[-1])
+        if self.position_type == "learned":
+            self.embeddings = self.add_weight(
+                name="embeddings", shape=shape, initializer=self._initializer(), autocast=False
+            )
+        else:
+            self.embeddings = sinusoids(*shape)
+
+    def call(self, inputs: Tensor, position_ids: Tensor | None = None) -> Tensor:
+        vectors = self.look_up(ops.shape(inputs)[1], position_ids)
+        return ops.broadcast_to(vectors, ops.shape(inputs))
+
+    def look_up(self, length: Any, position_ids: Tensor | None = None) -> Tensor:
+        """Returns `[B, L, H]` for `position_ids`, or else `[L, H]`."""
+        offset = self.position_offset
+        if position_ids is not None:
+            return _look_up(
+                "position_ids", self.embeddings, position_ids, self.compute_dtype, offset
+            )
+        if isinstance(length, int):
+            checks.check_length(length, self.sequence_length)
+        table = ops.convert_to_tensor(self.embeddings)
+        return ops.cast(table[offset : offset + length], self.compute_dtype)
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return inputs_shape
+
+
+def sinusoids(length: Any, width: Any) -> np.ndarray:
+    """Sines in the even columns and cosines in the odd ones."""
+    columns = np.arange(width)
+    angles = np.arange(length)[:, None] / 10000 ** (2 * (columns // 2) / width)
+    return np.where(columns % 2, np.cos(angles), np.sin(angles)).astype("float32")
+
+
+@serializable
+class FactorizedEmbedding(Block):
+    """A narrow token table followed by a projection, as in ALBERT: `[B, L]` to `[B, L, H]`.
+
+    Args:
+        vocabulary_size: Rows in the table.
+        embedding_dim: Width of the table. `None` gives an ordinary table with no projection.
+        hidden_dim: Width of the output.
+        mask_zero: Whether id 0 is padding, to be masked in later layers.
+
+    Example:
+
+    ```python
+    embedding = FactorizedEmbedding(vocabulary_size=30000, embedding_dim=128, hidden_dim=768)
+    vectors = embedding(np.array([[2, 817, 3]]))
+    ```
+    """
+
+    config_fields = ("vocabulary_size", "embedding_dim", "hidden_dim", "mask_zero")
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        embedding_dim: int | None,
+        hidden_dim: int,
+        *,
+        mask_zero: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        # Keras would cast ids that arrive as floats to half precision, and so round them.
+        super().__init__(**{"autocast": False, **kwargs})
+        self.vocabulary_size = vocabulary_size
+        self.embedding_dim = embedding_dim
+        self.hidden_dim = hidden_dim
+        self.mask_zero = mask_zero
+
+    def build(self, inputs_shape: Shape | None = None) -> None:
+        self.embeddings = self.add_weight(
+            name="embeddings",
+            shape=(self.vocabulary_size, self.embedding_dim or self.hidden_dim),
+            initializer=self._initializer(),
+            autocast=False,
+        )
+        if self.embedding_dim:
+            self.projection = self._dense("projection", self.embedding_dim, self.hidden_dim)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.project(self.look_up(inputs))
+
+    def look_up(self, token_ids: Tensor) -> Tensor:
+        """`[B, L]` to `[B, L, E]`."""
+        return _look_up("token_ids", self.embeddings, token_ids, self.compute_dtype)
+
+    def project(self, vectors: Tensor) -> Tensor:
+        """`[B, L, E]` to `[B, L, H]`."""
+        if not self.embedding_dim:
+            return vectors
+        return shaped_like(self.projection(as_rows(vectors)), vectors)
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
+        return ops.not_equal(inputs, 0) if self.mask_zero else previous_mask
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return (*inputs_shape, self.hidden_dim)
+
+
+@serializable
+class BertEmbeddings(Block):
+    """The sum of token, position and segment embeddings, normalized: `[B, L]` to `[B, L, H]`.
+
+    The arguments are `BertConfig`'s fields of the same names, and `mask_zero`, which masks id 0
+    in later layers.
+
+    Call arguments:
+        inputs: Token ids `[B, L]`, or the dict that a tokenizer returns. Its `padding_mask`
+            becomes the Keras mask of the output.
+        segment_ids: Optional `[B, L]`. The default is 0.
+        position_ids: Optional `[B, L]`, counted from 0 in each packed sequence.
+
+    Example:
+
+    ```python
+    embeddings = BertEmbeddings(vocabulary_size=30000, hidden_dim=256, embedding_dim=64)
+    vectors = embeddings(np.array([[2, 817, 3]]))
+    ```
+    """
+
+    config_fields = (
+        "vocabulary_size",
+        "hidden_dim",
+        "embedding_dim",
+        "max_sequence_length",
+        "num_segments",
+        "position_type",
+        "position_offset",
+        "dropout",
+        "layer_norm_epsilon",
+        "mask_zero",
+    )
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int,
+        *,
+        embedding_dim: int | None = None,
+        max_sequence_length: int = 512,
+        num_segments: int = 2,
+        position_type: str = "learned",
+        position_offset: int = 0,
+        dropout: float = 0.1,
+        layer_norm_epsilon: float = 1e-12,
+        mask_zero: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"autocast": False, **kwargs})
+        self.vocabulary_size = vocabulary_size
+        self.hidden_dim = hidden_dim
+        self.embedding_dim = embedding_dim
+        self.max_sequence_length = max_sequence_length
+        self.num_segments = num_segments
+        self.position_type = position_type
+        self.position_offset = position_offset
+        self.dropout = dropout
+        self.layer_norm_epsilon = layer_norm_epsilon
+        self.mask_zero = mask_zero
+
+    def build(self, inputs_shape: Any = None) -> None:
+        width = self.embedding_dim or self.hidden_dim
+        self.token_embedding = self._sublayer(
+            FactorizedEmbedding,
+            "token_embedding",
+            (None, None),
+            vocabulary_size=self.vocabulary_size,
+            embedding_dim=self.embedding_dim,
+            hidden_dim=self.hidden_dim,
+        )
+        self.position_embedding = self._sublayer(
+            PositionEmbedding,
+            "position_embedding",
+            (None, None, width),
+            sequence_length=self.max_sequence_length,
+            position_type=self.position_type,
+            position_offset=self.position_offset,
+        )
+        if self.num_segments:
+            self.segment_embeddings = self.add_weight(
+                name="segment_embeddings",
+                shape=(self.num_segments, width),
+                initializer=self._initializer(),
+                autocast=False,
+            )
+        self.norm = self._norm("norm", width, self.layer_norm_epsilon)
+        self.output_dropout = self._dropout("dropout", self.dropout)
+
+    def call(
+        self,
+        inputs: Tensor | Mapping[str, Tensor],
+        segment_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        named = standard_inputs(inputs)
+        segment_ids = named.get("segment_ids", segment_ids)
+        x = self.token_embedding.look_up(named["token_ids"])
+        if self.num_segments > 1 and segment_ids is not None:
+            x += _look_up("segment_ids", self.segment_embeddings, segment_ids, self.compute_dtype)
+        elif self.num_segments:
+            x += ops.cast(self.segment_embeddings[0], self.compute_dtype)
+        x += self.position_embedding.look_up(
+            ops.shape(x)[1], named.get("position_ids", position_ids)
+        )
+        # ALBERT sums and normalizes at the narrow width, and projects last.
+        return self.token_embedding.project(self.output_dropout(self.norm(x), training=training))
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
+        named = standard_inputs(inputs)
+        if "padding_mask" in named:
+            return ops.cast(named["padding_mask"], "bool")
+        if self.mask_zero:
+            return ops.not_equal(named["token_ids"], 0)
+        return standard_inputs(previous_mask)["token_ids"]
+
+    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> keras.KerasTensor:
+        shape = (*standard_inputs(inputs)["token_ids"].shape, self.hidden_dim)
+        return keras.KerasTensor(shape, self.compute_dtype)

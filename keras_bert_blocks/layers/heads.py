@@ -1,0 +1,185 @@
+"""The pooler and the pretraining heads."""
+
+import types
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_bert_blocks.layers.common import (
+    Activation,
+    Block,
+    Shape,
+    Tensor,
+    as_rows,
+    get_activation,
+    pick_mask,
+    pick_positions,
+    serializable,
+    shaped_like,
+)
+
+
+class _SequenceHead(Block):
+    """Gives one vector for each sequence, so the tokens' mask ends here."""
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> None:
+        return None
+
+
+@serializable
+class Pooler(_SequenceHead):
+    """Sums up a sequence by a dense layer on its first token: `[B, L, H]` to `[B, H]`.
+
+    Example:
+
+    ```python
+    pooled = Pooler()(keras.random.normal((2, 7, 32)))
+    ```
+    """
+
+    config_fields = ("activation",)
+
+    def __init__(self, activation: Activation = "tanh", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = activation
+        self._activate = get_activation(activation)
+
+    def build(self, inputs_shape: Shape) -> None:
+        width: Any = inputs_shape[-1]
+        self.dense = self._dense("dense", width, width)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._activate(self.dense(inputs[:, 0]))
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return (inputs_shape[0], inputs_shape[-1])
+
+
+@serializable
+class NSPHead(_SequenceHead):
+    """Two logits from a pooled sentence pair: `[B, H]` to `[B, 2]`.
+
+    Class 0 means that the second sentence follows the first, as in the published checkpoints.
+    Class 1 means a random sentence (BERT) or swapped sentences (ALBERT).
+
+    Example:
+
+    ```python
+    logits = NSPHead()(Pooler()(keras.random.normal((2, 7, 32))))
+    ```
+    """
+
+    config_fields = ("dropout",)
+
+    def __init__(self, dropout: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dropout = dropout
+
+    def build(self, inputs_shape: Shape) -> None:
+        width: Any = inputs_shape[-1]
+        self.input_dropout = self._dropout("dropout", self.dropout)
+        self.dense = self._dense("dense", width, 2)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        return self.dense(self.input_dropout(inputs, training=training))
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return (*inputs_shape[:-1], 2)
+
+
+@serializable
+class MaskedLMHead(Block):
+    """Scores every vocabulary entry at each position: `[..., H]` to `[..., V]`.
+
+    Args:
+        token_embedding: The layer whose token table scores the vocabulary: a `BertEmbeddings`, a
+            `FactorizedEmbedding`, a Keras `Embedding` or a model's `.encoder`. Give the layer
+            that your model calls, not one nested inside it, so that the tie survives saving.
+        vocabulary_size: Without `token_embedding`, the rows of the head's own table.
+        embedding_dim: Without `token_embedding`, that table's width. The default is H.
+        activation: Applied after the head's dense layer.
+        layer_norm_epsilon: Added to the variance in the head's layer norm.
+
+    Call arguments:
+        inputs: `[B, L, H]`.
+        mask_positions: Optional `[B, P]`. Only these positions are scored, giving `[B, P, V]`.
+
+    Example:
+
+    ```python
+    embeddings = BertEmbeddings(vocabulary_size=1000, hidden_dim=32)
+    hidden = embeddings(np.array([[2, 817, 4, 3]]))
+    logits = MaskedLMHead(embeddings)(hidden, mask_positions=np.array([[2]]))
+    ```
+    """
+
+    config_fields = ("vocabulary_size", "embedding_dim", "activation", "layer_norm_epsilon")
+
+    def __init__(
+        self,
+        token_embedding: keras.Layer | None = None,
+        *,
+        vocabulary_size: int | None = None,
+        embedding_dim: int | None = None,
+        activation: Activation = "gelu",
+        layer_norm_epsilon: float = 1e-12,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if token_embedding is None and vocabulary_size is None:
+            raise ValueError("Pass `token_embedding` to tie the head to, or `vocabulary_size`.")
+        # Hidden from Keras's tracking, or freezing the head would freeze the embedding too.
+        self._tie = types.SimpleNamespace(layer=token_embedding)
+        self.vocabulary_size = vocabulary_size
+        self.embedding_dim = embedding_dim
+        self.activation = activation
+        self.layer_norm_epsilon = layer_norm_epsilon
+        self._activate = get_activation(activation)
+
+    @property
+    def token_embedding(self) -> keras.Layer | None:
+        return self._tie.layer
+
+    def _token_table(self) -> Tensor:
+        table = self.own_table if self.token_embedding is None else self.token_embedding
+        while isinstance(table, keras.Layer):
+            if not table.built:
+                table.build((None, None))
+            table = getattr(table, "token_embedding", None) or table.embeddings
+        return table
+
+    def build(self, inputs_shape: Shape) -> None:
+        hidden_dim: Any = inputs_shape[-1]
+        if self.token_embedding is None:
+            self.own_table = self.add_weight(
+                name="embeddings",
+                shape=(self.vocabulary_size, self.embedding_dim or hidden_dim),
+                initializer=self._initializer(),
+            )
+        self.vocabulary_size, width = self._token_table().shape
+        self.dense = self._dense("dense", hidden_dim, width)
+        self.norm = self._norm("norm", width, self.layer_norm_epsilon)
+        self.bias = self.add_weight(name="bias", shape=(self.vocabulary_size,), initializer="zeros")
+
+    def call(
+        self,
+        inputs: Tensor,
+        mask_positions: Tensor | None = None,
+        inputs_mask: Tensor | None = None,
+    ) -> Tensor:
+        if mask_positions is not None:
+            inputs = pick_positions(inputs, mask_positions)
+        x = self.norm(self._activate(self.dense(as_rows(inputs))))
+        table = ops.cast(self._token_table(), self.compute_dtype)
+        logits = shaped_like(ops.matmul(x, ops.transpose(table)) + self.bias, inputs)
+        return pick_mask(logits, inputs_mask, mask_positions)
+
+    def get_config(self) -> dict[str, Any]:
+        tied = keras.saving.serialize_keras_object(self.token_embedding)
+        return {**super().get_config(), "token_embedding": tied}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "MaskedLMHead":
+        tied = keras.saving.deserialize_keras_object(config["token_embedding"])
+        return cls(**{**config, "token_embedding": tied})

@@ -1,0 +1,145 @@
+"""One Transformer layer."""
+
+from typing import Any
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.layers.attention import MultiHeadSelfAttention
+from keras_bert_blocks.layers.common import (
+    Activation,
+    Block,
+    Shape,
+    Tensor,
+    as_rows,
+    first_given,
+    get_activation,
+    pick_mask,
+    pick_positions,
+    serializable,
+    shaped_like,
+)
+
+
+@serializable
+class FeedForward(Block):
+    """Widens `[rows, H]`, applies the activation and narrows again."""
+
+    config_fields = ("intermediate_dim", "activation")
+
+    def __init__(self, intermediate_dim: int, activation: Activation, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.intermediate_dim = intermediate_dim
+        self.activation = activation
+        self._activate = get_activation(activation)
+
+    def build(self, inputs_shape: Shape) -> None:
+        width: Any = inputs_shape[-1]
+        self.intermediate_dense = self._dense("intermediate_dense", width, self.intermediate_dim)
+        self.output_dense = self._dense("output_dense", self.intermediate_dim, width)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.output_dense(self._activate(self.intermediate_dense(inputs)))
+
+
+@serializable
+class TransformerBlock(Block):
+    """Self-attention, then a feed-forward network, each with a residual and a layer norm.
+
+    The arguments are `BertConfig`'s fields of the same names; `activation` may also be any Keras
+    activation. The call arguments are those of `MultiHeadSelfAttention`.
+
+    Example:
+
+    ```python
+    block = TransformerBlock(num_heads=4, intermediate_dim=128)
+    outputs = block(keras.random.normal((2, 7, 32)))
+    ```
+    """
+
+    config_fields: tuple[str, ...] = (
+        "num_heads",
+        "intermediate_dim",
+        "activation",
+        "dropout",
+        "attention_dropout",
+        "layer_norm_epsilon",
+    )
+
+    def __init__(
+        self,
+        num_heads: int,
+        intermediate_dim: int,
+        *,
+        activation: Activation = "gelu",
+        dropout: float = 0.1,
+        attention_dropout: float | None = None,
+        layer_norm_epsilon: float = 1e-12,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        checks.check_integer("num_heads", num_heads)
+        checks.check_integer("intermediate_dim", intermediate_dim)
+        self.num_heads = num_heads
+        self.intermediate_dim = intermediate_dim
+        self.activation = activation
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.layer_norm_epsilon = layer_norm_epsilon
+        # An encoder that shares one of these across layers sets it before the block is built.
+        self.attention: Any = None
+        self.feed_forward: Any = None
+
+    def build(self, inputs_shape: Shape) -> None:
+        width: Any = inputs_shape[-1]
+        if self.attention is None:
+            rate = self.dropout if self.attention_dropout is None else self.attention_dropout
+            self.attention = self._sublayer(
+                MultiHeadSelfAttention,
+                "attention",
+                inputs_shape,
+                num_heads=self.num_heads,
+                dropout=rate,
+            )
+        self.attention_norm = self._norm("attention_norm", width, self.layer_norm_epsilon)
+        if self.feed_forward is None:
+            self.feed_forward = self._sublayer(
+                FeedForward,
+                "feed_forward",
+                (None, width),
+                intermediate_dim=self.intermediate_dim,
+                activation=self.activation,
+            )
+        self.feed_forward_norm = self._norm("feed_forward_norm", width, self.layer_norm_epsilon)
+        self.residual_dropout = self._dropout("dropout", self.dropout)
+
+    def call(
+        self,
+        inputs: Tensor,
+        padding_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        sequence_ids: Tensor | None = None,
+        output_positions: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        mask: Tensor | None = None,
+        inputs_mask: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        attended, weights = self.attention(
+            inputs,
+            padding_mask=first_given(padding_mask, mask, inputs_mask),
+            attention_mask=attention_mask,
+            sequence_ids=sequence_ids,
+            output_positions=output_positions,
+            return_attention_scores=True,
+            training=training,
+        )
+        if output_positions is not None:
+            inputs = pick_positions(inputs, output_positions)
+        x = as_rows(inputs)
+        x = self.attention_norm(x + self.residual_dropout(as_rows(attended), training=training))
+        x = self.feed_forward_norm(
+            x + self.residual_dropout(self.feed_forward(x), training=training)
+        )
+        outputs = pick_mask(
+            shaped_like(x, inputs), first_given(mask, inputs_mask), output_positions
+        )
+        return (outputs, weights) if return_attention_scores else outputs

@@ -1,0 +1,181 @@
+"""A stack of Transformer layers, which may share weights."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.config import check_sharing
+from keras_bert_blocks.layers.common import (
+    Activation,
+    Block,
+    Shape,
+    Tensor,
+    first_given,
+    pick_mask,
+    serializable,
+)
+from keras_bert_blocks.layers.transformer_block import TransformerBlock
+
+_DRAWS_PER_BLOCK = 8  # More than any one seed generator gives in one call of a block.
+
+
+@serializable
+class TransformerEncoder(Block):
+    """`num_layers` Transformer blocks in a row: `[B, L, H]` to `[B, L, H]`.
+
+    The arguments are `BertConfig`'s fields of the same names. `hidden_dim` may be left out, since
+    the inputs give it. `blocks` holds the distinct blocks: one per group with `sharing="all"`,
+    otherwise one per layer. Partial sharing leaves each layer its own norms.
+
+    Call arguments:
+        inputs, padding_mask, attention_mask, sequence_ids: As for `MultiHeadSelfAttention`.
+        output_positions: Optional `[B, P]`. The last layer computes only these positions.
+        return_hidden_states: Also return a list of the inputs and each layer's output.
+        return_attention_scores: Also return a list of each layer's weights, `[B, N, L, L]`.
+
+    Returns:
+        The last layer's output, or a tuple of it and the lists asked for, in the order above.
+
+    Example:
+
+    ```python
+    albert = TransformerEncoder(num_layers=6, num_heads=4, intermediate_dim=128, sharing="all")
+    outputs, states = albert(keras.random.normal((2, 7, 32)), return_hidden_states=True)
+    ```
+    """
+
+    config_fields = (
+        *TransformerBlock.config_fields,
+        "num_layers",
+        "hidden_dim",
+        "sharing",
+        "num_groups",
+        "recompute",
+    )
+
+    def __init__(
+        self,
+        num_layers: int,
+        num_heads: int,
+        intermediate_dim: int,
+        *,
+        hidden_dim: int | None = None,
+        sharing: str = "none",
+        num_groups: int = 1,
+        activation: Activation = "gelu",
+        dropout: float = 0.1,
+        attention_dropout: float | None = None,
+        layer_norm_epsilon: float = 1e-12,
+        recompute: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        checks.check_integer("num_layers", num_layers)
+        checks.check_integer("num_heads", num_heads)
+        check_sharing(sharing, num_groups, num_layers)
+        if hidden_dim is not None:
+            checks.check_divides("num_heads", num_heads, "hidden_dim", hidden_dim)
+        self.num_layers = num_layers
+        self.num_heads = num_heads
+        self.intermediate_dim = intermediate_dim
+        self.hidden_dim = hidden_dim
+        self.sharing = sharing
+        self.num_groups = num_groups
+        self.activation = activation
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.layer_norm_epsilon = layer_norm_epsilon
+        self.recompute = recompute
+
+    @property
+    def layers_per_group(self) -> int:
+        """How many consecutive layers share weights."""
+        return 1 if self.sharing == "none" else self.num_layers // self.num_groups
+
+    def block_at(self, layer: int) -> Any:
+        """Returns the block that layer number `layer` applies."""
+        return self.blocks[layer // self.layers_per_group if self.sharing == "all" else layer]
+
+    def build(self, inputs_shape: Shape) -> None:
+        if self.hidden_dim not in (None, inputs_shape[-1]):
+            raise ValueError(
+                f"`hidden_dim` is {self.hidden_dim} but the inputs are {inputs_shape[-1]} wide. "
+                "Project them first, or leave `hidden_dim` out."
+            )
+        names = (*TransformerBlock.config_fields, "initializer_range", "trainable")
+        arguments = {name: getattr(self, name) for name in names}
+        blocks: list[TransformerBlock] = []
+        for layer in range(self.num_layers):
+            shares = layer % self.layers_per_group > 0
+            if shares and self.sharing == "all":
+                continue
+            name = f"block_{len(blocks)}"
+            block = TransformerBlock(name=name, dtype=self.dtype_policy, **arguments)
+            if shares:
+                setattr(block, self.sharing, getattr(blocks[-1], self.sharing))
+            block.build(inputs_shape)
+            blocks.append(block)
+        self.blocks = blocks
+        for layer in range(self.num_layers):
+            set_depth(self.block_at(layer), self.num_layers - layer)
+
+    def call(
+        self,
+        inputs: Tensor,
+        padding_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        sequence_ids: Tensor | None = None,
+        output_positions: Tensor | None = None,
+        return_hidden_states: bool = False,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        mask: Tensor | None = None,
+        inputs_mask: Tensor | None = None,
+    ) -> Any:
+        states, scores = [inputs], []
+        for layer in range(self.num_layers):
+            arguments = {
+                "padding_mask": first_given(padding_mask, mask, inputs_mask),
+                "attention_mask": attention_mask,
+                "sequence_ids": sequence_ids,
+                "output_positions": output_positions if layer == self.num_layers - 1 else None,
+                "training": training,
+            }
+            block = self.block_at(layer)
+            if return_attention_scores:
+                x, weights = block(states[-1], return_attention_scores=True, **arguments)
+                scores.append(weights)
+            elif self.recompute and training:
+                x = _call_recomputed(block, states[-1], arguments)
+            else:
+                x = block(states[-1], **arguments)
+            states.append(x)
+        outputs = pick_mask(states[-1], first_given(mask, inputs_mask), output_positions)
+        extras = [states] * return_hidden_states + [scores] * return_attention_scores
+        return (outputs, *extras) if extras else outputs
+
+
+def set_depth(layer: keras.Layer, layers_below_head: int) -> None:
+    """Marks a layer's weights for the optimizer's layer-wise rate decay."""
+    for weight in layer.weights:
+        weight.layers_below_head = layers_below_head
+
+
+def _call_recomputed(block: keras.Layer, inputs: Tensor, arguments: dict[str, Any]) -> Tensor:
+    """Calls `block`, keeping only its inputs: the backward pass computes the rest again."""
+    weights = block.weights
+    seeds = [seed for seed in block.variables if not any(seed is weight for weight in weights)]
+    # The second pass must drop the same units as the first, so both start from these seeds.
+    seed_values = [ops.copy(seed.value) for seed in seeds]
+
+    def forward(x: Tensor, *values: Tensor) -> Tensor:
+        state = zip(weights + seeds, [*values, *seed_values], strict=True)
+        with keras.StatelessScope(list(state)):
+            return block(x, **arguments)
+
+    outputs = keras.remat(forward)(inputs, *[ops.convert_to_tensor(w) for w in weights])
+    for seed, value in zip(seeds, seed_values, strict=True):
+        seed.assign(value + ops.convert_to_tensor([0, _DRAWS_PER_BLOCK], seed.dtype))
+    return outputs

@@ -1,0 +1,71 @@
+"""Named architectures, and where their publishers keep the weights."""
+
+from typing import Any, NamedTuple
+
+from keras_bert_blocks.config import BertConfig
+
+
+class Preset(NamedTuple):
+    repository: str
+    config: BertConfig
+
+
+def _sized(base: BertConfig, num_layers: int, hidden_dim: int, **overrides: Any) -> BertConfig:
+    shape = {"num_heads": hidden_dim // 64, "intermediate_dim": 4 * hidden_dim}
+    return base.replace(num_layers=num_layers, hidden_dim=hidden_dim, **shape | overrides)
+
+
+BERT = BertConfig()
+ALBERT = BertConfig(
+    family="albert",
+    vocabulary_size=30000,
+    embedding_dim=128,
+    sharing="all",
+    activation="gelu_approximate",
+    dropout=0.0,
+    head_dropout=0.1,
+)
+ROBERTA = BertConfig(
+    family="roberta",
+    vocabulary_size=50265,
+    num_segments=1,
+    position_offset=2,
+    layer_norm_epsilon=1e-5,
+)
+DISTILBERT = BertConfig(
+    family="distilbert", num_layers=6, num_segments=0, pooler=False, head_dropout=0.2
+)
+
+PRESETS = {
+    "bert-tiny": Preset("google/bert_uncased_L-2_H-128_A-2", _sized(BERT, 2, 128)),
+    "bert-mini": Preset("google/bert_uncased_L-4_H-256_A-4", _sized(BERT, 4, 256)),
+    "bert-small": Preset("google/bert_uncased_L-4_H-512_A-8", _sized(BERT, 4, 512)),
+    "bert-medium": Preset("google/bert_uncased_L-8_H-512_A-8", _sized(BERT, 8, 512)),
+    "bert-base": Preset("google-bert/bert-base-uncased", BERT),
+    "bert-base-cased": Preset("google-bert/bert-base-cased", BERT.replace(vocabulary_size=28996)),
+    "bert-base-chinese": Preset(
+        "google-bert/bert-base-chinese", BERT.replace(vocabulary_size=21128)
+    ),
+    "bert-base-multilingual": Preset(
+        "google-bert/bert-base-multilingual-cased", BERT.replace(vocabulary_size=119547)
+    ),
+    "bert-large": Preset("google-bert/bert-large-uncased", _sized(BERT, 24, 1024)),
+    "albert-base": Preset("albert/albert-base-v2", ALBERT),
+    "albert-large": Preset("albert/albert-large-v2", _sized(ALBERT, 24, 1024)),
+    "albert-xlarge": Preset("albert/albert-xlarge-v2", _sized(ALBERT, 24, 2048, num_heads=16)),
+    "albert-xxlarge": Preset("albert/albert-xxlarge-v2", _sized(ALBERT, 12, 4096)),
+    "roberta-base": Preset("FacebookAI/roberta-base", ROBERTA),
+    "roberta-large": Preset("FacebookAI/roberta-large", _sized(ROBERTA, 24, 1024)),
+    "xlm-roberta-base": Preset(
+        "FacebookAI/xlm-roberta-base", ROBERTA.replace(family="xlm-roberta", vocabulary_size=250002)
+    ),
+    "distilbert-base": Preset("distilbert/distilbert-base-uncased", DISTILBERT),
+    "distilbert-base-cased": Preset(
+        "distilbert/distilbert-base-cased", DISTILBERT.replace(vocabulary_size=28996)
+    ),
+}
+
+
+def list_presets() -> list[str]:
+    """Returns the names that `build_bert` knows, such as `"albert-base"`."""
+    return list(PRESETS)

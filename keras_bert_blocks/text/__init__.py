@@ -1,0 +1,1 @@
+"""Tokenizers, truncation, windows and offsets."""

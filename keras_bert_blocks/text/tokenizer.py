@@ -1,0 +1,227 @@
+"""Text to token ids and back."""
+
+import copy
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.hub import Repository
+from keras_bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
+from keras_bert_blocks.text.inputs import Text, as_texts
+from keras_bert_blocks.text.vocabulary_files import find_special_tokens, read_tokenizer
+
+_SURROGATES = re.compile("[\ud800-\udfff]")
+_CHARACTERS_PER_CHUNK = 200_000  # The backend's own records are large, so few are held at once.
+
+
+class Tokenizer:
+    """A WordPiece, SentencePiece or byte-level BPE tokenizer.
+
+    Args:
+        backend: A `tokenizers.Tokenizer` whose post-processor adds the special tokens.
+        special_tokens: Tokens by role (`pad`, `unk`, `cls`, `sep`, `mask`). The usual
+            spellings are found without it.
+        max_length: The most tokens in a sequence, special ones included.
+        keep: The part of a longer text to keep: `"head"`, `"tail"` or `"both"`.
+
+    Example:
+
+    ```python
+    tokenizer = Tokenizer.from_pretrained("bert-tiny")
+    batch = tokenizer(["A wonderful film.", "Dull."])
+    tokenizer.decode(batch["token_ids"][0])
+    ```
+    """
+
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        *,
+        special_tokens: Mapping[str, str] | None = None,
+        max_length: int = 512,
+        keep: str = "head",
+    ) -> None:
+        if backend.truncation or backend.padding:
+            backend = copy.deepcopy(backend)
+            backend.no_truncation()
+            backend.no_padding()
+        self.backend = backend
+        self.special_tokens = find_special_tokens(backend, special_tokens or {})
+        self.template = _find_template(backend)
+        self._set_limit(max_length, keep)
+
+    def _set_limit(self, max_length: int, keep: str) -> None:
+        checks.check_integer("max_length", max_length, minimum=self.template.size(pair=False) + 1)
+        checks.check_choice("keep", keep, KEEP)
+        self.max_length = int(max_length)
+        self.keep = keep
+        self._announced_truncation = False
+
+    @classmethod
+    def from_pretrained(cls, source: PathLike, *, revision: str | None = None) -> "Tokenizer":
+        """Loads the tokenizer of a preset, a Hugging Face Hub id or a checkpoint folder."""
+        return cls.from_repository(Repository(source, revision))
+
+    @classmethod
+    def from_repository(cls, repository: Repository) -> "Tokenizer":
+        backend, settings = read_tokenizer(repository)
+        return cls(backend, **settings)
+
+    def limited(self, max_length: int, keep: str | None = None) -> "Tokenizer":
+        """Returns a tokenizer with the same vocabulary and another length limit."""
+        other = copy.copy(self)
+        other._set_limit(max_length, keep or self.keep)
+        return other
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.backend.get_vocab_size()
+
+    @property
+    def pad_token_id(self) -> int:
+        return self.token_to_id(self.special_tokens.get("pad", "")) or 0
+
+    @property
+    def mask_token_id(self) -> int | None:
+        return self.token_to_id(self.special_tokens.get("mask", ""))
+
+    def token_to_id(self, token: str) -> int | None:
+        return self.backend.token_to_id(token)
+
+    def id_to_token(self, token_id: int) -> str | None:
+        return self.backend.id_to_token(int(token_id))
+
+    def __call__(self, texts: Any, *, return_offsets: bool = False) -> dict[str, np.ndarray]:
+        """Tokenizes strings or pairs, adding special tokens and padding to the longest.
+
+        Returns:
+            `token_ids`, `padding_mask` and `segment_ids`, as int32 `[B, L]`. With
+            `return_offsets`, also `offsets` `[B, L, 2]`: each token's start and end character.
+        """
+        encodings = self.encode(as_texts(texts), offsets=return_offsets)
+        batch = self.pad(encodings)
+        if return_offsets:
+            offsets: list[Any] = [encoding.offsets for encoding in encodings]
+            batch["offsets"] = pad(offsets) if offsets else np.zeros((0, 0, 2), "int32")
+        return batch
+
+    def pad(self, encodings: list[Encoding], length: int | None = None) -> dict[str, np.ndarray]:
+        """Stacks encodings into a model's inputs."""
+        if not encodings:
+            names = ("token_ids", "padding_mask", "segment_ids")
+            return {name: np.zeros((0, length or 0), "int32") for name in names}
+        ids = [encoding.token_ids for encoding in encodings]
+        segments = [e.token_ids[:0] if e.segment_ids is None else e.segment_ids for e in encodings]
+        token_ids = pad(ids, self.pad_token_id, length)
+        return {
+            "token_ids": token_ids,
+            "padding_mask": pad([np.ones_like(row) for row in ids], 0, length),
+            "segment_ids": pad(segments, 0, token_ids.shape[1]),
+        }
+
+    def encode(self, texts: Sequence[Text], *, offsets: bool = False) -> list[Encoding]:
+        """Returns each text's tokens with the special ones added, cut to `max_length`."""
+        encodings, lengths_cut = [], []
+        for parts in self.split(texts, offsets=offsets):
+            special = self.template.size(pair=len(parts) == 2)
+            budget = self.max_length - special
+            if (length := sum(map(len, parts))) > budget:
+                if budget < len(parts):
+                    raise ValueError(f"`max_length={self.max_length}` is too short for a pair.")
+                lengths_cut.append(length + special)
+                kept = pair_lengths(len(parts[0]), length - len(parts[0]), budget)
+                parts = [shorten(p, n, self.keep) for p, n in zip(parts, kept, strict=False)]
+            encodings.append(self.template.join(*parts))
+        if lengths_cut and not self._announced_truncation:
+            self._announced_truncation = True
+            checks.announce(
+                f"{len(lengths_cut)} of {len(texts)} texts were truncated to max_length="
+                f"{self.max_length} tokens (the longest has {max(lengths_cut)}). "
+                "`build_bert` takes `max_length` and `long_text`. This is only reported once."
+            )
+        return encodings
+
+    def split(self, texts: Sequence[Text], *, offsets: bool = False) -> Iterator[list[Encoding]]:
+        """Yields the whole of each text's one or two parts, without special tokens."""
+        encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
+        for chunk in _chunks(texts):
+            # A lone surrogate is not Unicode. Its stand-in is one character too, so offsets hold.
+            strings = [_SURROGATES.sub("\ufffd", part) for parts in chunk for part in parts]
+            encoded = iter(encode(strings, add_special_tokens=False))
+            for parts in chunk:
+                yield [_from_backend(next(encoded), offsets) for _ in parts]
+
+    def tokenize(self, text: str) -> list[str]:
+        """Returns the tokens of one text as strings, without adding special ones."""
+        (tokens,) = next(self.split([text]))
+        return [self.backend.id_to_token(token_id) for token_id in tokens.token_ids.tolist()]
+
+    def decode(self, token_ids: Any, *, skip_special_tokens: bool = True) -> Any:
+        """Turns ids `[L]` into a string, or ids `[B, L]` into a list of strings."""
+        if len(token_ids) and np.ndim(token_ids[0]):
+            return [self.decode(row, skip_special_tokens=skip_special_tokens) for row in token_ids]
+        token_ids = np.asarray(token_ids, "int64")
+        checks.check_ids("token_ids", token_ids, self.vocabulary_size)
+        return self.backend.decode(token_ids.tolist(), skip_special_tokens=skip_special_tokens)
+
+    def to_json(self) -> str:
+        """Returns the tokenizer as the text that model files hold."""
+        settings = {
+            "special_tokens": self.special_tokens,
+            "max_length": self.max_length,
+            "keep": self.keep,
+        }
+        return json.dumps({"backend": json.loads(self.backend.to_str()), **settings})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Tokenizer":
+        settings = json.loads(text)
+        return cls(tokenizers.Tokenizer.from_str(json.dumps(settings.pop("backend"))), **settings)
+
+    def __repr__(self) -> str:
+        kind = type(self.backend.model).__name__
+        return f"<Tokenizer {kind}, {self.vocabulary_size} tokens, max_length={self.max_length}>"
+
+
+def _chunks(texts: Sequence[Text]) -> Iterator[list[tuple[str, ...]]]:
+    chunk: list[tuple[str, ...]] = []
+    characters = 0
+    for text in texts:
+        chunk.append((text,) if isinstance(text, str) else text)
+        characters += sum(map(len, chunk[-1])) + 20
+        if characters >= _CHARACTERS_PER_CHUNK:
+            yield chunk
+            chunk, characters = [], 0
+    yield chunk
+
+
+def _from_backend(encoded: tokenizers.Encoding, offsets: bool) -> Encoding:
+    encoding = Encoding(np.array(encoded.ids, "int32"))
+    if offsets:
+        encoding.offsets = np.array(encoded.offsets, "int32").reshape(-1, 2)
+        encoding.word_ids = np.array(encoded.word_ids, "int32")
+    return encoding
+
+
+def _find_template(backend: tokenizers.Tokenizer) -> Template:
+    """Reads the layout of special tokens from how the backend wraps a pair."""
+    probe = backend.encode("a", "a")
+    first, second = (
+        [index for index, part in enumerate(probe.sequence_ids) if part == wanted]
+        for wanted in (0, 1)
+    )
+    if not first or not second:
+        raise ValueError("The tokenizer drops unknown text. Give its model an unknown token.")
+    ids = tuple(probe.ids)
+    return Template(
+        start=ids[: first[0]],
+        middle=ids[first[-1] + 1 : second[0]],
+        end=ids[second[-1] + 1 :],
+        second_segment=probe.type_ids[second[0]],
+    )

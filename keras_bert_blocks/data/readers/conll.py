@@ -1,0 +1,75 @@
+"""CoNLL columns to records: a word on each line, its tag last, a blank line after a sentence."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from .decoding import TextFile
+from .records import Record, show
+
+_ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
+# "#" alone is a word in CoNLL-2003, so only "# name = value" is a comment.
+_NOT_A_WORD = re.compile(r"\s*-DOCSTART-|# ?\w[\w .]* = ")
+_SAMPLE_LINES = 200
+
+
+def _split(line: str) -> list[str]:
+    line = line.strip(" \t\n")
+    # str.split would also cut a word at a no-break space.
+    return re.split(r" *\t[ \t]*" if "\t" in line else " +", line)
+
+
+def _rows(head: list[str]) -> list[list[str]]:
+    return [_split(line) for line in head if line.strip() and not _NOT_A_WORD.match(line)]
+
+
+def _has_entity_tags(rows: list[list[str]]) -> bool:
+    # Not all rows, so that a few broken ones are reported and the file is not taken for prose.
+    tagged = sum(len(row) > 1 and bool(_ENTITY_TAG.fullmatch(row[-1])) for row in rows)
+    return tagged > max(1, len(rows) / 2)
+
+
+def looks_like_conll(file: TextFile, task: str | None) -> bool:
+    head = file.head(_SAMPLE_LINES)
+    rows = _rows(head)
+    if _has_entity_tags(rows) or (head and head[0].startswith("-DOCSTART-")):
+        return True
+    # Other tags, such as parts of speech, show only in the shape: even columns, in blocks.
+    even = len({len(row) for row in rows}) == 1
+    blocks = [len(list(lines)) for blank, lines in groupby(head, str.isspace) if not blank]
+    return task == "token_classification" and even and len(blocks) > 1 and max(blocks) > 1
+
+
+def conll_records(file: TextFile) -> Iterator[Record]:
+    sample = _rows(file.head(_SAMPLE_LINES))
+    entities = _has_entity_tags(sample)
+    widths = [len(row) for row in sample]
+    width = max(widths, key=widths.count, default=0)
+
+    for blank, lines in groupby(enumerate(file, 1), key=lambda line: not line[1].strip()):
+        words, tags, first = [], [], 0
+        for number, line in () if blank else lines:
+            if _NOT_A_WORD.match(line):
+                continue
+            row = _split(line)
+            if len(row) != width:
+                raise ValueError(
+                    f"{file.path}, line {number}: {show(line.strip())} has {len(row)} columns, "
+                    f"and other lines have {width}. Write the word first and its tag last."
+                )
+            if entities and not _ENTITY_TAG.fullmatch(row[-1]):
+                raise ValueError(
+                    f"{file.path}, line {number}: {show(row[-1])} is not an entity tag like the "
+                    "others. Write O, or a prefix and a type such as B-PER."
+                )
+            first = first or number
+            words.append(row[0])
+            tags.append(row[-1])
+        if len(words) > 2 and words == [str(i + 1) for i in range(len(words))] and width > 2:
+            raise ValueError(
+                f"{file.path}, line {first}: the first column numbers the words. Remove it, so "
+                "that the word comes first and its tag last."
+            )
+        if words:
+            names = ("tokens", "tags") if width > 1 else ("tokens",)
+            yield Record(f"{file.path}, line {first}", names, (words, tags))

@@ -1,0 +1,45 @@
+"""What `read_examples` returns."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The contents of a data file, in the shapes that `fit` and `evaluate` take.
+
+    Attributes:
+        inputs: Texts, `(text, text)` pairs or lists of words, in file order.
+        targets: One target for each input, or `None` if the file has no labels.
+        labels: The sorted label names, or `None` if the task has none.
+        task: The task that the data suits.
+
+    Example:
+        >>> len(Examples(["Fine."], ["good"], ["good"], "classification"))
+        1
+    """
+
+    inputs: list[Any] = field(repr=False)
+    targets: list[Any] | None = field(repr=False)
+    labels: list[str] | None
+    task: str
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+
+def sort_labels(names: Iterable[str]) -> list[str]:
+    """The distinct names, with numbers by value: -1, 2, 10, "2 stars", "10 stars"."""
+
+    def order(name: str) -> tuple[list[str | float], str]:
+        parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", name)
+        return [float(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+    return sorted(set(names), key=order)
+
+
+def sort_tags(tags: Iterable[str]) -> list[str]:
+    """Like `sort_labels`, with "O" first."""
+    return sorted(sort_labels(tags), key=lambda tag: tag != "O")

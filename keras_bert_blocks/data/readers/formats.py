@@ -1,0 +1,65 @@
+"""Picks the reader for a file."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from .columns import count_known
+from .conll import conll_records, looks_like_conll
+from .decoding import TextFile, stdin_lines
+from .delimited import delimited_rows
+from .json_files import json_records
+from .records import Record
+from .tables import table_records
+from .workbook import workbook_rows
+
+_CONLL = (".conll", ".iob", ".bio")
+_JSON = (".jsonl", ".ndjson", ".json")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *_JSON, *_CONLL)
+
+
+def open_records(
+    source: str, task: str | None, named: Sequence[str], encoding: str | None
+) -> Iterator[Record]:
+    """The file's records. `named` are the column names that the caller gave."""
+    if source == "-":
+        return _line_records(stdin_lines(encoding), "standard input")
+    path = Path(source).expanduser()
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: there is no such file. Check the path.")
+    if not path.is_file():
+        raise OSError(f'{path} is a folder or a pipe. Give a file, or "-" for standard input.')
+    if suffix not in _SUFFIXES:
+        raise ValueError(
+            f"{path}: the name does not tell the format. Save or rename the file as one of "
+            f"{', '.join(_SUFFIXES)}."
+        )
+    if suffix == ".xlsx":
+        return table_records(workbook_rows(path, named), named)
+
+    file = TextFile.detect(path, encoding)
+    if suffix in _JSON:
+        return json_records(file)
+    first = "".join(file.head(1)).split("\t")
+    has_header = count_known(first, named) > 0
+    if suffix in _CONLL:
+        return conll_records(file)
+    # Excel gives tab-separated files the suffix .txt.
+    if suffix == ".csv" or (has_header and (len(first) > 1 or named or suffix == ".tsv")):
+        return _table(file, named)
+    if looks_like_conll(file, task):
+        return conll_records(file)
+    if suffix == ".tsv" or named:
+        return _table(file, named)
+    return _line_records(file, str(path))
+
+
+def _table(file: TextFile, named: Sequence[str]) -> Iterator[Record]:
+    usual = "," if file.path.suffix.lower() == ".csv" else "\t"
+    return table_records(delimited_rows(file, usual, named), named)
+
+
+def _line_records(lines: Iterable[str], name: str) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield Record(f"{name}, line {number}", ("text",), (line.rstrip("\r\n"),))

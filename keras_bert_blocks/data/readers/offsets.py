@@ -1,0 +1,98 @@
+"""Targets that point into the text: entity spans and answers."""
+
+import re
+from itertools import pairwise
+from typing import Any
+
+from .records import Record, show
+from .values import as_label, as_list, as_text, unpack
+
+_SPAN_FIELDS = [
+    ("start", "start_offset"),
+    ("end", "end_offset"),
+    ("label", "type", "entity", "entity_group"),
+]
+_COUNT = "Count characters from 0"
+_NOT_IN = "Copy the answer exactly from the context"
+
+
+def _field(item: dict[str, Any], *names: str) -> Any:
+    return next((item[name] for name in names if name in item), None)
+
+
+def _offset(record: Record, column: str, value: Any) -> int:
+    text = str(value).strip().removesuffix(".0")
+    if not re.fullmatch(r"\d{1,18}", text):
+        raise record.error(column, f"has the offset {show(value)}. {_COUNT}, in whole numbers")
+    return int(text)
+
+
+def read_spans(record: Record, column: str, text: str) -> list[tuple[int, int, str]]:
+    """`(start, end, label)` for each entity, in text order."""
+    spans = []
+    for item in as_list(record, column, "[start, end, label] spans"):
+        quoted = item.get("text") if isinstance(item, dict) else None
+        parts = [_field(item, *names) for names in _SPAN_FIELDS] if isinstance(item, dict) else item
+        if not isinstance(parts, list | tuple) or len(parts) != 3 or None in parts:
+            raise record.error(
+                column,
+                f"holds {show(item)}. Write each span as [start, end, label], or give the text "
+                "as a list of words with a tag for each",
+            )
+        start, end = (_offset(record, column, part) for part in parts[:2])
+        if not start < end <= len(text):
+            raise record.error(
+                column,
+                f"has the span {start} to {end}, which is empty or outside the text's "
+                f"{len(text)} characters. {_COUNT}, and leave the end out",
+            )
+        if quoted is not None and quoted != text[start:end]:
+            raise record.error(
+                column,
+                f"has the span {show(quoted)} at {start} to {end}, but the text there is "
+                f"{show(text[start:end])}. {_COUNT}, and leave the end out",
+            )
+        spans.append((start, end, as_label(record, column, parts[2])))
+    spans.sort()
+    for left, right in pairwise(spans):
+        if right[0] < left[1]:
+            raise record.error(
+                column, f"has the overlapping spans {left} and {right}. Keep one of them"
+            )
+    return spans
+
+
+def read_answers(record: Record, column: str, context: str) -> list[dict[str, Any]]:
+    """`{"text", "start"}` for each answer, from SQuAD's layout or Hugging Face's."""
+    value = items = unpack(record[column])
+    if isinstance(value, dict):
+        texts, starts = value.get("text"), _field(value, "answer_start", "start")
+        if isinstance(texts, list) and isinstance(starts, list) and len(texts) == len(starts):
+            items = [{"text": t, "start": s} for t, s in zip(texts, starts, strict=True)]
+        elif isinstance(texts, str):
+            items = [value]
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise record.error(
+            column,
+            f'holds {show(value)}. Write answers like [{{"text": "Oslo", "answer_start": 12}}], '
+            "or [] if there is none",
+        )
+    if items and record.get("is_impossible") is True:
+        raise record.error(column, "has an answer, but is_impossible is true. Remove one of them")
+
+    answers = []
+    for item in items:
+        text = as_text(record, column, item.get("text"))
+        start = _offset(record, column, _field(item, "answer_start", "start"))
+        if not text.strip():
+            raise record.error(column, "has an empty answer. Write [] if there is none")
+        if not context.startswith(text, start):
+            found = context.find(text)
+            raise record.error(
+                column,
+                f"has the answer {show(text)} at {start}, but the context there is "
+                f"{show(context[start : start + len(text)])}. "
+                + (f"It first occurs at {found}; correct the offset" if found >= 0 else _NOT_IN),
+            )
+        answers.append({"text": text, "start": start})
+    return answers

@@ -1,0 +1,75 @@
+"""Rows of cells to records: finds the header and checks each row against it."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from .columns import NAME_TEXT, count_known
+from .records import Record, listing
+
+Row = tuple[str, list[Any]]  # Where it is, and its cells.
+
+HEADER_ROWS = 20
+
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|average|mean):?\s*", re.IGNORECASE)
+
+
+def filled(cells: Iterable[Any]) -> list[Any]:
+    return [cell for cell in cells if not isinstance(cell, str) or cell.strip()]
+
+
+def find_header(rows: Sequence[list[Any]], named: Sequence[str]) -> tuple[int, int]:
+    """The header's index among non-blank rows, and how many known names it has (0: no header)."""
+    index = best = widest = 0
+    for i, cells in enumerate(rows[:HEADER_ROWS]):
+        known, width = count_known(cells, named), len(filled(cells))
+        # A data row can hold a word such as "question", so the rows above must look like a title.
+        if known > best and (width > widest or (known > 1 and not best)):
+            index, best = i, known
+        widest = max(widest, width)
+    return index, best
+
+
+def table_records(rows: Iterable[Row], named: Sequence[str]) -> Iterator[Record]:
+    rows = (row for row in rows if filled(row[1]))
+    top = list(islice(rows, HEADER_ROWS))
+    if not top:
+        return
+    index, known = find_header([cells for _, cells in top], named)
+    if not known:
+        # Taking the first row on trust would drop an example from a file without a header.
+        where, cells = max(top, key=lambda row: min(len(filled(row[1])), 2))
+        sought = f"named {listing(named)}" if named else 'with a usual name such as "text"'
+        raise ValueError(
+            f"{where}: found no column {sought}. The columns are {listing(filled(cells))}. "
+            f"{NAME_TEXT}, or add a header row if there is none."
+        )
+    where, cells = top[index]
+    if index:
+        title = listing(cell for _, cells in top[:index] for cell in filled(cells))
+        warnings.warn(f"{where} is the header. Skipped the title above it: {title}.", stacklevel=2)
+    header = _names(cells)
+
+    for where, cells in chain(top[index + 1 :], rows):
+        if extra := filled(cells[len(header) :]):
+            raise ValueError(
+                f"{where}: the row has more cells than the header's {len(header)}, with "
+                f"{listing(extra)} left over. Put double quotes around text that holds the "
+                "separator, or give every column a name."
+            )
+        if _names(cells) == header:
+            raise ValueError(f"{where}: the header is repeated. Remove this row.")
+        yield Record(where, header, cells)
+    if _TOTAL.fullmatch(str(filled(cells)[0])):
+        warnings.warn(
+            f"{where} is read as an example. Remove it if it is a row of totals.", stacklevel=2
+        )
+
+
+def _names(cells: list[Any]) -> tuple[str, ...]:
+    names = [str(cell).strip() for cell in cells]
+    while not names[-1]:
+        names.pop()
+    return tuple(names)

@@ -1,1 +1,47 @@
 """BERT and its relatives as Keras 3 layers and models."""
+
+from keras_bert_blocks.builder import build_bert
+from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.data.readers import read_examples
+from keras_bert_blocks.layers import (
+    BertEmbeddings,
+    FactorizedEmbedding,
+    MaskedLMHead,
+    MultiHeadSelfAttention,
+    NSPHead,
+    Pooler,
+    PositionEmbedding,
+    TransformerBlock,
+    TransformerEncoder,
+)
+from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.presets import list_presets
+from keras_bert_blocks.text.graph import TokenizerLayer
+from keras_bert_blocks.text.tokenizer import Tokenizer
+from keras_bert_blocks.training.distributed_model import DistributedModel
+from keras_bert_blocks.training.optimizer import create_optimizer
+from keras_bert_blocks.training.strategy import get_strategy
+from keras_bert_blocks.version import __version__
+
+__all__ = [
+    "BertConfig",
+    "BertEmbeddings",
+    "BertEncoder",
+    "DistributedModel",
+    "FactorizedEmbedding",
+    "MaskedLMHead",
+    "MultiHeadSelfAttention",
+    "NSPHead",
+    "Pooler",
+    "PositionEmbedding",
+    "Tokenizer",
+    "TokenizerLayer",
+    "TransformerBlock",
+    "TransformerEncoder",
+    "__version__",
+    "build_bert",
+    "create_optimizer",
+    "get_strategy",
+    "list_presets",
+    "read_examples",
+]

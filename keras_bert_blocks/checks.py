@@ -29,6 +29,13 @@ def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
         raise ValueError(f"Unknown `{name}` {value!r}. {suggest(value, choices)}")
 
 
+def check_keywords(names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise TypeError(f"Unknown setting `{name}`. {suggest(name, known)}")
+
+
 def check_integer(name: str, value: Any, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"`{name}` must be an integer. Received: {name}={value!r}")

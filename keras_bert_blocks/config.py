@@ -38,6 +38,8 @@ class BertConfig:
         attention_dropout: Rate on the attention weights. `None` means `dropout`.
         head_dropout: Rate in front of a task's output layer. `None` means `dropout`.
         initializer_range: Standard deviation of new weights.
+        recompute: Whether training saves memory by computing each layer again in the backward
+            pass. It does not change the results.
         family: Which checkpoint weight names apply. It has no effect on the computation.
 
     Example:
@@ -68,6 +70,7 @@ class BertConfig:
     attention_dropout: float | None = None
     head_dropout: float | None = None
     initializer_range: float = 0.02
+    recompute: bool = False
     family: str = "bert"
 
     def __post_init__(self) -> None:
@@ -83,7 +86,7 @@ class BertConfig:
         for name in ("attention_dropout", "head_dropout"):
             if getattr(self, name) is not None:
                 checks.check_fraction(name, getattr(self, name))
-        for name in ("pooler", "tie_embeddings"):
+        for name in ("pooler", "tie_embeddings", "recompute"):
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"`{name}` must be True or False. Received: {name}={value!r}")
         checks.check_choice("position_type", self.position_type, POSITION_TYPES)
@@ -97,13 +100,13 @@ class BertConfig:
 
         `dropout=0` also turns off the more specific rates, unless they are given too.
         """
-        fields = [field.name for field in dataclasses.fields(self)]
-        for name in overrides:
-            if name not in fields:
-                raise TypeError(f"Unknown config field `{name}`. {checks.suggest(name, fields)}")
+        checks.check_keywords(overrides, FIELDS)
         if overrides.get("dropout") == 0:
             overrides = {"attention_dropout": None, "head_dropout": None, **overrides}
         return dataclasses.replace(self, **overrides)
+
+
+FIELDS = tuple(field.name for field in dataclasses.fields(BertConfig))
 
 
 def check_sharing(sharing: str, num_groups: int, num_layers: int) -> None:

@@ -20,7 +20,7 @@ class Repository:
         self.name = str(source)
         self._revision = revision
         self._folder: Path | None = None
-        self._listing: set[str] | None = None
+        self._listing: set[str] = set()
         # A preset's name wins over a folder that happens to have it; "./name" means the folder.
         if isinstance(source, str) and source in PRESETS:
             self.name = PRESETS[source].repository
@@ -64,14 +64,19 @@ class Repository:
             "a preset with `pretrained=False`."
         )
 
-    def find(self, name: str) -> Path | None:
-        """Returns the local path of a file, downloading it if need be, or `None` if it is absent."""
+    def has(self, name: str) -> bool:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise ValueError(f"{self.name} refers to {name!r}, which is outside its folder.")
         if self._folder is not None:
-            return self._folder / name if (self._folder / name).is_file() else None
-        if name not in (self._listing or ()):
+            return (self._folder / name).is_file()
+        return name in self._listing
+
+    def find(self, name: str) -> Path | None:
+        """Returns the local path of a file, downloading it if need be, or `None` if it is absent."""
+        if not self.has(name):
             return None
+        if self._folder is not None:
+            return self._folder / name
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self._revision))
         except httpx.TransportError as error:

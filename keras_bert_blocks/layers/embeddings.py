@@ -282,7 +282,8 @@ class BertEmbeddings(Block):
             ops.shape(x)[1], named.get("position_ids", position_ids)
         )
         # ALBERT sums and normalizes at the narrow width, and projects last.
-        return self.token_embedding.project(self.output_dropout(self.norm(x), training=training))
+        rows = self.output_dropout(self.norm(as_rows(x)), training=training)
+        return shaped_like(self.token_embedding.project(rows), x)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
         named = standard_inputs(inputs)

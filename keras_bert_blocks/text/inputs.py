@@ -47,6 +47,14 @@ def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     return checked
 
 
+def as_word_lists(rows: list[Any], name: str = "word_lists") -> list[list[str]]:
+    checked = []
+    for index, row in enumerate(rows):
+        checked.append([_as_string(word, name, index) for word in as_list(row, f"{name}[{index}]")])
+        _as_string(" ".join(checked[-1]), name, index)
+    return checked
+
+
 def _as_text(row: Any, name: str, index: int) -> Text:
     if not isinstance(row, tuple | list | np.ndarray):
         return _as_string(row, name, index)

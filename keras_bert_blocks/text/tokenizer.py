@@ -91,6 +91,12 @@ class Tokenizer:
     def mask_token_id(self) -> int | None:
         return self.token_to_id(self.special_tokens.get("mask", ""))
 
+    @property
+    def special_token_ids(self) -> list[int]:
+        added = self.backend.get_added_tokens_decoder()
+        ids = {token_id for token_id, token in added.items() if token.special}
+        return sorted(ids | set(map(self.backend.token_to_id, self.special_tokens.values())))
+
     def token_to_id(self, token: str) -> int | None:
         return self.backend.token_to_id(token)
 
@@ -127,25 +133,27 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[Text], *, offsets: bool = False) -> list[Encoding]:
         """Returns each text's tokens with the special ones added, cut to `max_length`."""
-        encodings, lengths_cut = [], []
-        for parts in self.split(texts, offsets=offsets):
-            special = self.template.size(pair=len(parts) == 2)
-            budget = self.max_length - special
-            if (length := sum(map(len, parts))) > budget:
-                if budget < len(parts):
-                    raise ValueError(f"`max_length={self.max_length}` is too short for a pair.")
-                lengths_cut.append(length + special)
-                kept = pair_lengths(len(parts[0]), length - len(parts[0]), budget)
-                parts = [shorten(p, n, self.keep) for p, n in zip(parts, kept, strict=False)]
-            encodings.append(self.template.join(*parts))
-        if lengths_cut and not self._announced_truncation:
+        split = self.split(texts, offsets=offsets)
+        return [self.template.join(*self.truncate(parts)) for parts in split]
+
+    def truncate(self, parts: list[Encoding]) -> list[Encoding]:
+        """Cuts one or two tokenized texts to leave room for the special tokens."""
+        budget = self.max_length - self.template.size(pair=len(parts) == 2)
+        if (length := sum(map(len, parts))) <= budget:
+            return parts
+        if budget < len(parts):
+            raise ValueError(f"`max_length={self.max_length}` is too short for a pair.")
+        self.announce_truncation(f"A text of {length} tokens was truncated")
+        kept = pair_lengths(len(parts[0]), length - len(parts[0]), budget)
+        return [shorten(part, count, self.keep) for part, count in zip(parts, kept, strict=False)]
+
+    def announce_truncation(self, what: str) -> None:
+        if not self._announced_truncation:
             self._announced_truncation = True
             checks.announce(
-                f"{len(lengths_cut)} of {len(texts)} texts were truncated to max_length="
-                f"{self.max_length} tokens (the longest has {max(lengths_cut)}). "
-                "`build_bert` takes `max_length` and `long_text`. This is only reported once."
+                f"{what} to fit max_length={self.max_length}. `build_bert` takes `max_length` and "
+                "`long_text` to change that. Further truncated texts will not be reported."
             )
-        return encodings
 
     def split(self, texts: Sequence[Text], *, offsets: bool = False) -> Iterator[list[Encoding]]:
         """Yields the whole of each text's one or two parts, without special tokens."""

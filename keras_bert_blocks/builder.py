@@ -1,0 +1,159 @@
+"""`build_bert`, the front door."""
+
+import os
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.checkpoints.families import HEADS
+from keras_bert_blocks.checkpoints.reader import Checkpoint
+from keras_bert_blocks.checkpoints.source import ModelSource, Source
+from keras_bert_blocks.config import FIELDS, BertConfig
+from keras_bert_blocks.hub import Repository
+from keras_bert_blocks.models import TASKS, TaskModel
+from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.models.labels import label_names
+from keras_bert_blocks.presets import PRESETS
+from keras_bert_blocks.text.tokenizer import Tokenizer
+
+_OPTIONS = dict.fromkeys(name for model in TASKS.values() for name in model.default_options)
+_ARGUMENTS = ("task", "labels", "pretrained", "tokenizer", "max_length", "dtype", "revision")
+
+
+def build_bert(
+    source: PathLike | BertConfig | TaskModel,
+    *,
+    task: str = "encoder",
+    labels: Any = None,
+    pretrained: bool = True,
+    tokenizer: Tokenizer | PathLike | None = None,
+    max_length: int | None = None,
+    dtype: str | keras.DTypePolicy | None = None,
+    revision: str | None = None,
+    **overrides: Any,
+) -> Any:
+    """Builds a compiled Keras model that takes text.
+
+    Args:
+        source: A preset (see `list_presets`), a Hugging Face Hub id, a checkpoint folder, a
+            `.keras` file, a `BertConfig`, or a model of this package, whose weights are copied.
+        task: `"encoder"`, `"classification"`, `"multi_label"`, `"regression"`,
+            `"token_classification"`, `"question_answering"`, `"masked_lm"`, `"embedding"`, or
+            `"auto"` for the source's own.
+        labels: The names, or a count. The source's head is kept if they are left out, are its
+            own names in any order or case, or are as many as its unnamed outputs.
+        pretrained: `False` gives random weights. With a preset it needs no network, and so
+            brings no tokenizer.
+        tokenizer: A `Tokenizer`, or where to load one from, in place of the source's.
+        max_length: The most tokens in a sequence.
+        dtype: A Keras dtype policy, such as `"mixed_bfloat16"`.
+        revision: A branch, tag or commit on the Hub.
+        **overrides: Fields of `BertConfig`, such as `num_layers=4` or `dropout=0`, and the task's
+            options, such as `long_text="windows"`.
+
+    Example:
+
+    ```python
+    model = build_bert("bert-tiny", task="classification", labels=["negative", "positive"])
+    model.fit(["Dull.", "A wonderful film."], ["negative", "positive"], epochs=2)
+    model.classify("Wonderful.").label
+    ```
+    """
+    # Cheap checks come first, so that a typing mistake does not cost a download.
+    checks.check_choice("task", task, [*TASKS, "auto"])
+    checks.check_keywords(overrides, [*FIELDS, *_OPTIONS, *_ARGUMENTS])
+    dtype = keras.dtype_policies.get(dtype)
+    origin = _open_source(source, pretrained, revision)
+    model_class = TASKS[origin.task if task == "auto" else task]
+    config = origin.config.replace(**{k: v for k, v in overrides.items() if k in FIELDS})
+
+    use_head, labels, label_order = _match_head(origin, model_class.task, labels)
+    labels = model_class._check_labels(labels)
+    options = origin.settings(model_class.task)
+    inherited_length = options.pop("max_length", None)
+    if max_length is None and inherited_length:
+        max_length = min(inherited_length, config.max_sequence_length)
+    if tokenizer is None:
+        tokenizer = origin.tokenizer()
+    elif not isinstance(tokenizer, Tokenizer):
+        tokenizer = Tokenizer.from_pretrained(tokenizer)
+    if tokenizer is not None and model_class.default_options["long_text"] == "head":
+        options.setdefault("long_text", tokenizer.keep)
+    options |= {name: value for name, value in overrides.items() if name not in FIELDS}
+    options = model_class._check_options(options)
+    max_length = model_class._check_length(config, tokenizer, max_length, options)
+
+    loads_weights = pretrained and not isinstance(source, BertConfig)
+    if loads_weights:
+        origin.open()
+    encoder = BertEncoder(config, dtype=dtype)
+    model = model_class(
+        encoder, tokenizer=tokenizer, labels=labels, max_length=max_length, options=options
+    )
+    if loads_weights:
+        origin.load_into(model, label_order, use_head)
+    return model
+
+
+def _open_source(source: Any, pretrained: bool, revision: str | None) -> Source:
+    is_path = isinstance(source, str | os.PathLike)
+    is_file = is_path and str(source).endswith(".keras")
+    if revision is not None and (is_file or not is_path):
+        raise ValueError("`revision` only applies to a preset or a Hub id.")
+    if isinstance(source, BertConfig):
+        return Source("the config", source)
+    if isinstance(source, TaskModel):
+        return ModelSource(source, f"the model {source.name!r}")
+    if not is_path:
+        raise TypeError(
+            "`source` must be a preset's name, a Hub id, a path, a BertConfig or a model from "
+            f"`build_bert`. Received: {type(source).__name__}"
+        )
+    if is_file:
+        return ModelSource(load_keras_file(source, compile=False), str(source))
+    if source in PRESETS and not pretrained:
+        return Source(source, PRESETS[source].config)
+    return Checkpoint(Repository(source, revision))
+
+
+def load_keras_file(path: PathLike, compile: bool) -> TaskModel:
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    if not zipfile.is_zipfile(path):
+        raise OSError(f"{path} is truncated or is not a .keras file.")
+    model = keras.saving.load_model(path, compile=compile)
+    if not isinstance(model, TaskModel):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}, not a model from `build_bert`. "
+            "Open it with `keras.saving.load_model`."
+        )
+    return model
+
+
+def _match_head(origin: Source, task: str, labels: Any) -> tuple[bool, Any, list[int] | None]:
+    """Returns whether the source's head fits, the labels, and the order to take its outputs in."""
+    if task == "masked_lm":  # Pretraining checkpoints often do not declare theirs.
+        return origin.task == task or isinstance(origin, Checkpoint), labels, None
+    if HEADS.get(task) != HEADS.get(origin.task):
+        return False, labels, None
+    if (task == "regression") != (origin.task == "regression"):
+        return False, labels, None
+    if labels is None:
+        return True, origin.labels, None
+    names, own = label_names(labels), origin.labels or ["0"]
+    if len(names) != len(own):
+        return False, names, None
+    if not hasattr(labels, "__iter__"):  # A count.
+        return True, own, None
+    for spell in (str, str.casefold):
+        wanted, found = list(map(spell, names)), list(map(spell, own))
+        if len(set(found)) == len(found) and set(wanted) == set(found):
+            return True, names, [found.index(name) for name in wanted]
+    unnamed = all(re.fullmatch(rf"(LABEL_)?{index}", name) for index, name in enumerate(own))
+    return unnamed, names, None

@@ -1,0 +1,107 @@
+"""Reads a Hugging Face checkpoint."""
+
+import re
+from typing import Any
+
+import numpy as np
+from tokenizers import normalizers
+
+from keras_bert_blocks.checkpoints import settings as translate
+from keras_bert_blocks.checkpoints.families import FAMILIES
+from keras_bert_blocks.checkpoints.source import Source, announce_unused
+from keras_bert_blocks.checkpoints.tensors import StoredTensor, open_tensors
+from keras_bert_blocks.hub import Repository
+from keras_bert_blocks.text.tokenizer import Tokenizer
+
+_BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")  # Ranges and zeros.
+
+
+class Checkpoint(Source):
+    """A folder or Hub repository. Its weights are only fetched by `open`."""
+
+    def __init__(self, repository: Repository) -> None:
+        settings = repository.read_json("config.json")
+        if not isinstance(settings, dict):
+            raise FileNotFoundError(
+                f"{repository.name} has no config.json, so it is no checkpoint."
+            )
+        super().__init__(repository.name, translate.to_config(settings, repository.name))
+        self._repository = repository
+        self._family = FAMILIES[self.config.family]
+        self._own_settings = settings.get(translate.OWN_KEY, {})
+        self._tensors: dict[str, StoredTensor] = {}
+        self._read: set[str] = set()
+        self._lowercase = False
+        declared, self.labels = translate.find_task(settings)
+        self.task = "embedding" if translate.is_embedder(repository) else declared or "encoder"
+
+    def settings(self, task: str) -> dict[str, Any]:
+        if task != self.task:
+            return {}
+        found = translate.read_embedder(self._repository) if task == "embedding" else {}
+        self._lowercase = found.pop("lowercase", False)
+        if found.get("max_length"):
+            found["max_length"] = min(found["max_length"], self.config.max_sequence_length)
+        return {**self._own_settings, **found}
+
+    def tokenizer(self) -> Tokenizer | None:
+        try:
+            tokenizer = Tokenizer.from_repository(self._repository)
+        except FileNotFoundError:
+            return None  # Still usable on token ids, and text gets an error that says so.
+        if self._lowercase:
+            steps = [normalizers.Lowercase(), tokenizer.backend.normalizer]
+            tokenizer.backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
+        return tokenizer
+
+    def open(self) -> None:
+        self._tensors = open_tensors(self._repository, self._family.prefix)
+        for copy, original in self._family.copies.items():
+            if original not in self._tensors and copy in self._tensors:
+                self._tensors[original] = self._tensors[copy]
+
+    def _names(self, weight: str, head: str | None) -> list[str]:
+        names = self._family.tensor_names(weight, head)
+        return [name.removeprefix(self._family.prefix) for name in names]
+
+    def read(self, weight: str, head: str | None) -> np.ndarray | None:
+        names = self._names(weight, head)
+        if not names or any(name not in self._tensors for name in names):
+            return None
+        if head == "ForMaskedLM" and weight == "head/bias":
+            names = [self._check_masked_lm(names[0])]
+        self._read.update(names)
+        parts = [self._tensors[name].read() for name in names]
+        if any(part.dtype.kind in "iub" or part.shape != parts[0].shape for part in parts):
+            raise ValueError(f"`{names[0]}` in {self.name} is quantized or has the wrong shape.")
+        values = np.concatenate(parts, dtype="float32", casting="unsafe")
+        return values.T if weight.endswith("/kernel") else values
+
+    def _check_masked_lm(self, bias: str) -> str:
+        """Returns the name of the bias that transformers would really use."""
+        if "roberta" in self.config.family and self.config.activation != "gelu":
+            raise ValueError(f"The head of {self.name} needs another activation than its layers.")
+        (table_copy, table), *bias_copy = self._family.copies.items()
+        if not self.config.tie_embeddings:
+            return next((name for name, _ in bias_copy if name in self._tensors), bias)
+        if table_copy in self._tensors and not np.array_equal(
+            self._tensors[table_copy].read(), self._tensors[table].read()
+        ):
+            raise ValueError(
+                f"{self.name} says that `{table_copy}` is tied to the token table, but they "
+                "differ. Set tie_word_embeddings to false in its config.json."
+            )
+        return bias
+
+    def check_leftovers(self, reshaped: bool) -> None:
+        family = self._family
+        heads = [name for table in family.heads.values() for name in table.values()]
+        expected = (*_BUFFERS, *family.copies, *heads, "pooler.")
+        unread = [n for n in self._tensors if n not in self._read and not n.startswith(expected)]
+        inside = [n for n in unread if re.match(r"(embeddings|encoder|transformer)\.", n)]
+        if inside and not reshaped:
+            raise ValueError(
+                f"{self.name} has {len(inside)} encoder tensors that its config.json does not "
+                f"account for, such as `{inside[0]}`. Check that the two belong together."
+            )
+        announce_unused(self.name, unread)

@@ -1,0 +1,166 @@
+"""Translates config.json, and sentence-transformers' files, to and from this package's terms."""
+
+from typing import Any
+
+from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
+from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.hub import Repository
+
+Settings = dict[str, Any]
+
+#: The key in config.json under which `save_pretrained` keeps the task's options.
+OWN_KEY = "keras_bert_blocks"
+PROBLEM_TYPES = {
+    "classification": "single_label_classification",
+    "multi_label": "multi_label_classification",
+    "regression": "regression",
+}
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_approximate",
+    "gelu_fast": "gelu_approximate",
+    "gelu_pytorch_tanh": "gelu_approximate",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+    "tanh": "tanh",
+}
+# Settings that change the computation in ways that the encoder does not implement.
+_ONLY_SUPPORTED = {
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "add_cross_attention": False,
+    "inner_group_num": 1,
+    "pruned_heads": {},
+    "quantization_config": None,
+    "auto_map": None,
+}
+_POOLING_FLAGS = {
+    "cls": "pooling_mode_cls_token",
+    "mean": "pooling_mode_mean_tokens",
+    "max": "pooling_mode_max_tokens",
+    "mean_sqrt_len": "pooling_mode_mean_sqrt_len_tokens",
+}
+
+
+def to_config(settings: Settings, source: str) -> BertConfig:
+    model_type = settings.get("model_type")
+    if model_type not in FAMILIES:
+        raise ValueError(
+            f"{source} has the model type {model_type!r}, which is not supported. "
+            f"The supported types are {', '.join(FAMILIES)}."
+        )
+    for name, supported in _ONLY_SUPPORTED.items():
+        if settings.get(name) not in (supported, None):
+            raise ValueError(
+                f"{source} sets {name}={settings[name]!r}, which changes the computation and is "
+                "not supported. Use a checkpoint without it."
+            )
+    family = FAMILIES[model_type]
+    fields = {ours: settings[key] for ours, key in family.settings.items() if key in settings}
+    if "activation" in fields:
+        if fields["activation"] not in _ACTIVATIONS:
+            raise ValueError(
+                f"{source} uses the activation {fields['activation']!r}, which is not supported. "
+                f"The supported ones are {', '.join(_ACTIVATIONS)}."
+            )
+        fields["activation"] = _ACTIVATIONS[fields["activation"]]
+    try:
+        if family.defaults.position_offset:  # RoBERTa counts positions from after its padding id.
+            fields["position_offset"] = offset = settings.get("pad_token_id", 1) + 1
+            fields["max_sequence_length"] = fields.get("max_sequence_length", 512) - offset
+        # A rate that only repeats `dropout` is left to follow it.
+        if fields.get("attention_dropout") == fields.get("dropout"):
+            fields["attention_dropout"] = None
+        return family.defaults.replace(**{"head_dropout": family.defaults.head_dropout, **fields})
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The config.json of {source} is not usable: {error}") from error
+
+
+def from_config(config: BertConfig, model_type: str, pad_token_id: int) -> Settings:
+    family = FAMILIES[model_type]
+    settings = {key: getattr(config, ours) for ours, key in family.settings.items()}
+    for rate in ("attention_dropout", "head_dropout"):
+        if getattr(config, rate) is None:
+            settings[family.settings[rate]] = config.dropout
+    activation = next(name for name, ours in _ACTIVATIONS.items() if ours == config.activation)
+    settings[family.settings["activation"]] = activation
+    settings["max_position_embeddings"] += config.position_offset
+    if config.position_offset:
+        pad_token_id = config.position_offset - 1
+    return {"model_type": model_type, **settings, "pad_token_id": pad_token_id, "dtype": "float32"}
+
+
+def find_task(settings: Settings) -> tuple[str | None, list[str] | None]:
+    """The task and the labels that config.json declares."""
+    architecture = "".join(settings.get("architectures") or ())
+    task = next((task for task, head in HEADS.items() if architecture.endswith(head)), None)
+    if architecture.endswith("ForPreTraining"):
+        task = "masked_lm"
+    if task not in ("classification", "token_classification"):
+        return task, None
+    names = settings.get("id2label") or {
+        i: f"LABEL_{i}" for i in range(settings.get("num_labels", 2))
+    }
+    labels = [str(names[key]) for key in sorted(names, key=int)]
+    if task == "classification":
+        declared = [t for t, kind in PROBLEM_TYPES.items() if kind == settings.get("problem_type")]
+        task = next(iter(declared), "regression" if len(labels) == 1 else task)
+    return task, labels
+
+
+def read_embedder(repository: Repository) -> Settings:
+    """Returns `pooling`, `normalize`, `max_length` and `lowercase`, as a folder declares them."""
+    found: Settings = {"normalize": False}
+    for module in repository.read_json("modules.json"):
+        kind = module["type"].rpartition(".")[2]
+        if kind == "Pooling":
+            found["pooling"] = _pooling(repository.read_json(f"{module['path']}/config.json") or {})
+        elif kind == "Normalize":
+            found["normalize"] = True
+        elif kind != "Transformer":
+            raise ValueError(f"{repository.name} has a {kind} module, which is not supported.")
+    if not found.get("pooling"):
+        raise ValueError(
+            f"{repository.name} must declare one pooling mode out of {', '.join(_POOLING_FLAGS)}."
+        )
+    if (repository.read_json("config_sentence_transformers.json") or {}).get("default_prompt_name"):
+        raise ValueError(
+            f"{repository.name} puts a prompt before each text, which is not supported."
+        )
+    text = repository.read_json("sentence_bert_config.json") or {}
+    return found | {
+        "max_length": text.get("max_seq_length"),
+        "lowercase": text.get("do_lower_case"),
+    }
+
+
+def is_embedder(repository: Repository) -> bool:
+    modules = repository.read_json("modules.json") or ()
+    return any(module["type"].endswith(".Pooling") for module in modules)
+
+
+def _pooling(settings: Settings) -> str | None:
+    modes = [key for key, on in settings.items() if key.startswith("pooling_mode_") and on]
+    if mode := settings.get("pooling_mode"):
+        modes = [mode] if isinstance(mode, str) else mode
+    for pooling, flag in _POOLING_FLAGS.items():
+        if modes in ([flag], [pooling], [flag.removeprefix("pooling_mode_")]):
+            return pooling
+    return None
+
+
+def embedder_files(options: Settings, width: int, max_length: int) -> dict[str, Any]:
+    """The JSON files that make a folder a sentence-transformers model."""
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    modules += [("2_Normalize", "Normalize")] * bool(options["normalize"])
+    flags = {flag: pooling == options["pooling"] for pooling, flag in _POOLING_FLAGS.items()}
+    return {
+        "modules.json": [
+            {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for i, (path, kind) in enumerate(modules)
+        ],
+        "1_Pooling/config.json": {"word_embedding_dimension": width, **flags},
+        "sentence_bert_config.json": {"max_seq_length": max_length, "do_lower_case": False},
+    }

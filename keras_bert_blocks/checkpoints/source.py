@@ -1,0 +1,124 @@
+"""What a new model can start from, and how its weights are filled in."""
+
+import re
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.checkpoints.families import HEADS
+from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.models import TaskModel
+from keras_bert_blocks.models.encoder import named_weights
+from keras_bert_blocks.text.tokenizer import Tokenizer
+
+
+class Source:
+    """An architecture without weights. Subclasses add a tokenizer, a task and weights."""
+
+    def __init__(self, name: str, config: BertConfig) -> None:
+        self.name = name
+        self.config = config
+        self.task = "encoder"
+        self.labels: list[str] | None = None
+
+    def tokenizer(self) -> Tokenizer | None:
+        return None
+
+    def settings(self, task: str) -> dict[str, Any]:
+        """The task's options and `max_length`, as far as the source sets them."""
+        return {}
+
+    def open(self) -> None:
+        """Gets the weights ready, so that a bad file is found before the model is built."""
+
+    def read(self, weight: str, head: str | None) -> np.ndarray | None:
+        """The values for one of our weights, or `None`. `head` is the kind of head to use."""
+        return None
+
+    def check_leftovers(self, reshaped: bool) -> None:
+        """Accounts for what was not read. `reshaped` means that the user changed the config."""
+
+    def load_into(self, model: TaskModel, label_order: list[int] | None, use_head: bool) -> None:
+        head = HEADS.get(model.task) if use_head else None
+        weights = model_weights(model)
+        missing = []
+        for name, weight in weights.items():
+            values = self.read(name, head) if head or not name.startswith("head/") else None
+            if values is None:
+                missing.append(name)
+                continue
+            if values.shape != tuple(weight.shape):
+                raise ValueError(
+                    f"{self.name} does not fit the model: `{name}` has the shape {values.shape} "
+                    f"there and {tuple(weight.shape)} here. Check that its config.json belongs "
+                    "with its weights, and that no override changes a size."
+                )
+            if label_order and name.startswith("head/output_dense/"):
+                values = values[..., label_order]
+            weight.assign(values)
+        self._check_missing(model, missing, list(weights))
+        self.check_leftovers(reshaped=model.config != self.config)
+
+    def _check_missing(self, model: TaskModel, missing: list[str], names: list[str]) -> None:
+        """A head or a pooler may be absent as a whole. Nothing else may."""
+        fresh = []
+        for part in ("pooler", "head"):
+            members = [name for name in names if name.startswith(f"{part}/")]
+            if members and set(members) <= set(missing):
+                missing = [name for name in missing if name not in members]
+                fresh.append(part)
+        if missing:
+            raise ValueError(
+                f"{self.name} lacks {len(missing)} of the model's weights, such as `{missing[0]}`. "
+                "Check that the checkpoint is whole, and that no override adds to the model."
+            )
+        if "head" in fresh:
+            hint = f" Its own head has the labels {self.labels}." if self.labels else ""
+            checks.announce(
+                f"The {model.task} head on {self.name} is new, so train the model before you use "
+                f"its predictions.{hint}"
+            )
+        elif fresh and (model.reads_first_token or model.task == "encoder"):
+            checks.announce(
+                f"{self.name} has no pooler, so `pooled_output` is untrained. Use "
+                "`sequence_output`, or pass `pooler=False` to get the first token's vector."
+            )
+
+
+class ModelSource(Source):
+    """Another model of this package. Its weights are copied, so training leaves it as it is."""
+
+    def __init__(self, model: TaskModel, name: str) -> None:
+        super().__init__(name, model.config)
+        self.task = model.task
+        self.labels = model.labels and list(model.labels)
+        self._model = model
+        self._unread = model_weights(model)
+
+    def tokenizer(self) -> Tokenizer | None:
+        return self._model.tokenizer
+
+    def settings(self, task: str) -> dict[str, Any]:
+        model = self._model
+        return {**model.options, "max_length": model.max_length} if task == self.task else {}
+
+    def read(self, weight: str, head: str | None) -> np.ndarray | None:
+        variable = self._unread.pop(weight, None)
+        return None if variable is None else keras.ops.convert_to_numpy(variable)
+
+    def check_leftovers(self, reshaped: bool) -> None:
+        announce_unused(
+            self.name, [name for name in self._unread if not re.match("head/|pooler/", name)]
+        )
+
+
+def announce_unused(source: str, names: list[str]) -> None:
+    if names:
+        checks.announce(f"{len(names)} tensors of {source} are not used, such as `{names[0]}`.")
+
+
+def model_weights(model: TaskModel) -> dict[str, keras.Variable]:
+    head = {} if model.head is None else named_weights(model.head)
+    return named_weights(model.encoder) | {f"head/{name}": weight for name, weight in head.items()}

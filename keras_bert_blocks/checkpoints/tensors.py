@@ -1,0 +1,84 @@
+"""Opens a checkpoint's weight files without running anything from them."""
+
+import functools
+import importlib.util
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import ml_dtypes  # noqa: F401  Importing it teaches NumPy bfloat16.
+import numpy as np
+import safetensors
+
+from keras_bert_blocks.hub import Repository
+
+
+class StoredTensor(NamedTuple):
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray]
+
+
+def open_tensors(repository: Repository, prefix: str) -> dict[str, StoredTensor]:
+    """Returns the tensors by name, without the family's prefix and with today's names for norms."""
+    for name, open_file in (("model.safetensors", _safetensors), ("pytorch_model.bin", _pytorch)):
+        if not repository.has(name) and not repository.has(f"{name}.index.json"):
+            continue
+        if open_file is _pytorch and importlib.util.find_spec("torch") is None:
+            raise OSError(
+                f"{repository.name} only has {name}, which needs PyTorch to be read safely. "
+                "Run `pip install torch`, or use a copy with model.safetensors."
+            )
+        tensors: dict[str, StoredTensor] = {}
+        for path in _shards(repository, name):
+            tensors |= open_file(path)
+        return {_modern(name.removeprefix(prefix)): tensor for name, tensor in tensors.items()}
+    raise FileNotFoundError(
+        f"{repository.name} has no model.safetensors or pytorch_model.bin, whole or sharded. "
+        "If you are offline, its weights have not been downloaded yet."
+    )
+
+
+def _modern(name: str) -> str:
+    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+
+
+def _shards(repository: Repository, name: str) -> list[Path]:
+    names = [name]
+    if not repository.has(name):
+        names = sorted(set(repository.read_json(f"{name}.index.json")["weight_map"].values()))
+    paths = {name: repository.find(name) for name in names}
+    if missing := [name for name, path in paths.items() if path is None]:
+        raise FileNotFoundError(f"{repository.name} lacks {', '.join(missing)}. Copy it again.")
+    return [path for path in paths.values() if path is not None]
+
+
+def _safetensors(path: Path) -> dict[str, StoredTensor]:
+    try:
+        file = safetensors.safe_open(path, "numpy")
+    except safetensors.SafetensorError as error:
+        raise OSError(
+            f"{path} is truncated or is not a safetensors file ({error}). Download it again."
+        ) from error
+    return {
+        name: StoredTensor(
+            tuple(file.get_slice(name).get_shape()), functools.partial(file.get_tensor, name)
+        )
+        for name in file.keys()  # noqa: SIM118
+    }
+
+
+def _pytorch(path: Path) -> dict[str, StoredTensor]:
+    import torch
+
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        return {
+            name: StoredTensor(tuple(tensor.shape), lambda t=tensor: t.detach().float().numpy())  # type: ignore[misc]
+            for name, tensor in state.items()
+        }
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise OSError(
+            f"{path} is truncated or holds more than tensors ({type(error).__name__}), so it was "
+            "not loaded. Download it again, or use a copy with model.safetensors."
+        ) from error

@@ -1,0 +1,129 @@
+"""Writes a folder that transformers or sentence-transformers loads."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import safetensors.numpy
+from tokenizers import normalizers, pre_tokenizers
+
+from keras_bert_blocks.atomic import PathLike, atomic_path, check_replaceable
+from keras_bert_blocks.checkpoints import settings as translate
+from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
+from keras_bert_blocks.checkpoints.source import model_weights
+from keras_bert_blocks.config import FIELDS
+from keras_bert_blocks.models import TaskModel
+from keras_bert_blocks.text.tokenizer import Tokenizer
+
+_NOT_COMPUTATION = {"family", "recompute", "attention_dropout", "head_dropout"}
+# What an earlier checkpoint in the same folder may have left, and a loader might prefer.
+_STALE = (
+    "model*.safetensors*",
+    "pytorch_model*.bin*",
+    "*token*.json",
+    "vocab.*",
+    "merges.txt",
+    "s*piece*.model",
+    "modules.json",
+)
+
+
+def save_pretrained(model: TaskModel, folder: PathLike) -> None:
+    check_replaceable(folder, "config.json", "a checkpoint folder")
+    settings = _settings(model)
+    files = {"config.json": settings}
+    if model.tokenizer is not None:
+        files["tokenizer.json"] = json.loads(model.tokenizer.backend.to_str())
+        files["tokenizer_config.json"] = _tokenizer_settings(model.tokenizer, model)
+    if model.task == "embedding":
+        files |= translate.embedder_files(model.options, model.config.hidden_dim, model.max_length)
+    with atomic_path(folder) as partial:
+        if (old := Path(folder).expanduser()).is_dir():  # A model card or a .git folder stays.
+            shutil.copytree(old, partial, ignore=shutil.ignore_patterns(*_STALE))
+        for name, content in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+        tensors = _tensors(model, settings["model_type"])
+        safetensors.numpy.save_file(tensors, partial / "model.safetensors", {"format": "pt"})
+
+
+def _reads_pooler(model: TaskModel) -> bool:
+    return model.reads_first_token or model.head is None
+
+
+def _settings(model: TaskModel) -> dict[str, Any]:
+    """Finds a family that computes the same as the model, trying its own first."""
+    config = model.config
+    pad_token_id = model.tokenizer.pad_token_id if model.tokenizer else 0
+    ignored = _NOT_COMPUTATION | (set() if _reads_pooler(model) else {"pooler"})
+    obstacles = []
+    for model_type in (config.family, *FAMILIES):
+        settings = translate.from_config(config, model_type, pad_token_id)
+        try:
+            again = translate.to_config(settings, "the model")
+        except ValueError:
+            continue
+        different = [
+            f for f in FIELDS if f not in ignored and getattr(again, f) != getattr(config, f)
+        ]
+        if model.task == "masked_lm" and "roberta" in model_type and config.activation != "gelu":
+            different.append("activation")
+        if not different:
+            break
+        obstacles.append(different)
+    else:
+        fields = ", ".join(f"{name}={getattr(config, name)!r}" for name in min(obstacles, key=len))
+        raise ValueError(
+            f"No transformers class computes this model, because of {fields}. "
+            "Use `model.save` to keep it as a .keras file."
+        )
+    settings["architectures"] = [FAMILIES[model_type].class_name + HEADS.get(model.task, "Model")]
+    if model.task in translate.PROBLEM_TYPES:
+        settings["problem_type"] = translate.PROBLEM_TYPES[model.task]
+    if model.label_use != "unused":
+        labels = list(model.labels or ["LABEL_0"])
+        settings["id2label"] = dict(enumerate(labels))
+        settings["label2id"] = {label: index for index, label in enumerate(labels)}
+    return settings | {translate.OWN_KEY: {**model.options, "max_length": model.max_length}}
+
+
+def _tensors(model: TaskModel, model_type: str) -> dict[str, np.ndarray]:
+    family, head = FAMILIES[model_type], HEADS.get(model.task)
+    tensors = {}
+    for name, weight in model_weights(model).items():
+        if name.startswith("pooler/") and not _reads_pooler(model):
+            continue
+        values = keras.ops.convert_to_numpy(weight).astype("float32")
+        names = family.tensor_names(name, head)
+        parts = np.split(values.T if name.endswith("/kernel") else values, len(names))
+        for stored, part in zip(names, parts, strict=True):
+            tensors[stored if head else stored.removeprefix(family.prefix)] = np.ascontiguousarray(
+                part
+            )
+    if not model.config.tie_embeddings:  # transformers then unties the biases too.
+        tensors |= {
+            copy: tensors[name]
+            for copy, name in family.copies.items()
+            if name in tensors and copy not in tensors and head
+        }
+    return tensors
+
+
+def _tokenizer_settings(tokenizer: Tokenizer, model: TaskModel) -> dict[str, Any]:
+    inputs = ["input_ids", "token_type_ids", "attention_mask"]
+    settings = {
+        # This class takes tokenizer.json as it is. The families' own classes rebuild it.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": tokenizer.max_length,
+        "model_input_names": inputs if model.config.num_segments > 1 else inputs[::2],
+        "truncation_side": "left" if tokenizer.keep == "tail" else "right",
+        **{f"{role}_token": token for role, token in tokenizer.special_tokens.items()},
+    }
+    if isinstance(normalizer := tokenizer.backend.normalizer, normalizers.BertNormalizer):
+        settings["do_lower_case"] = normalizer.lowercase
+    if isinstance(splitter := tokenizer.backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        settings["add_prefix_space"] = splitter.add_prefix_space
+    return settings

@@ -1,0 +1,69 @@
+"""Lays sequences end to end in rows, so that a batch holds almost no padding."""
+
+import numpy as np
+
+from keras_bert_blocks.text.encoding import Encoding
+
+#: Inputs that tell a task model where each of its results lies in a packed batch.
+READ_INPUTS = ("read_positions", "read_index")
+
+
+def place(lengths: list[int], width: int) -> list[tuple[int, int]]:
+    """Returns each sequence's row and start, by best fit from the longest down."""
+    places = [(0, 0)] * len(lengths)
+    free = np.full(len(lengths), width)
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        row = int(np.where(free >= lengths[index], free, width + 1).argmin())
+        places[index] = row, width - int(free[row])
+        free[row] -= lengths[index]
+    return places
+
+
+def pack(
+    encodings: list[Encoding], reads: list[np.ndarray] | None, width: int | None = None
+) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+    """Packs a batch.
+
+    Args:
+        encodings: The sequences.
+        reads: For each sequence, the positions whose last hidden state is wanted; `None` for all.
+        width: If given, each sequence gets a row of this width to itself, so the shape is static.
+
+    Returns:
+        The encoder's inputs, and for each sequence the indices of its wanted states in the
+        encoder's output, flattened to `[rows * positions, H]`.
+    """
+    lengths = [len(encoding) for encoding in encodings]
+    if width is None:
+        width = max(lengths)
+        places = place(lengths, width)
+    else:
+        places = [(row, 0) for row in range(len(encodings))]
+    row_count = max(row for row, _ in places) + 1
+
+    names = ("token_ids", "segment_ids", "position_ids", "sequence_ids", "padding_mask")
+    inputs = {name: np.zeros((row_count, width), "int32") for name in names}
+    for number, (encoding, (row, start)) in enumerate(zip(encodings, places, strict=True), 1):
+        span = row, slice(start, start + len(encoding))
+        inputs["sequence_ids"][span] = number
+        inputs["position_ids"][span] = np.arange(len(encoding))
+        inputs["padding_mask"][span] = 1
+        for name in ("token_ids", "segment_ids", "position_ids", "padding_mask"):
+            if (values := getattr(encoding, name)) is not None:
+                inputs[name][span] = values
+
+    if reads is None:
+        spans = zip(places, lengths, strict=True)
+        return inputs, [row * width + start + np.arange(length) for (row, start), length in spans]
+
+    taken = [0] * row_count
+    slots = []
+    for (row, _), positions in zip(places, reads, strict=True):
+        slots.append(taken[row] + np.arange(len(positions)))
+        taken[row] += len(positions)
+    read_positions = np.zeros((row_count, max(*taken, 1)), "int32")
+    for (row, start), positions, slot in zip(places, reads, slots, strict=True):
+        read_positions[row, slot] = start + positions
+    return {**inputs, "read_positions": read_positions}, [
+        row * read_positions.shape[1] + slot for (row, _), slot in zip(places, slots, strict=True)
+    ]

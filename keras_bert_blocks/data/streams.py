@@ -1,0 +1,60 @@
+"""Tells what the elements of a text dataset are."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_bert_blocks import checks
+
+
+def batch_dataset(dataset: Any, batch_size: int | None, default: int, word_lists: bool) -> Any:
+    """Batches a `tf.data.Dataset` of single examples, and leaves one of batches as it is."""
+    if _holds_single_examples(dataset.element_spec, word_lists):
+        return dataset.ragged_batch(batch_size or default)
+    if batch_size is not None:
+        checks.announce(f"The dataset is already batched, so batch_size={batch_size} is not used.")
+    return dataset
+
+
+def _holds_single_examples(spec: Any, word_lists: bool) -> bool:
+    inputs, *others = spec if isinstance(spec, tuple) else (spec,)
+    x, rest = keras.tree.flatten(inputs)[0], keras.tree.flatten(others)
+    if x.shape.rank is None:
+        raise ValueError("The dataset's elements have no known rank. Use `tf.ensure_shape`.")
+    if x.shape.rank != 1:
+        return x.shape.rank == 0
+    if x.dtype != "string":
+        return True  # One row of token ids.
+    if any(part.shape.rank == 0 for part in rest):
+        return True  # A pair, with one target.
+    if word_lists and rest:
+        return rest[0].shape.rank == 1  # Words, with a tag for each.
+    # `batch` leaves the size unknown, so two strings by themselves are a pair.
+    return x.shape[0] == 2 and not rest
+
+
+def unpack_element(element: Any, labels: Any) -> tuple[Any, Any, Any]:
+    """Splits a batch of a stream, or `validation_data`, into inputs, targets and weights.
+
+    Two columns of strings are inputs and targets if the model has labels, and otherwise pairs.
+    """
+    if (
+        isinstance(element, list)
+        and len(element) in (2, 3)
+        and not isinstance(element[0], str | tuple)
+    ):
+        element = tuple(element)
+    if not isinstance(element, tuple):
+        return element, None, None
+    if len(element) == 2 and all(map(_is_string_column, element)) and labels is None:
+        element = (element,)
+    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(element)
+    if isinstance(x, tuple) and len(x) == 2 and all(map(_is_string_column, x)):
+        x = list(zip(*x, strict=True))
+    return x, y, sample_weight
+
+
+def _is_string_column(value: Any) -> bool:
+    is_column = isinstance(value, np.ndarray) and value.ndim == 1
+    return is_column and all(isinstance(item, bytes) for item in value)

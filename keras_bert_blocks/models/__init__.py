@@ -1,0 +1,25 @@
+"""The encoder, and one file for each task: its head, loss, targets and decoding."""
+
+from keras_bert_blocks.models.classification import TextClassifier
+from keras_bert_blocks.models.embedding import TextEmbedder
+from keras_bert_blocks.models.features import FeatureExtractor
+from keras_bert_blocks.models.masked_lm import MaskedLanguageModel
+from keras_bert_blocks.models.multi_label import MultiLabelClassifier
+from keras_bert_blocks.models.question_answering import QuestionAnswerer
+from keras_bert_blocks.models.regression import TextRegressor
+from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.models.token_classification import TokenClassifier
+
+TASKS: dict[str, type[TaskModel]] = {
+    model.task: model
+    for model in (
+        FeatureExtractor,
+        TextClassifier,
+        MultiLabelClassifier,
+        TextRegressor,
+        TokenClassifier,
+        QuestionAnswerer,
+        MaskedLanguageModel,
+        TextEmbedder,
+    )
+}

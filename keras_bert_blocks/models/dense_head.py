@@ -1,0 +1,31 @@
+"""The output layer of the classifying, tagging and answering tasks."""
+
+from typing import Any
+
+from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.layers.common import Block, Shape, Tensor, as_rows, shaped_like
+
+
+class DenseHead(Block):
+    """Dropout and an output layer. With `hidden`, DistilBERT's ReLU layer comes first."""
+
+    def __init__(self, units: int, dropout: float, hidden: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.dropout = dropout
+        self.hidden = hidden
+
+    def build(self, inputs_shape: Shape) -> None:
+        width: Any = inputs_shape[-1]
+        if self.hidden:
+            self.hidden_dense = self._dense("hidden_dense", width, width, "relu")
+        self.input_dropout = self._dropout("dropout", self.dropout)
+        self.output_dense = self._dense("output_dense", width, self.units)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        x = self.hidden_dense(as_rows(inputs)) if self.hidden else as_rows(inputs)
+        return shaped_like(self.output_dense(self.input_dropout(x, training=training)), inputs)
+
+
+def head_dropout(config: BertConfig) -> float:
+    return config.dropout if config.head_dropout is None else config.head_dropout

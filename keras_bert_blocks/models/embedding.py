@@ -1,0 +1,144 @@
+"""The task `embedding`: a vector for each text, so that similar texts lie close."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.data.pair_rows import PairRows
+from keras_bert_blocks.data.token_rows import SequenceRows, TokenRows
+from keras_bert_blocks.layers.common import Tensor, serializable
+from keras_bert_blocks.models.labels import finite_numbers
+from keras_bert_blocks.models.task import Task
+from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.text.inputs import is_one_text
+from keras_bert_blocks.training import scores
+
+POOLINGS = ("mean", "cls", "max", "mean_sqrt_len")
+_CONTRASTIVE_SCALE = (
+    20  # Cosines span too little to be logits. This is sentence-transformers' value.
+)
+
+
+class Embedding(Task):
+    task = "embedding"
+    default_options: ClassVar[dict[str, Any]] = {
+        "long_text": "head",
+        "pooling": "mean",
+        "normalize": True,
+        "max_score": None,
+    }
+
+    @classmethod
+    def _check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        options = super()._check_options(options)
+        checks.check_choice("pooling", options["pooling"], POOLINGS)
+        if options["max_score"] is not None and not options["max_score"] > 0:
+            raise ValueError(f"`max_score` must be above 0. Received: {options['max_score']}")
+        return options
+
+    def embed(self, texts: Any, *, batch_size: int | None = None) -> np.ndarray:
+        """Returns a vector `[H]` for a text, or an array `[n, H]` for a list."""
+        if isinstance(texts, tuple):
+            texts = list(texts)  # Two texts, not a pair.
+        vectors = self._for_each(texts, batch_size, lambda vector: vector)
+        if is_one_text(texts):
+            return vectors
+        return np.stack(vectors) if vectors else self.embed([""])[:0]
+
+    def _rows(
+        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+    ) -> TokenRows:
+        self._refuse_class_weight(class_weight)
+        if purpose == "predict":
+            return SequenceRows(self._encode(inputs))
+        if inputs and not isinstance(inputs[0], tuple):
+            raise ValueError(
+                "An embedder learns from (text, text) pairs: with a similarity score for each as "
+                "`y`, or without `y` if every pair belongs together."
+            )
+        encodings = self._encode([text for pair in inputs for text in pair])
+        if not targets:
+            return PairRows(encodings[::2], encodings[1::2], None, weights)
+        y = finite_numbers(targets, "y").reshape(len(targets), 1)
+        return PairRows(encodings[::2], encodings[1::2], self._as_cosines(y, purpose), weights)
+
+    def _as_cosines(self, y: np.ndarray, purpose: str) -> np.ndarray:
+        highest = float(np.abs(y).max())
+        scale = self.options["max_score"] or max(math.ceil(highest), 1)
+        if highest > scale:
+            raise ValueError(
+                f"`y` has a score of {highest:g}, but {scale:g} is taken to mean the same meaning. "
+                "Pass `build_bert` the top of your scale as `max_score`."
+            )
+        if purpose == "fit" and self.options["max_score"] is None:
+            self.options["max_score"] = scale
+            if scale > 1:
+                checks.announce(f"Scores are divided by {scale} to give cosines; see `max_score`.")
+        return y / np.float32(scale)
+
+    def _score(self, similarities: list[np.ndarray], truth: list[Any]) -> dict[str, Any]:
+        return {} if truth[0] is None else scores.correlations(truth, similarities)
+
+    def _from_served(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
+        return outputs["embedding"]
+
+
+@serializable
+class TextEmbedder(Embedding, TaskModel):
+    """Gives vectors `[B, H]`.
+
+    Scored pairs train by the compiled loss between their cosine and their score. Pairs without
+    scores train by picking out each text's partner among those of the whole global batch.
+    """
+
+    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
+        if not isinstance(inputs, Mapping) or "first" not in inputs:
+            return super().call(inputs, training=training)
+        inputs = dict(inputs)
+        first, second, candidates = (inputs.pop(name, None) for name in PairRows.INPUTS)
+        vectors = _unit_length(super().call(inputs, training=training))
+        anchors = ops.take(vectors, first, axis=0)
+        if candidates is None:
+            return ops.sum(anchors * ops.take(vectors, second, axis=0), axis=-1, keepdims=True)
+        cosines = ops.matmul(anchors, ops.transpose(ops.take(vectors, candidates, axis=0)))
+        return ops.where(candidates[None] >= 0, cosines * _CONTRASTIVE_SCALE, -1e4)
+
+    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+        states = ops.cast(states, "float32")
+        real = (
+            ops.ones_like(states[..., :1]) if mask is None else ops.cast(mask, "float32")[..., None]
+        )
+        pooling = self.options["pooling"]
+        if pooling == "cls":
+            vectors = states[:, 0]
+        elif pooling == "max":
+            vectors = ops.max(states - (1 - real) * 1e4, axis=1)
+        else:
+            count = ops.maximum(ops.sum(real, axis=1), 1)
+            vectors = ops.sum(states * real, axis=1) / (
+                count if pooling == "mean" else ops.sqrt(count)
+            )
+        return _unit_length(vectors) if self.options["normalize"] else vectors
+
+    def compute_loss(
+        self, x: Any, y: Any, y_pred: Tensor, sample_weight: Any = None, training: bool = True
+    ) -> Tensor:
+        if "candidates" in x:
+            loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+            return loss(y, y_pred, sample_weight)
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    def _default_loss(self) -> Any:
+        return keras.losses.MeanSquaredError()
+
+    def _serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"embedding": self(inputs, training=False)}
+
+
+def _unit_length(vectors: Tensor) -> Tensor:
+    return vectors * ops.rsqrt(ops.maximum(ops.sum(vectors * vectors, -1, keepdims=True), 1e-24))

@@ -1,0 +1,146 @@
+"""The task `masked_lm`: predicts hidden tokens."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.data.masking import MaskedRows, Masker
+from keras_bert_blocks.data.rows import as_arrays
+from keras_bert_blocks.data.token_rows import PositionRows, TokenRows
+from keras_bert_blocks.layers import MaskedLMHead
+from keras_bert_blocks.layers.common import Tensor, serializable
+from keras_bert_blocks.models.task import Task, softmax
+from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.models.token_targets import IGNORED, rows_for_token_targets
+from keras_bert_blocks.text.inputs import as_texts, is_one_text
+
+_EITHER_MASK = re.compile(r"\[MASK\]|<mask>")
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """A token that could stand at a mask, and its probability."""
+
+    token: str
+    score: float
+    token_id: int
+
+
+class FillingMasks(Task):
+    task = "masked_lm"
+    default_options: ClassVar[dict[str, Any]] = {"long_text": "head", "mask_rate": 0.15}
+
+    @classmethod
+    def _check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        options = super()._check_options(options)
+        checks.check_fraction("mask_rate", options["mask_rate"])
+        return options
+
+    def fill_mask(self, texts: Any, top_k: int = 5, *, batch_size: int | None = None) -> Any:
+        """Suggests tokens for each `[MASK]` or `<mask>`.
+
+        Returns:
+            For one text, a list with an entry for each mask: its `top_k` `Candidate`s, best
+            first. For a list of texts, a list of those.
+        """
+        checks.check_integer("top_k", top_k)
+        tokenizer = self._need_tokenizer()
+        checked = self._as_text_inputs(texts)
+        encodings = self._encode(checked)
+        reads = [np.flatnonzero(e.token_ids == tokenizer.mask_token_id) for e in encodings]
+        for number, (text, positions) in enumerate(zip(checked, reads, strict=True)):
+            if not (masks := "".join(text).count(tokenizer.special_tokens.get("mask", "[MASK]"))):
+                raise ValueError(f"Text {number} has no [MASK] or <mask> to fill: {text!r:.80}")
+            if len(positions) < masks:
+                raise ValueError(
+                    f"A mask in text {number} lies past max_length={self.max_length} tokens. "
+                    "Pass only the part of the text around it."
+                )
+
+        def best(logits: np.ndarray) -> list[Candidate]:
+            probabilities = softmax(logits)
+            known = probabilities[: tokenizer.vocabulary_size]  # Some tables have spare rows.
+            return [
+                Candidate(self._spell(token_id), float(known[token_id]), token_id)
+                for token_id in np.argsort(-known, kind="stable")[:top_k].tolist()
+            ]
+
+        rows = PositionRows(encodings, reads, combine=lambda _, found: list(map(best, found[0])))
+        results = self._infer(rows, batch_size)
+        return results[0] if is_one_text(texts) else results
+
+    def _spell(self, token_id: int) -> str:
+        return self._need_tokenizer().decode([token_id], skip_special_tokens=False).strip()
+
+    def _as_text_inputs(self, x: Any) -> list[Any]:
+        """Spells every mask the tokenizer's way."""
+        mask = self._need_tokenizer().special_tokens.get("mask", "[MASK]")
+
+        def respell(text: Any) -> Any:
+            if isinstance(text, tuple):
+                return tuple(map(respell, text))
+            return _EITHER_MASK.sub(lambda _: mask, text)
+
+        return [respell(text) for text in as_texts(x)]
+
+    def _rows(
+        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+    ) -> TokenRows:
+        self._refuse_class_weight(class_weight)
+        encodings = self._encode(inputs)
+        if purpose == "predict":
+            return PositionRows(encodings, None)
+        if targets is None:
+            masker = Masker(self._need_tokenizer(), self.options["mask_rate"])
+            return MaskedRows(encodings, masker, weights)
+        if encodings is not inputs:
+            raise ValueError("A masked language model makes its own targets from text. Omit `y`.")
+        return rows_for_token_targets(encodings, targets, weights, self.config.vocabulary_size)  # type: ignore[attr-defined]
+
+
+@serializable
+class MaskedLanguageModel(FillingMasks, TaskModel):
+    """Gives logits `[B, L, V]`, or `[B, P, V]` if the inputs include `mask_positions` `[B, P]`."""
+
+    def _make_head(self, **settings: Any) -> MaskedLMHead:
+        config = self.config
+        return MaskedLMHead(
+            self.encoder.embeddings if config.tie_embeddings else None,
+            vocabulary_size=config.vocabulary_size,
+            embedding_dim=config.embedding_dim,
+            activation=config.activation,
+            layer_norm_epsilon=config.layer_norm_epsilon,
+            **settings,
+        )
+
+    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
+        if isinstance(inputs, Mapping) and "mask_positions" in inputs:
+            inputs = dict(inputs)
+            inputs["read_positions"] = inputs.pop("mask_positions")
+        return super().call(inputs, training=training)
+
+    def _as_columns(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """Also takes KerasHub's layout: `mask_positions`, with a target and a weight for each."""
+        if isinstance(x, Mapping) and "mask_positions" in x:
+            x = dict(x)
+            positions = np.asarray(as_arrays(x.pop("mask_positions")))
+            if y is not None:
+                used = (
+                    np.ones_like(positions) if sample_weight is None else as_arrays(sample_weight)
+                )
+                rows, slots = np.nonzero(used)
+                targets = np.full(np.shape(x.get("token_ids", x.get("input_ids"))), IGNORED)
+                targets[rows, positions[rows, slots]] = np.asarray(as_arrays(y))[rows, slots]
+                y, sample_weight = targets, None
+        return super()._as_columns(x, y, sample_weight)
+
+    def _default_loss(self) -> Any:
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+    def _default_metrics(self) -> list[Any]:
+        return ["accuracy"]

@@ -1,0 +1,327 @@
+"""The base of every model that `build_bert` returns: an encoder, a head, a tokenizer."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.data.packing import READ_INPUTS
+from keras_bert_blocks.data.rows import map_arrays
+from keras_bert_blocks.data.streams import batch_dataset, unpack_element
+from keras_bert_blocks.data.tensors import as_encodings, is_tokenized
+from keras_bert_blocks.data.token_rows import TokenRows
+from keras_bert_blocks.layers.common import Tensor, as_rows, standard_inputs
+from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.models.labels import LabelIndex, label_names
+from keras_bert_blocks.models.task import Task, example_weights, unpack_examples
+from keras_bert_blocks.text.encoding import KEEP, Encoding
+from keras_bert_blocks.text.inputs import as_list
+from keras_bert_blocks.text.tokenizer import Tokenizer
+from keras_bert_blocks.training import loops
+from keras_bert_blocks.training.distributed_model import DEFAULT_BATCH_SIZE, DistributedModel
+from keras_bert_blocks.training.feed import is_tf_dataset
+from keras_bert_blocks.training.optimizer import create_optimizer
+
+FORMAT_VERSION = 1
+_TOKENIZER_FILE = "tokenizer.json"
+
+
+class TaskModel(Task, DistributedModel):
+    """An encoder with a task's head, which takes text and comes compiled.
+
+    Attributes:
+        encoder: The `BertEncoder`.
+        tokenizer: The `Tokenizer`, or `None` if the model only takes token ids.
+        config: The encoder's `BertConfig`.
+        labels: The label names, for the tasks that have them.
+        max_length: The most tokens in a sequence.
+        options: The task's settings, such as `long_text`.
+    """
+
+    #: Whether the head reads only the first token, so that the last layer need compute no other.
+    reads_first_token: ClassVar[bool] = False
+    #: Whether `labels` is `"required"`, `"optional"` or `"unused"`.
+    label_use: ClassVar[str] = "unused"
+    #: The length used if none is given and the model allows it.
+    preferred_length: ClassVar[int] = 1 << 30
+
+    def __init__(
+        self,
+        encoder: BertEncoder,
+        *,
+        tokenizer: Tokenizer | None = None,
+        labels: Any = None,
+        max_length: int | None = None,
+        options: dict[str, Any] | None = None,
+        compile: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"dtype": encoder.dtype_policy, **kwargs})
+        self.encoder = encoder
+        self.labels = self._check_labels(labels)
+        self.options = self._check_options(options or {})
+        self.max_length = self._check_length(encoder.config, tokenizer, max_length, self.options)
+        keep = self.options["long_text"] if self.options["long_text"] in KEEP else "head"
+        self.tokenizer = tokenizer and tokenizer.limited(self.max_length, keep)
+        self.supports_masking = True
+        self._rate_is_default = False
+        self.build({"token_ids": (None, None)})
+        if compile:
+            self.compile()
+
+    @classmethod
+    def _check_labels(cls, labels: Any) -> list[str] | None:
+        if labels is not None and cls.label_use == "unused":
+            raise ValueError(
+                f"The task {cls.task!r} takes no `labels`. For a classifier, pass "
+                '`task="classification"`.'
+            )
+        if labels is None and cls.label_use == "required":
+            raise ValueError(
+                f"The task {cls.task!r} needs `labels`, since there is no trained head to take "
+                'them from. Pass the names, as in `labels=["negative", "positive"]`, or a count.'
+            )
+        return None if labels is None else label_names(labels)
+
+    @classmethod
+    def _check_length(
+        cls, config: BertConfig, tokenizer: Any, max_length: int | None, options: dict[str, Any]
+    ) -> int:
+        limit = config.max_sequence_length
+        if tokenizer is not None and tokenizer.vocabulary_size > config.vocabulary_size:
+            raise ValueError(
+                f"The tokenizer has {tokenizer.vocabulary_size} tokens but the model's table has "
+                f"{config.vocabulary_size} rows. Use the tokenizer that the model was made for."
+            )
+        if max_length is None:
+            max_length = min(
+                limit, cls.preferred_length, tokenizer.max_length if tokenizer else limit
+            )
+        checks.check_integer("max_length", max_length, minimum=3)
+        if max_length > limit:
+            raise ValueError(
+                f"`max_length` must be at most {limit}, the size of the position table. Received: "
+                f'{max_length}. To read longer texts, use `long_text="windows"`.'
+            )
+        if (overlap := options.get("window_overlap") or 0) > max_length // 2:
+            raise ValueError(
+                f"`window_overlap` must be at most half of max_length={max_length}. "
+                f"Received: {overlap}"
+            )
+        return int(max_length)
+
+    @property
+    def config(self) -> BertConfig:
+        return self.encoder.config
+
+    # The forward pass
+
+    def build(self, inputs_shape: Any) -> None:
+        if not self.built:
+            self.head = self._make_head(
+                name="head",
+                dtype=self.dtype_policy,
+                initializer_range=self.config.initializer_range,
+            )
+            if self.head is not None:
+                self.head.build((None, None, self.config.hidden_dim))
+
+    def _make_head(self, **settings: Any) -> Any:
+        return None
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        """Takes what `model.tokenizer(texts)` returns, and gives float32 outputs."""
+        inputs = standard_inputs(inputs, extra=READ_INPUTS)
+        positions, index = (inputs.pop(name, None) for name in READ_INPUTS)
+        mask = inputs.get("padding_mask")
+        if index is None and self.reads_first_token:
+            positions = ops.zeros_like(inputs["token_ids"][:, :1], dtype="int32")
+        states = self.encoder(inputs, output_positions=positions, training=training)
+        states = states["sequence_output"]
+        if index is not None:  # The batch is packed.
+            states, mask = ops.take(as_rows(states), index, axis=0), index >= 0
+        elif self.reads_first_token:
+            states = states[:, 0]
+        outputs = self._apply_head(states, mask, packed=index is not None, training=training)
+        return keras.tree.map_structure(_in_float32, outputs)
+
+    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+        """`states` is `[..., H]`: first tokens, chosen positions or whole sequences."""
+        return self.head(states, training=training)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        return None  # The layers inside have already marked the outputs that have a mask.
+
+    def _serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The named outputs of an export."""
+        outputs = self(inputs, training=False)
+        return outputs if isinstance(outputs, dict) else {"logits": outputs}
+
+    # The recipe
+
+    def _default_loss(self) -> Any:
+        return None
+
+    def _default_metrics(self) -> list[Any] | None:
+        return None
+
+    def _default_learning_rate(self) -> float:
+        """Wider models need lower rates, shared layers lower still, and a head alone far higher."""
+        if not self.encoder.trainable_weights:
+            return 2e-3
+        rate = min(3e-4 * (128 / self.config.hidden_dim) ** 1.3, 1e-3)
+        return float(f"{rate:.1g}")
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *args: Any,
+        learning_rate: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As in Keras, except that whatever is left out keeps the task's default.
+
+        `compile(learning_rate=...)` by itself changes the peak rate and nothing else.
+        """
+        given = (optimizer, loss, loss_weights, metrics, weighted_metrics)
+        if learning_rate is not None and optimizer is not None:
+            raise ValueError("Pass `learning_rate` or `optimizer`, not both.")
+        self._rate_is_default = optimizer is None and learning_rate is None
+        alone = not args and not kwargs and all(argument is None for argument in given)
+        if learning_rate is not None and not callable(learning_rate):
+            checks.check_fraction("learning_rate", learning_rate)
+            if alone and self.compiled:
+                self.optimizer.learning_rate = learning_rate
+                return
+        with self._cluster.scope():
+            if optimizer is None:
+                rate = self._default_learning_rate() if learning_rate is None else learning_rate
+                optimizer = create_optimizer(rate)
+            loss = self._default_loss() if loss is None else loss
+            metrics = self._default_metrics() if metrics is None else metrics
+            super().compile(
+                optimizer, loss, loss_weights, metrics, weighted_metrics, *args, **kwargs
+            )
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        return config and {**config, "rate_is_default": self._rate_is_default}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = dict(config)
+        self._rate_is_default = config.pop("rate_is_default")
+        super().compile_from_config(config)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        if self.compiled and self._rate_is_default:
+            self.optimizer.learning_rate = self._default_learning_rate()
+
+    # Data
+
+    def _as_inputs(self, x: Any) -> list[Any]:
+        if is_tokenized(x):
+            return as_encodings(x, self.config, self.tokenizer and self.tokenizer.pad_token_id)
+        if isinstance(x, np.ndarray) and x.ndim == 1 and x.size and isinstance(x[0], Encoding):
+            return x.tolist()
+        return self._as_text_inputs(x)
+
+    def _as_columns(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        x, y = unpack_examples(x, y)
+        targets = None if y is None else _column(self._as_targets(y))
+        return _column(self._as_inputs(x)), targets, example_weights(sample_weight)
+
+    def _as_targets(self, y: Any) -> list[Any]:
+        return as_list(y, "y")
+
+    def _make_rows(
+        self, x: Any, y: Any, sample_weight: Any, class_weight: Any, purpose: str, streamed: bool
+    ) -> TokenRows:
+        targets = None if y is None else y.tolist()
+        rows = self._rows(x.tolist(), targets, sample_weight, class_weight, purpose)
+        rows.fit_static_width(self.max_length, streamed)
+        return rows
+
+    def _batched(self, stream: Any, batch_size: int | None) -> Any:
+        if not is_tf_dataset(stream):
+            return stream
+        default = max(DEFAULT_BATCH_SIZE, self._cluster.replica_count)
+        return batch_dataset(stream, batch_size, default, self.task == "token_classification")
+
+    def _unpack(self, element: Any) -> tuple[Any, Any, Any]:
+        return unpack_element(element, self.labels and LabelIndex(self.labels))
+
+    def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
+        rows.fit_static_width(self.max_length, streamed=False)
+        return loops.predict(self, self._feed_rows(rows, batch_size, None, "longest first"))
+
+    def _no_predictions(self) -> Any:
+        one = self.predict({"token_ids": [[0]], "padding_mask": [[1]]}, verbose=0)
+        return map_arrays(lambda array: array[:0], one)
+
+    # Saving
+
+    def _describe(self) -> dict[str, Any]:
+        config = dataclasses.asdict(self.config)
+        del config["recompute"]  # It changes memory use, not the model.
+        return {"task": self.task, "labels": self.labels and list(self.labels), **config}
+
+    def get_config(self) -> dict[str, Any]:
+        # The head is left out and made again, which is how its tie to the token table survives.
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "encoder": keras.saving.serialize_keras_object(self.encoder),
+            "labels": self.labels and list(self.labels),
+            "max_length": self.max_length,
+            "options": dict(self.options),
+            "head_trainable": self.head is None or self.head.trainable,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        config = dict(config)
+        if config.pop("format_version") > FORMAT_VERSION:
+            raise ValueError("This model was saved by a newer keras_bert_blocks. Upgrade it.")
+        encoder = keras.saving.deserialize_keras_object(config.pop("encoder"))
+        head_trainable = config.pop("head_trainable")
+        model = cls(encoder, compile=False, **config)
+        if not head_trainable:
+            model.head.trainable = False
+        return model
+
+    def save_assets(self, folder: str) -> None:
+        if self.tokenizer is not None:
+            Path(folder, _TOKENIZER_FILE).write_text(self.tokenizer.to_json(), "utf-8")
+
+    def load_assets(self, folder: str | None) -> None:
+        if folder is not None and (path := Path(folder, _TOKENIZER_FILE)).exists():
+            self.tokenizer = Tokenizer.from_json(path.read_bytes())
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Writes a folder that transformers, or for embedders sentence-transformers, loads."""
+        from keras_bert_blocks.checkpoints.writer import save_pretrained
+
+        self._cluster.on_chief(lambda: save_pretrained(self, folder))
+
+
+def _in_float32(x: Tensor) -> Tensor:
+    """A layer casts without losing the Keras mask."""
+    if keras.backend.standardize_dtype(x.dtype) == "float32":
+        return x
+    return keras.layers.Activation("linear", dtype="float32")(x)
+
+
+def _column(items: list[Any]) -> np.ndarray:
+    """An array of objects, which can be sliced like any other but is one leaf in a nest."""
+    return np.fromiter(items, object, len(items))

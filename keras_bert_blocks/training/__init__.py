@@ -1,0 +1,1 @@
+"""The optimizer recipe, the train step, strategies, checkpoints and metrics."""

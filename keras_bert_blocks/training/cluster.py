@@ -1,0 +1,122 @@
+"""What one process needs to know about, and say to, the others that train with it."""
+
+import contextlib
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from keras_bert_blocks.atomic import PathLike, atomic_path
+
+T = TypeVar("T")
+
+
+class Cluster:
+    """The replicas of a strategy. `None` stands for the one device of another Keras backend.
+
+    Every worker must call the communicating methods in the same order.
+    """
+
+    def __init__(self, strategy: Any = None) -> None:
+        self.strategy = strategy
+        self.replica_count = 1
+        self.local_replicas = [0]
+        if strategy is not None:
+            self.replica_count = strategy.num_replicas_in_sync
+            numbers = strategy.experimental_distribute_values_from_function(
+                lambda context: context.replica_id_in_sync_group
+            )
+            self.local_replicas = list(map(int, strategy.experimental_local_results(numbers)))
+        self.is_chief = 0 in self.local_replicas
+        self.is_multi_worker = len(self.local_replicas) < self.replica_count
+        self._gather_words: Any = None
+
+    def scope(self) -> Any:
+        if self.strategy is not None:
+            import tensorflow as tf
+
+            if self.strategy is not tf.distribute.get_strategy():
+                return self.strategy.scope()
+        return contextlib.nullcontext()
+
+    def per_replica(self, values: Any) -> Any:
+        """Turns one value for each local replica into an argument for `strategy.run`."""
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: values[self.local_replicas.index(context.replica_id_in_sync_group)]
+        )
+
+    def gather(self, value: T) -> list[T]:
+        """Returns every worker's `value`, the chief's first. No worker returns before all call."""
+        if not self.is_multi_worker:
+            return [value]
+        # Pickle is safe here: TensorFlow's servers already run whatever their peers send.
+        data = pickle.dumps(value)
+        words = np.frombuffer(data + bytes(-len(data) % 8), "int64")
+        received = self._all_gather(np.concatenate([[len(words)], words]))
+        values = []
+        while len(received):
+            message, received = np.split(received[1:], [received[0]])
+            values.append(pickle.loads(message.tobytes()))
+        return values
+
+    def _all_gather(self, words: np.ndarray) -> np.ndarray:
+        import tensorflow as tf
+
+        def all_gather(words: Any) -> Any:
+            shares = [words] + [words[:0]] * (len(self.local_replicas) - 1)
+            return self.strategy.gather(self.per_replica(shares), axis=0)
+
+        if self._gather_words is None:
+            signature = [tf.TensorSpec([None], tf.int64)]
+            self._gather_words = tf.function(all_gather, input_signature=signature, autograph=False)
+        with self.watching_peers():
+            return self._gather_words(words).numpy()
+
+    def on_chief(self, action: Callable[[], T]) -> T:
+        """Runs `action` on the chief. All workers wait for it, and get its result or its error."""
+        if not self.is_multi_worker:
+            return action()
+        try:
+            result = action() if self.is_chief else None
+        except Exception as error:
+            self.gather((None, f"{type(error).__name__}: {error}"))
+            raise
+        result, failure = self.gather((result, None))[0]
+        if failure is not None:
+            raise OSError(f"The chief worker failed. {failure}")
+        return result  # type: ignore[return-value]
+
+    def write(self, path: PathLike, write: Callable[[Any], Any], atomic: bool) -> None:
+        """Has `write` make the file at `path`, only once.
+
+        The other workers write a copy and discard it, because saving reads the metrics, and
+        that is a collective operation.
+        """
+
+        def write_for_real() -> None:
+            with atomic_path(path) if atomic else contextlib.nullcontext(path) as target:
+                write(target)
+
+        if not self.is_chief:
+            with tempfile.TemporaryDirectory() as scratch:
+                write(Path(scratch, Path(path).name))
+        self.on_chief(write_for_real)
+
+    @contextlib.contextmanager
+    def watching_peers(self) -> Iterator[None]:
+        """Explains the error that TensorFlow raises when another worker is gone."""
+        if not self.is_multi_worker:
+            yield
+            return
+        import tensorflow as tf
+
+        try:
+            yield
+        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as e:
+            raise ConnectionError(
+                "Another worker has stopped or cannot be reached. Restart all the workers; "
+                "with `checkpoint_dir`, training then resumes."
+            ) from e

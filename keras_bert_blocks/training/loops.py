@@ -1,0 +1,293 @@
+"""The loops behind `fit`, `evaluate` and `predict`."""
+
+import copy
+import functools
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import callbacks as keras_callbacks
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.data.rows import Draw, Rows
+from keras_bert_blocks.training import keras_internals
+from keras_bert_blocks.training.cluster import Cluster
+from keras_bert_blocks.training.feed import Feed
+from keras_bert_blocks.training.optimizer import BertAdamW, inner_optimizer
+from keras_bert_blocks.training.resume import CheckpointFolder, NonFiniteError, Progress
+
+Logs = dict[str, Any]
+
+
+def callback_list(model: Any, callbacks: Any, verbose: Any, **settings: Any) -> Any:
+    """Sets callbacks up as Keras does, but leaves the shared files to the chief."""
+    if isinstance(callbacks, keras_callbacks.CallbackList):
+        return callbacks
+    callbacks = keras.tree.flatten(callbacks or [])
+    if not model._cluster.is_chief:
+        writers = (keras_callbacks.TensorBoard, keras_callbacks.CSVLogger)
+        callbacks = [_harmless(each) for each in callbacks if not isinstance(each, writers)]
+    return keras_callbacks.CallbackList(
+        callbacks, add_progbar=verbose != 0, model=model, verbose=verbose, **settings
+    )
+
+
+def _harmless(callback: Any) -> Any:
+    if isinstance(callback, keras_callbacks.BackupAndRestore):
+        callback = copy.copy(callback)
+        callback.delete_checkpoint = callback.double_checkpoint = False
+    return callback
+
+
+def _in_groups(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    items = iter(items)
+    while group := list(itertools.islice(items, size)):
+        yield group
+
+
+def as_python(logs: Logs) -> Logs:
+    arrays = {name: keras.ops.convert_to_numpy(value) for name, value in logs.items()}
+    return {name: float(array) if array.size == 1 else array for name, array in arrays.items()}
+
+
+class Fit:
+    """One call of `fit`."""
+
+    def __init__(
+        self,
+        model: Any,
+        feed: Feed,
+        epochs: range,
+        validate: Callable[[int, Any], Logs],
+        checkpoint_dir: PathLike | None,
+        checkpoint_every: int | None,
+    ) -> None:
+        self.model = model
+        self.runner = model._runner
+        self.cluster: Cluster = model._cluster
+        self.feed = feed
+        self.epochs = epochs
+        self.validate = validate
+        self.checkpoint_dir = checkpoint_dir
+        self.checkpoint_every = checkpoint_every
+        self.folder: CheckpointFolder | None = None
+        self._overflowed_epoch: int | None = None
+        # From Python's generator, which `keras.utils.set_random_seed` seeds.
+        self.progress = Progress(
+            self.cluster.on_chief(lambda: random.getrandbits(31)), epochs.start
+        )
+
+    def run(self, callbacks: Any, verbose: Any) -> Any:
+        model = self.model
+        steps = self.feed.steps(count=True)
+        self.runner.build(self.feed.peek(), targets=True, training=True)
+        self.runner.discard_pending()
+        self.callbacks = callback_list(
+            model, callbacks, verbose, add_history=True, epochs=self.epochs.stop, steps=steps
+        )
+        updates = None
+        if steps and not self._has(keras_callbacks.LearningRateScheduler):
+            updates = len(self.epochs) * math.ceil(steps / model._batches_per_update)
+        self._plan(updates)
+        try:
+            if self._resume():
+                self._plan(updates, restart=False)
+            logs = self._run_epochs()
+        finally:
+            self._plan(None)
+        model.optimizer.finalize_variable_values(model.trainable_weights)
+        self.cluster.gather(None)  # The chief may now delete a backup, so all must be done with it.
+        self.callbacks.on_train_end(logs)
+        return model.history
+
+    def _has(self, kind: type) -> bool:
+        return any(isinstance(callback, kind) for callback in self.callbacks.callbacks)
+
+    def _plan(self, updates: int | None, restart: bool = True) -> None:
+        if isinstance(optimizer := inner_optimizer(self.model.optimizer), BertAdamW):
+            optimizer.plan(updates, restart)
+
+    def _resume(self) -> bool:
+        if self.checkpoint_dir is None:
+            return False
+        data = {**self.feed.identity(), "initial_epoch": self.epochs.start}
+        self.folder = CheckpointFolder(self.checkpoint_dir, self.model, self.cluster, data)
+        if (progress := self.folder.restore()) is None:
+            return False
+        self.progress = progress
+        if self.callbacks.params.get("verbose"):
+            done = f"{progress.total_steps} steps ({progress.epoch} whole epochs)"
+            print(f"Resuming from {self.checkpoint_dir} after {done}.")
+        return True
+
+    def _run_epochs(self) -> Logs | None:
+        model, progress = self.model, self.progress
+        model.stop_training = False
+        self.feed.seed = progress.seed
+        self.callbacks.on_train_begin()
+        progress.epoch = max(progress.epoch, keras_internals.take_restored_epoch(model) or 0)
+        self.runner.separate_dropout()
+        logs = None
+        for epoch, past in enumerate(progress.history, self.epochs.start):
+            model.history.on_epoch_end(epoch, logs := past)
+        for epoch in self.epochs if progress.epoch < self.epochs.stop else ():
+            draws = self.feed.training_epoch()
+            # Reading past the finished steps puts any stream back where it was, shuffling and all.
+            for _ in itertools.islice(
+                draws, None if epoch < progress.epoch else progress.step_in_epoch
+            ):
+                pass
+            if epoch < progress.epoch:
+                continue
+            model.reset_metrics()
+            self.callbacks.on_epoch_begin(epoch)
+            logs = self._train_on(draws)
+            if not progress.step_in_epoch:
+                checks.announce(f"The data ran out before epoch {epoch + 1}, so training ends.")
+                break
+            cut_short = model.stop_training and next(draws, None) is not None
+            logs = as_python({**logs, **model.get_metrics_result()})
+            self._check_weights()
+            logs |= {f"val_{k}": v for k, v in self.validate(epoch, self.callbacks).items()}
+            self.callbacks.on_epoch_end(epoch, logs)
+            if not cut_short:
+                progress.epoch, progress.step_in_epoch = epoch + 1, 0
+                progress.history.append({k: v for k, v in logs.items() if isinstance(v, float)})
+            self._save(logs)
+            if model.stop_training:
+                break
+        return logs
+
+    def _train_on(self, draws: Iterator[Draw]) -> Logs:
+        model, progress = self.model, self.progress
+        logs: Logs = {}
+        saved_at = progress.total_steps
+        for group in _in_groups(draws, model.steps_per_execution):
+            # Saved before the next steps, not after the last, so a resumed epoch is never empty.
+            due = progress.total_steps - saved_at >= (self.checkpoint_every or math.inf)
+            if due and not self.runner.pending_batches:
+                self._save(logs)
+                saved_at = progress.total_steps
+            self.callbacks.on_train_batch_begin(progress.step_in_epoch)
+            for draw in group:
+                logs = self.runner.train(draw, self.feed.local_batches(draw))
+            progress.step_in_epoch += len(group)
+            progress.total_steps += len(group)
+            if not math.isfinite(loss := float(logs.get("loss", 0))):
+                self._report_loss(loss)
+            self.callbacks.on_train_batch_end(progress.step_in_epoch - 1, logs)
+            if model.stop_training:
+                break
+        self.runner.flush()
+        return logs
+
+    def _save(self, logs: Logs) -> None:
+        if self.folder is not None and math.isfinite(logs.get("loss", 0)):
+            self.folder.save(self.progress)
+
+    def _report_loss(self, loss: float) -> None:
+        if not isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer):
+            self._diverged(f"The loss became {loss}")
+        elif self._overflowed_epoch != self.progress.epoch:
+            self._overflowed_epoch = self.progress.epoch
+            checks.announce(
+                f"The loss became {loss} in epoch {self.progress.epoch + 1}. Loss scaling skips "
+                "such steps, but nothing more is checkpointed in this epoch. If it keeps "
+                'happening, use "mixed_bfloat16" or float32.'
+            )
+
+    def _check_weights(self) -> None:
+        """The last update can ruin the weights although every loss was finite."""
+        for weight in self.model.trainable_weights:
+            if not np.isfinite(keras.ops.convert_to_numpy(keras.ops.sum(weight))):
+                self._diverged(f"The weight {weight.path} stopped being finite")
+
+    def _diverged(self, what: str) -> None:
+        if self._has(keras_callbacks.TerminateOnNaN):
+            self.folder = None
+            self.model.stop_training = True
+            return
+        raise NonFiniteError(
+            f"{what} by step {self.progress.step_in_epoch} of epoch {self.progress.epoch + 1}, so "
+            "training stopped before anything more was saved. Check the targets and weights for "
+            "NaN, or lower the learning rate."
+        )
+
+
+class _Results:
+    """Collects every replica's outputs, and puts them back in the order of the examples."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._chunks: list[tuple[Rows, dict[int, Any]]] = []
+
+    def add(self, draw: Draw, local_outputs: list[Any]) -> None:
+        if not self._chunks or self._chunks[-1][0] is not draw.rows:
+            self._chunks.append((draw.rows, {}))
+        outputs = itertools.chain(*self._feed.cluster.gather(local_outputs))
+        for indices, output in zip(self._feed.shares(draw), outputs, strict=True):
+            results = draw.rows.unbatch(output, indices)
+            self._chunks[-1][1].update(zip(indices.tolist(), results, strict=True))
+
+    @functools.cached_property
+    def _examples(self) -> list[tuple[Rows, int, Any]]:
+        merged = ((rows, rows.merge(found)) for rows, found in self._chunks)
+        return [(rows, index, found[index]) for rows, found in merged for index in sorted(found)]
+
+    def predictions(self) -> list[Any]:
+        return [prediction for _, _, prediction in self._examples]
+
+    def truth(self) -> list[Any]:
+        return [rows.truth[index] for rows, index, _ in self._examples]
+
+    def has_windows(self) -> bool:
+        return any(len(rows) > rows.example_count() for rows, _ in self._chunks)
+
+
+def evaluate(model: Any, feed: Feed, callbacks: Any, verbose: Any) -> Logs:
+    model._runner.build(feed.peek(), targets=True)
+    callbacks = callback_list(model, callbacks, verbose, epochs=1, steps=feed.steps())
+    results = _Results(feed)
+    keep = model._score is not None
+    model.stop_evaluating = False
+    model.reset_metrics()
+    callbacks.on_test_begin()
+    logs: Logs = {}
+    for step, draw in enumerate(feed.fixed_epoch()):
+        callbacks.on_test_batch_begin(step)
+        logs, outputs = model._runner.test(draw, feed.local_batches(draw), keep)
+        if keep:
+            results.add(draw, outputs)
+        callbacks.on_test_batch_end(step, logs)
+        if model.stop_evaluating:
+            break
+    logs = as_python({**logs, **model.get_metrics_result()})
+    if keep:
+        for name, value in model._score(results.predictions(), results.truth()).items():
+            # The task's own figures count a long text once, not once for each of its windows.
+            if isinstance(value, float) and (name not in logs or results.has_windows()):
+                logs[name] = value
+    callbacks.on_test_end(logs)
+    return logs
+
+
+def predict(model: Any, feed: Feed, callbacks: Any = None, verbose: Any = 0) -> list[Any]:
+    """Returns one result for each example."""
+    callbacks = callback_list(model, callbacks, verbose, epochs=1, steps=feed.steps())
+    results = _Results(feed)
+    model.stop_predicting = False
+    callbacks.on_predict_begin()
+    for step, draw in enumerate(feed.fixed_epoch()):
+        callbacks.on_predict_batch_begin(step)
+        outputs = model._predict_batches(draw, feed.local_batches(draw))
+        results.add(draw, outputs)
+        callbacks.on_predict_batch_end(step, {"outputs": outputs[0]})
+        if model.stop_predicting:
+            break
+    callbacks.on_predict_end()
+    return results.predictions()

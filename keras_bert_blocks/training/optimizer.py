@@ -1,0 +1,186 @@
+"""BERT's optimizer recipe."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.layers.common import Tensor, serializable
+from keras_bert_blocks.training.keras_internals import variable_index
+
+
+def create_optimizer(
+    learning_rate: float | keras.optimizers.schedules.LearningRateSchedule = 5e-5,
+    *,
+    total_steps: int | None = None,
+    warmup: float = 0.1,
+    weight_decay: float = 0.01,
+    clip_norm: float | None = 1.0,
+    layer_decay: float | None = None,
+    gradient_accumulation_steps: int | None = None,
+) -> keras.optimizers.Optimizer:
+    """AdamW with warm-up, linear decay and clipping, and no weight decay on biases and norms.
+
+    Args:
+        learning_rate: The peak rate. A Keras schedule is used as it is.
+        total_steps: The updates over which the rate rises and falls to zero. Left out, a task
+            model or a `DistributedModel` counts them in `fit`; other models keep the peak rate.
+        warmup: The share of the updates over which the rate rises.
+        weight_decay: Decoupled decay on matrices.
+        clip_norm: The largest global gradient norm, or `None`.
+        layer_decay: Each encoder layer's rate is this times the rate of the layer above it.
+        gradient_accumulation_steps: Batches that make one update.
+
+    Example:
+
+    ```python
+    optimizer = create_optimizer(3e-5, total_steps=1000, layer_decay=0.9)
+    ```
+    """
+    return BertAdamW(
+        learning_rate=learning_rate,
+        total_steps=total_steps,
+        warmup=warmup,
+        layer_decay=layer_decay,
+        weight_decay=weight_decay,
+        global_clipnorm=clip_norm,
+        gradient_accumulation_steps=gradient_accumulation_steps,
+    )
+
+
+@serializable
+class BertAdamW(keras.optimizers.AdamW):
+    """See `create_optimizer`.
+
+    The schedule multiplies a rate variable instead of replacing it, so callbacks can still set
+    `learning_rate`, and a second `fit` can start a new schedule without tracing again.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 5e-5,
+        total_steps: int | None = None,
+        warmup: float = 0.1,
+        layer_decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not callable(learning_rate):
+            learning_rate = float(learning_rate)
+            checks.check_fraction("learning_rate", learning_rate)
+        checks.check_fraction("warmup", warmup)
+        if total_steps is not None:
+            checks.check_integer("total_steps", total_steps)
+        if layer_decay is not None and not 0 < layer_decay <= 1:
+            raise ValueError(
+                f"`layer_decay` must be above 0 and at most 1. Received: {layer_decay}"
+            )
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self._has_own_schedule = callable(learning_rate)
+        self.total_steps = total_steps
+        self.warmup = warmup
+        self.layer_decay = layer_decay
+        self._excluded: tuple[list[keras.Variable], list[str] | None] = ([], None)
+        # The first update of the schedule, and its length. A length of 0 means a constant rate.
+        self._span = self.add_variable((2,), dtype="int32", name="schedule_span")
+        if total_steps and not self._has_own_schedule:
+            self._span.assign([0, total_steps])
+
+    def plan(self, steps: int | None, restart: bool = True) -> None:
+        """Spreads the schedule over `steps` updates, unless the user has fixed one."""
+        if self.total_steps is None and not self._has_own_schedule:
+            start = ops.convert_to_numpy(self.iterations) if restart else self._span.numpy()[0]
+            self._span.assign([int(start), steps or 0])
+
+    def _share_of_peak(self) -> Tensor:
+        span = ops.convert_to_tensor(self._span)
+        done, total = ops.cast(self.iterations - span[0], "float32"), ops.cast(span[1], "float32")
+        warmup = ops.floor(total * self.warmup + 0.5)
+        rising = (done + 1) / ops.maximum(warmup, 1)
+        falling = (total - done) / ops.maximum(total - warmup, 1)
+        return ops.where(total > 0, ops.clip(ops.minimum(rising, falling), 0, 1), 1.0)
+
+    @property
+    def learning_rate(self) -> Tensor:
+        """The rate of the next update."""
+        return ops.cast(super().learning_rate, "float32") * self._share_of_peak()
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        if callable(value):
+            self.plan(None)
+            self._has_own_schedule = True
+        else:
+            value = float(value) / (float(self._share_of_peak()) or 1)
+        keras.optimizers.AdamW.learning_rate.fset(self, value)
+
+    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
+        super().exclude_from_weight_decay(var_list, var_names)
+        self._excluded = (list(var_list or ()), var_names)
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if self.built:
+            return
+        excluded, names = self._excluded
+        vectors = [variable for variable in variables if len(variable.shape) < 2]
+        super().exclude_from_weight_decay([*excluded, *vectors], names)
+        super().build(variables)
+        self._depths = [getattr(variable, "layers_below_head", 0) for variable in variables]
+
+    def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
+        super().apply([densify(gradient) for gradient in grads], trainable_variables)
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        if self.layer_decay:
+            learning_rate *= self.layer_decay ** self._depths[variable_index(self, variable)]
+        super().update_step(gradient, variable, learning_rate)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("total_steps", "warmup", "layer_decay")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def densify(gradient: Tensor | None) -> Tensor | None:
+    """Merges the repeated rows of a sparse gradient, which Keras would square one by one."""
+    if keras.backend.backend() != "tensorflow" or gradient is None:
+        return gradient
+    import tensorflow as tf
+
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
+
+
+def inner_optimizer(optimizer: Any) -> Any:
+    """Looks through a `LossScaleOptimizer`."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+@serializable
+class PerUpdateSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Keeps a schedule counting batches, as in Keras, for an optimizer that sees only updates."""
+
+    def __init__(self, schedule: Any, batches: int) -> None:
+        self.schedule = keras.saving.deserialize_keras_object(schedule)
+        self.batches = batches
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return self.schedule((step + 1) * self.batches - 1)
+
+    def get_config(self) -> dict[str, Any]:
+        schedule = keras.saving.serialize_keras_object(self.schedule)
+        return {"schedule": schedule, "batches": self.batches}
+
+
+def take_over_accumulation(optimizer: Any) -> int:
+    """Moves gradient accumulation from `optimizer` to the caller, and returns its step count.
+
+    Keras's own accumulation fails under a strategy, and weighs unequal batches equally.
+    """
+    optimizer = inner_optimizer(optimizer)
+    if steps := getattr(optimizer, "gradient_accumulation_steps", None):
+        if isinstance(schedule := optimizer.get_config()["learning_rate"], dict):
+            optimizer.learning_rate = PerUpdateSchedule(schedule, steps)
+        optimizer.gradient_accumulation_steps = None
+        optimizer.batches_per_update = steps  # In case it is compiled with again.
+    return getattr(optimizer, "batches_per_update", 1)

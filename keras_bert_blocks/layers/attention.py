@@ -86,7 +86,7 @@ class MultiHeadSelfAttention(Block):
         padding_mask = first_given(padding_mask, mask, inputs_mask)
         readable = _readable(padding_mask, attention_mask, sequence_ids, output_positions)
         if readable is not None:
-            scores += (1 - ops.cast(readable, scores.dtype)[:, None]) * _MASKED_SCORE
+            scores += (1 - ops.expand_dims(ops.cast(readable, scores.dtype), 1)) * _MASKED_SCORE
         weights = ops.cast(ops.softmax(scores), self.compute_dtype)
 
         dropped = self.weights_dropout(weights, training=training)
@@ -116,7 +116,8 @@ def _readable(
 
     masks = []
     if padding_mask is not None:
-        masks.append(padding_mask[:, None, :])
+        # TFLite has no builtin op that slices booleans with a new axis.
+        masks.append(ops.expand_dims(padding_mask, 1))
     if attention_mask is not None:
         masks.append(for_queries(attention_mask))
     if sequence_ids is not None:

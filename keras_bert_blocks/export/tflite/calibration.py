@@ -1,0 +1,49 @@
+"""Measures what flows into each matrix product."""
+
+import dataclasses
+
+import numpy as np
+
+from keras_bert_blocks.export.tflite.graph import Graph
+from keras_bert_blocks.export.tflite.runtime import Runtime
+from keras_bert_blocks.text.encoding import Encoding
+
+
+@dataclasses.dataclass
+class Channels:
+    """Running statistics of each column of `[rows, channels]`."""
+
+    count: int = 0
+    total: np.ndarray | float = 0.0
+    lowest: np.ndarray | float = np.inf
+    highest: np.ndarray | float = -np.inf
+
+    def add(self, rows: np.ndarray) -> None:
+        self.count += len(rows)
+        self.total = self.total + rows.sum(axis=0, dtype="float64")
+        self.lowest = np.minimum(self.lowest, rows.min(axis=0))
+        self.highest = np.maximum(self.highest, rows.max(axis=0))
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.asarray(self.total / self.count, "float32")
+
+    @property
+    def reach(self) -> np.ndarray:
+        """The farthest that each channel strays from its mean."""
+        return np.maximum(self.highest - self.mean, self.mean - self.lowest)
+
+
+def calibrate(
+    graph: Graph, sources: dict[int, list[int]], encodings: list[Encoding]
+) -> dict[int, Channels]:
+    """`sources` gives, for each weight, the tensors that it multiplies."""
+    runtime = Runtime(graph.serialize(sorted({n for group in sources.values() for n in group})))
+    statistics = {weight: Channels() for weight in sources}
+    for encoding in encodings:
+        outputs = runtime.run([encoding])
+        for weight, group in sources.items():
+            for values in (outputs[str(number)] for number in group):
+                # A static graph's later rows are padding.
+                statistics[weight].add(values.reshape(-1, values.shape[-1])[: len(encoding)])
+    return statistics

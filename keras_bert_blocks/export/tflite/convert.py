@@ -1,0 +1,57 @@
+"""From a float32 Keras model to a float32 TFLite graph of builtin ops."""
+
+from typing import Any
+
+from keras_bert_blocks.export.portable import TOKEN_INPUTS
+from keras_bert_blocks.export.tflite.graph import Graph
+from keras_bert_blocks.export.tflite.quiet import quiet
+from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.models import TaskModel
+
+
+def convert(model: TaskModel, sequence_length: int | None) -> Graph:
+    """The inputs are `[1, sequence_length]`, or without it of any batch size and length."""
+    import tensorflow as tf
+
+    names: list[str] = []
+
+    def serve(*tensors: Tensor) -> list[Tensor]:
+        inputs = dict(zip(TOKEN_INPUTS, tensors, strict=True))
+        if sequence_length is None and gives_one_result(model):
+            inputs = _truncated(inputs, model)
+        outputs = model._serve(inputs)
+        names[:] = outputs
+        return list(outputs.values())
+
+    shape = [None, None] if sequence_length is None else [1, sequence_length]
+    specs = [tf.TensorSpec(shape, "int32", name) for name in TOKEN_INPUTS]
+    function = tf.function(serve, input_signature=specs, autograph=False).get_concrete_function()
+    with quiet():
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        graph = Graph(converter.convert())
+    ends = zip(graph.main.inputs + graph.main.outputs, [*TOKEN_INPUTS, *names], strict=True)
+    for number, name in ends:
+        graph.tensors[number].name = name.encode()
+    return graph
+
+
+def gives_one_result(model: TaskModel) -> bool:
+    """Whether the outputs describe the whole text, rather than each token."""
+    return model.reads_first_token or model.task == "embedding"
+
+
+def _truncated(inputs: dict[str, Tensor], model: TaskModel) -> dict[str, Any]:
+    """Cuts each row as the tokenizer cuts one text. MediaPipe leaves this to a dynamic graph."""
+    import tensorflow as tf
+
+    if model.tokenizer is None:
+        return inputs
+    template, limit = model.tokenizer.template, model.max_length
+    room = limit - template.size(pair=False)
+    head = len(template.start) + {"head": room, "tail": 0, "both": room // 4}[model.tokenizer.keep]
+    mask = inputs["padding_mask"]
+    excess = tf.maximum(tf.reduce_sum(mask, axis=1, keepdims=True) - limit, 0)
+    positions = tf.range(tf.minimum(tf.shape(mask)[1], limit))[None]
+    positions += tf.cast(positions >= head, "int32") * excess
+    return {name: tf.gather(x, positions, batch_dims=1) for name, x in inputs.items()}

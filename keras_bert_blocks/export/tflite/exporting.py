@@ -1,0 +1,185 @@
+"""Converts, quantizes, packs and checks a model, and only then writes it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import PathLike, atomic_path
+from keras_bert_blocks.export.portable import check_exportable, float32_copy, on_plain_thread
+from keras_bert_blocks.export.tflite import bundle, mediapipe, metadata, samples
+from keras_bert_blocks.export.tflite.convert import convert, gives_one_result
+from keras_bert_blocks.export.tflite.quantize import to_float16, to_int8
+from keras_bert_blocks.export.tflite.report import TFLiteReport
+from keras_bert_blocks.export.tflite.runtime import Runtime
+from keras_bert_blocks.export.tflite.verify import Comparison, Reference
+from keras_bert_blocks.models import TaskModel
+
+QUANTIZATIONS = ("float32", "float16", "int8")
+_LARGEST_GRAPH = 2**31 - 2**24  # A flatbuffer's offsets have 31 bits, and operators need room too.
+_LEAST_AGREEMENT = 0.97
+_LEAST_COSINE = 0.99
+_MOST_DRIFT = 0.05  # Of the range of a regressor's values.
+
+
+def export_tflite(
+    model: TaskModel,
+    path: PathLike,
+    *,
+    quantization: str | None = None,
+    sequence_length: int | None = None,
+    sample_texts: Any = None,
+) -> TFLiteReport:
+    """Writes one file of builtin ops, with the tokenizer and labels inside, after checking it.
+
+    Args:
+        model: A model from `build_bert`. It is not changed.
+        path: The file to write. If the export fails, an earlier file there is left as it was.
+        quantization: `None` or `"float32"`, `"float16"` for half the size, or `"int8"` for a
+            quarter of the size and more speed.
+        sequence_length: Fixes the inputs at `[1, sequence_length]`, as GPU delegates need. By
+            default they take any batch size and length, which is much faster on a CPU.
+        sample_texts: Texts like those that the file will see. Half calibrate int8, and the
+            other half check the result. The default is a few built-in English sentences.
+
+    Returns:
+        A `TFLiteReport` of size, latency and agreement with `model`.
+
+    Example:
+
+    ```python
+    model = build_bert("bert-tiny", task="embedding")
+    print(export_tflite(model, "saved_models/embedder.tflite", quantization="int8"))
+    ```
+    """
+    check_exportable(model)
+    quantization = "float32" if quantization is None else quantization
+    checks.check_choice("quantization", quantization, QUANTIZATIONS)
+    _check_size(model)
+    if Path(path).expanduser().is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Name a file, such as `model.tflite`.")
+    if sequence_length is not None:
+        _check_length(model, sequence_length)
+        sequence_length = int(sequence_length)
+    texts = samples.checked_texts(model, sample_texts)
+
+    def export() -> tuple[TFLiteReport, str | None]:
+        with atomic_path(path) as partial:
+            report, doubt = _export(
+                float32_copy(model), partial, quantization, sequence_length, texts
+            )
+        return dataclasses.replace(report, path=Path(path)), doubt
+
+    report, doubt = model._cluster.on_chief(lambda: on_plain_thread(export))
+    if doubt:
+        checks.announce(doubt)
+    return report
+
+
+def _check_size(model: TaskModel) -> None:
+    if 4 * (count := model.count_params()) > _LARGEST_GRAPH:
+        raise ValueError(
+            f"The model has {count:,} parameters. A TFLite graph holds 2 GB, and every export "
+            f"passes through float32, so the most is {_LARGEST_GRAPH // 4:,}. Use a smaller "
+            "model, or `export_saved_model`."
+        )
+
+
+def _check_length(model: TaskModel, length: int) -> None:
+    shortest = 3
+    if model.tokenizer is not None and model.task == "question_answering":
+        shortest = model.tokenizer.template.size(pair=True) + 2
+    checks.check_integer("sequence_length", length, minimum=shortest)
+    if length > (limit := model.config.max_sequence_length):
+        raise ValueError(
+            f"`sequence_length` must be at most {limit}, the size of the position table. "
+            f"Received: {length}"
+        )
+
+
+def _settings(model: TaskModel, sequence_length: int | None) -> bundle.Settings:
+    max_length = min(model.max_length, sequence_length or model.max_length)
+    options = dict(model.options)
+    if (options.get("window_overlap") or 0) > max_length // 2:
+        options["window_overlap"] = max_length // 2
+    truncates = gives_one_result(model) and model.tokenizer is not None
+    return bundle.Settings(
+        task=model.task,
+        labels=model.labels and list(model.labels),
+        max_length=max_length,
+        options=options,
+        vocabulary_size=model.config.vocabulary_size,
+        num_segments=model.config.num_segments,
+        longest_input=sequence_length
+        or (max_length if truncates else model.config.max_sequence_length),
+    )
+
+
+def _export(
+    model: TaskModel, path: Path, quantization: str, sequence_length: int | None, texts: list[Any]
+) -> tuple[TFLiteReport, str | None]:
+    settings = _settings(model, sequence_length)
+    tokenizer = model.tokenizer and model.tokenizer.limited(settings.max_length, announce=False)
+    sample = samples.choose(model, tokenizer, texts, settings.max_length)
+    reference = Reference(model, sample.check)
+
+    graph = convert(model, sequence_length)
+    if quantization != "float32":  # So that a faulty conversion is not taken for rounding.
+        reference.require_match(Runtime(graph.serialize()), every=False)
+    if quantization == "float16":
+        to_float16(graph)
+    elif quantization == "int8":
+        to_int8(graph, sample.calibration)
+
+    files = bundle.text_files(settings, tokenizer) | mediapipe.tokenizer_files(tokenizer)
+    outputs = [graph.tensors[number].name.decode() for number in graph.main.outputs]
+    graph.metadata[metadata.NAME] = metadata.describe(model.task, outputs, files)
+    bundle.write(path, graph.serialize(), files, settings, tokenizer)
+    del graph
+
+    runtime = Runtime(bundle.read(path)[0])
+    if quantization == "float32":
+        reference.require_match(runtime, every=True)
+    comparison = reference.compare(runtime)
+    doubt = _doubt(comparison, reference, quantization, has_texts=bool(texts))
+    pairs = any(isinstance(text, tuple) for text in texts)
+    cuts_alike = model.options["long_text"] != "windows" and (
+        sequence_length is None
+        or (sequence_length == settings.max_length and model.options["long_text"] == "head")
+    )
+    runner, notes = mediapipe.advice(model.task, tokenizer, files, pairs, cuts_alike)
+    report = TFLiteReport(
+        path,
+        quantization,
+        sequence_length,
+        path.stat().st_size,
+        *reference.time(runtime),
+        len(sample.check),
+        *comparison,
+        runner,
+        (*([doubt] if doubt else []), *notes),
+    )
+    return report, doubt
+
+
+def _doubt(
+    found: Comparison, reference: Reference, quantization: str, has_texts: bool
+) -> str | None:
+    """A warning, if quantizing has changed the answers."""
+    if quantization == "float32":
+        return None
+    if found.label_agreement is not None and found.label_agreement < _LEAST_AGREEMENT:
+        fact = f"agrees with the model on only {found.label_agreement:.1%} of labels"
+    elif found.cosine is not None and found.cosine < _LEAST_COSINE:
+        fact = f"gives vectors whose mean cosine to the model's is only {found.cosine:.3f}"
+    elif (
+        reference.task == "regression"
+        and found.largest_difference > _MOST_DRIFT * reference.spread()
+    ):
+        fact = f"gives values up to {found.largest_difference:.2g} from the model's"
+    else:
+        return None
+    remedy = f'export with `quantization="{"float16" if quantization == "int8" else "float32"}"`'
+    if not has_texts:
+        remedy = f"pass a few hundred of your own texts as `sample_texts`, or {remedy}"
+    return f"The {quantization} file {fact}. To keep the answers, {remedy}."

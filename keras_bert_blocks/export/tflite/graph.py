@@ -1,0 +1,192 @@
+"""A TFLite model opened for editing."""
+
+import hashlib
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+Op = schema.BuiltinOperator
+_TYPES = {
+    "float32": schema.TensorType.FLOAT32,
+    "float16": schema.TensorType.FLOAT16,
+    "int32": schema.TensorType.INT32,
+    "int8": schema.TensorType.INT8,
+}
+
+
+class Graph:
+    """The one subgraph of a model. Tensors are referred to by their numbers, as in the file."""
+
+    def __init__(self, content: bytes) -> None:
+        self.model = schema.ModelT.InitFromPackedBuf(content, 0)
+        (self.main,) = self.model.subgraphs
+        self.main.inputs, self.main.outputs = _ints(self.main.inputs), _ints(self.main.outputs)
+        self.tensors: list[Any] = self.main.tensors
+        self.operators: list[Any] = self.main.operators
+        for operator in self.operators:
+            operator.inputs, operator.outputs = _ints(operator.inputs), _ints(operator.outputs)
+        #: Named blobs that are stored beside the graph.
+        self.metadata: dict[bytes, bytes] = {
+            entry.name: self.model.buffers[entry.buffer].data.tobytes()
+            for entry in self.model.metadata or ()
+            if entry.name == b"min_runtime_version"
+        }
+        self._buffer_with: dict[bytes, int] = {}
+        self._merge_equal_constants()
+
+    def _merge_equal_constants(self) -> None:
+        """The converter gives each use of a shared weight a tensor of its own."""
+        first: dict[Any, int] = {}
+        merged = {}
+        for number, tensor in enumerate(self.tensors):
+            if (data := self._data(number)) is not None:
+                tensor.buffer = self._add_buffer(data)
+                key = tensor.buffer, tensor.type, tuple(_ints(tensor.shape))
+                merged[number] = first.setdefault(key, number)
+        for operator in self.operators:
+            operator.inputs = [merged.get(number, number) for number in operator.inputs]
+
+    def _add_buffer(self, data: np.ndarray) -> int:
+        """Equal bytes are stored once."""
+        digest = hashlib.sha256(data.data).digest()
+        if digest not in self._buffer_with:
+            self._buffer_with[digest] = len(self.model.buffers)
+            self.model.buffers.append(schema.BufferT(data=data))
+        return self._buffer_with[digest]
+
+    def kind(self, operator: Any) -> int:
+        code = self.model.operatorCodes[operator.opcodeIndex]
+        return max(code.builtinCode, code.deprecatedBuiltinCode)
+
+    def _data(self, number: int) -> Any:
+        data = self.model.buffers[self.tensors[number].buffer].data
+        return data if data is not None and len(data) else None
+
+    def floats(self, number: int) -> np.ndarray | None:
+        """The values of a float32 constant, or `None` for any other tensor."""
+        if number < 0 or self.tensors[number].type != _TYPES["float32"]:
+            return None
+        data = self._data(number)
+        return None if data is None else data.view("<f4").reshape(_ints(self.tensors[number].shape))
+
+    def add_constant(self, values: np.ndarray, scales: np.ndarray | None = None) -> int:
+        """`scales` holds, for quantized values, one scale for each row or one for them all."""
+        buffer = self._add_buffer(np.ascontiguousarray(values).reshape(-1).view("uint8"))
+        return self._add(values.dtype.name, scales, shape=list(values.shape), buffer=buffer)
+
+    def add_like(self, like: int, dtype: str, scales: Any = None, width: int | None = None) -> int:
+        """Adds a computed tensor with another's shape, or that shape with a new last axis."""
+        shapes = [self.tensors[like].shape, self.tensors[like].shapeSignature]
+        shape, signature = (
+            None if axes is None else [*_ints(axes[:-1]), width or int(axes[-1])] for axes in shapes
+        )
+        return self._add(dtype, scales, shape=shape, shapeSignature=signature)
+
+    def _add(self, dtype: str, scales: Any, **fields: Any) -> int:
+        tensor = schema.TensorT(type=_TYPES[dtype], hasRank=True, **fields)
+        if scales is not None:
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=np.asarray(scales, "float32"), zeroPoint=np.zeros(len(scales), "int64")
+            )
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def opcode(self, kind: int, version: int) -> int:
+        codes = self.model.operatorCodes
+        for number, code in enumerate(codes):
+            if (code.builtinCode, code.version) == (kind, version):
+                return number
+        old_kind = min(kind, Op.PLACEHOLDER_FOR_GREATER_OP_CODES)
+        codes.append(
+            schema.OperatorCodeT(deprecatedBuiltinCode=old_kind, builtinCode=kind, version=version)
+        )
+        return len(codes) - 1
+
+    def operator(
+        self, kind: int, inputs: list[int], output: int, options: Any = None, version: int = 1
+    ) -> Any:
+        """Makes an operator, which the caller then places in `operators`."""
+        operator = schema.OperatorT(self.opcode(kind, version), inputs, [output])
+        if options is not None:
+            name = type(options).__name__.removesuffix("T")
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, name)
+            operator.builtinOptions = options
+        return operator
+
+    def serialize(self, extra_outputs: list[int] | None = None) -> bytes:
+        """Writes the tensors that are in use, and only the names of inputs and outputs.
+
+        The signature calls each of `extra_outputs` by its number.
+        """
+        inputs = {self.tensors[number].name: number for number in self.main.inputs}
+        outputs = {self.tensors[number].name: number for number in self.main.outputs}
+        outputs |= {str(number).encode(): number for number in extra_outputs or ()}
+        names = {number: name for name, number in (inputs | outputs).items()}
+        used = {n for operator in self.operators for n in operator.inputs + operator.outputs}
+        kept = sorted((used | set(names)) - {-1})
+        renumbered = {-1: -1} | {old: new for new, old in enumerate(kept)}
+
+        buffers: list[Any] = [schema.BufferT()]  # The first must be empty.
+
+        places = {id(None): 0}
+
+        def store(data: Any) -> int:
+            if id(data) not in places:
+                places[id(data)] = len(buffers)
+                buffers.append(_AlignedBuffer(data))
+            return places[id(data)]
+
+        tensors = [
+            _with(self.tensors[n], name=names.get(n), buffer=store(self._data(n))) for n in kept
+        ]
+        codes = sorted({operator.opcodeIndex for operator in self.operators})
+        operators = [
+            _with(
+                operator,
+                opcodeIndex=codes.index(operator.opcodeIndex),
+                inputs=[renumbered[n] for n in operator.inputs],
+                outputs=[renumbered[n] for n in operator.outputs],
+            )
+            for operator in self.operators
+        ]
+        ends = [
+            [schema.TensorMapT(name, renumbered[number]) for name, number in side.items()]
+            for side in (inputs, outputs)
+        ]
+        numbers = [[entry.tensorIndex for entry in side] for side in ends]
+        metadata = [
+            schema.MetadataT(name, store(np.frombuffer(data, "uint8")))
+            for name, data in self.metadata.items()
+        ]
+        model = schema.ModelT(
+            version=self.model.version,
+            operatorCodes=[self.model.operatorCodes[number] for number in codes],
+            subgraphs=[schema.SubGraphT(tensors, *numbers, operators, "main")],
+            description="keras_bert_blocks",
+            buffers=buffers,
+            metadata=metadata,
+            signatureDefs=[schema.SignatureDefT(*ends, "serving_default", 0)],
+        )
+        # Enough from the start, because the builder grows by doubling.
+        size = sum(len(buffer.data) for buffer in buffers[1:]) + 400 * len(tensors) + 4096
+        builder = flatbuffers.Builder(size)
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return bytes(memoryview(builder.Bytes)[builder.Head() :])
+
+
+class _AlignedBuffer(schema.BufferT):
+    """The schema asks for 16-byte alignment, which its generated Python leaves out."""
+
+    def Pack(self, builder: Any) -> int:
+        builder.Prep(16, len(self.data))
+        return super().Pack(builder)
+
+
+def _with(table: Any, **changes: Any) -> Any:
+    return type(table)(**{**vars(table), **changes})
+
+
+def _ints(values: Any) -> list[int]:
+    return [] if values is None else [int(value) for value in values]

@@ -1,0 +1,134 @@
+"""A TFLite file with the text methods of the model that it came from."""
+
+import functools
+import itertools
+import os
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.data.pair_rows import PairRows
+from keras_bert_blocks.data.rows import map_arrays, take_rows
+from keras_bert_blocks.data.tensors import as_encodings, is_tokenized
+from keras_bert_blocks.data.token_rows import SequenceRows, TokenRows
+from keras_bert_blocks.export.tflite import bundle
+from keras_bert_blocks.export.tflite.runtime import Runtime
+from keras_bert_blocks.models import TASKS, TaskModel
+from keras_bert_blocks.models.task import Task, unpack_examples
+from keras_bert_blocks.text.encoding import pad
+from keras_bert_blocks.text.tokenizer import Tokenizer
+
+_TOKENS_PER_CALL = 256  # More is no faster, and a masked language model's outputs are large.
+_MOST_THREADS = 4
+
+
+def load_tflite(path: PathLike, *, threads: int | None = None) -> Any:
+    """Opens a file from `export_tflite`, with nothing else needed.
+
+    Args:
+        path: The file.
+        threads: CPU threads to compute on. The default is the cores available, up to four.
+
+    Returns:
+        An object with the model's text methods (`classify`, `tag`, `answer`, `embed` and so on),
+        `predict` and `report`, and its `task`, `labels`, `tokenizer` and `max_length`.
+
+    Example:
+
+    ```python
+    export_tflite(build_bert("bert-tiny", task="embedding"), "embedder.tflite")
+    vector = load_tflite("embedder.tflite").embed("A wonderful film.")
+    ```
+    """
+    if threads is None:
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+        threads = min(len(cores) or os.cpu_count() or 1, _MOST_THREADS)
+    checks.check_integer("threads", threads)
+    content, settings, tokenizer = bundle.read(Path(path).expanduser())
+    if settings.task not in TASKS:
+        raise ValueError(f"{path} has the task {settings.task!r}. Upgrade keras_bert_blocks.")
+    return _class_for(settings.task)(Runtime(content, int(threads)), settings, tokenizer)
+
+
+@functools.cache
+def _class_for(task: str) -> Any:
+    """Joins `TFLiteModel` to the half of the task's Keras model that knows about text."""
+    bases = TASKS[task].__mro__
+    text = next(c for c in bases if issubclass(c, Task) and not issubclass(c, TaskModel))
+    return type(f"TFLite{TASKS[task].__name__}", (TFLiteModel, text), {})
+
+
+class TFLiteModel(Task):
+    """Runs a task in LiteRT."""
+
+    def __init__(
+        self, runtime: Runtime, settings: bundle.Settings, tokenizer: Tokenizer | None
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.labels = settings.labels
+        self.max_length = settings.max_length
+        self.options = self._check_options(settings.options)
+        self._runtime = runtime
+        self._limits = BertConfig(
+            vocabulary_size=settings.vocabulary_size,
+            num_segments=settings.num_segments,
+            max_sequence_length=settings.longest_input,
+        )
+
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Any = 0) -> Any:
+        """As the Keras model's, for text or token ids. `verbose` has no effect.
+
+        A classifier's file holds probabilities, so its logits are their logarithms: the model's
+        own, less a constant in each row.
+        """
+        rows = self._rows(self._as_inputs(unpack_examples(x, None)[0]), None, None, None, "predict")
+        if not (results := self._infer(rows, batch_size)):
+            one = self.predict({"token_ids": [[0]], "padding_mask": [[1]]})
+            return map_arrays(lambda array: array[:0], one)
+        filler = TASKS[self.task]._padding_value
+        return keras.tree.map_structure(lambda *parts: pad(list(parts), filler), *results)
+
+    def _as_inputs(self, x: Any) -> list[Any]:
+        if not is_tokenized(x):
+            return self._as_text_inputs(x)
+        encodings = as_encodings(x, self._limits, self.tokenizer and self.tokenizer.pad_token_id)
+        if encodings and encodings[0].position_ids is not None:
+            raise ValueError("A TFLite file takes no `position_ids`. Use the Keras model.")
+        return encodings
+
+    def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
+        if isinstance(rows, PairRows):
+            first, second = (
+                np.array(self._infer(SequenceRows(side), batch_size))
+                for side in (rows.encodings, rows.seconds)
+            )
+            lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+            return list(((first * second).sum(axis=1) / np.maximum(lengths, 1e-24))[:, None])
+        results = {}
+        for batch in self._batches(rows, batch_size):
+            outputs = self._runtime.run([rows.encodings[row] for row in batch])
+            for place, row in enumerate(batch):
+                output = self._from_served(take_rows(outputs, place))
+                results[row] = rows.from_full_output(row, output)
+        return list(rows.merge(results).values())
+
+    def _batches(self, rows: TokenRows, batch_size: int | None) -> list[list[int]]:
+        """Rows of one length go together, so that no padding is computed."""
+        if batch_size is not None:
+            checks.check_integer("batch_size", batch_size)
+        lengths = rows.lengths.tolist()
+        batches = []
+        by_length = sorted(range(len(rows)), key=lengths.__getitem__)
+        for length, group in itertools.groupby(by_length, lengths.__getitem__):
+            size = batch_size or max(_TOKENS_PER_CALL // length, 1)
+            size, members = 1 if self._runtime.sequence_length else size, list(group)
+            batches += [members[start : start + size] for start in range(0, len(members), size)]
+        return batches
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}, labels={self.labels}, max_length={self.max_length}>"

@@ -1,0 +1,73 @@
+"""Standard TFLite metadata, which MediaPipe and Android Studio read.
+
+The numbers are field positions in TFLite's `metadata_schema.fbs`. No package that this one can be
+installed beside has a writer for it.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import flatbuffers
+
+from keras_bert_blocks.export.tflite import bundle
+from keras_bert_blocks.export.tflite.mediapipe import SENTENCEPIECE_FILE, VOCABULARY_FILE
+from keras_bert_blocks.version import __version__
+
+NAME = b"TFLITE_METADATA"
+Table = dict[int, Any]
+
+# MediaPipe finds the inputs by these names. They are in the graph's order.
+_INPUTS = {
+    "ids": "The id of each token, special ones included.",
+    "mask": "1 at tokens and 0 at padding.",
+    "segment_ids": "0, or 1 in the second text of a pair.",
+}
+_FEATURES: Table = {0: 1, 1: {}}  # Content: FeatureProperties.
+_DESCRIPTIONS, _AXIS_LABELS, _VOCABULARY = 1, 2, 5  # AssociatedFileType.
+_TOKENIZERS = {VOCABULARY_FILE: 4, SENTENCEPIECE_FILE: 5}  # ProcessUnitOptions.
+
+
+def describe(task: str, outputs: Iterable[str], files: Iterable[str]) -> bytes:
+    """`outputs` are in the graph's order, and `files` are the names in the archive."""
+    files = list(files)
+    labels = {6: [{0: bundle.LABELS_FILE, 2: _AXIS_LABELS}]} if bundle.LABELS_FILE in files else {}
+    subgraph = {
+        2: [{0: name, 1: meaning, 3: _FEATURES} for name, meaning in _INPUTS.items()],
+        3: [{0: name, 3: _FEATURES, **labels} for name in outputs],
+        5: [
+            {0: kind, 1: {0: [{0: name, 2: _VOCABULARY}]}}
+            for name, kind in _TOKENIZERS.items()
+            if name in files
+        ],
+    }
+    others = [bundle.SETTINGS_FILE] + [bundle.TOKENIZER_FILE] * (bundle.TOKENIZER_FILE in files)
+    model = {
+        0: task,
+        1: f"Exported by keras_bert_blocks {__version__}.",
+        3: [subgraph],
+        6: [{0: name, 2: _DESCRIPTIONS} for name in others],
+        7: "1.1.0",  # The first parser that knows tokenizers.
+    }
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(_pack(builder, model), b"M001")
+    return bytes(builder.Output())
+
+
+def _pack(builder: flatbuffers.Builder, value: str | list[Table] | Table) -> int:
+    """Every integer that is written here is a one-byte enum."""
+    if isinstance(value, str):
+        return builder.CreateString(value)
+    if isinstance(value, list):
+        offsets = [_pack(builder, item) for item in value]
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+    nested = {slot: _pack(builder, x) for slot, x in value.items() if not isinstance(x, int)}
+    builder.StartObject(max(value, default=-1) + 1)
+    for slot, field in value.items():
+        if slot in nested:
+            builder.PrependUOffsetTRelativeSlot(slot, nested[slot], 0)
+        else:
+            builder.PrependUint8Slot(slot, field, 0)
+    return builder.EndObject()

@@ -1,0 +1,29 @@
+"""Keeps native code's progress messages off the terminal."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+
+_STDERR = 2
+_LOCK = threading.RLock()  # Overlapping redirections would restore each other's target.
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Discards standard error, to which the converter and LiteRT write whatever the log level.
+
+    Nothing is lost: both put their errors into the exceptions that they raise.
+    """
+    with _LOCK, contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, AttributeError):  # A process may have no standard error.
+            sys.stderr.flush()
+            original = os.dup(_STDERR)
+            stack.callback(os.close, original)
+            stack.callback(os.dup2, original, _STDERR)
+            stack.callback(sys.stderr.flush)
+            sink = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(sink, _STDERR)
+            os.close(sink)
+        yield

@@ -1,0 +1,102 @@
+"""Compares a graph's outputs with those of the Keras model."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_bert_blocks.export.tflite.runtime import Arrays, Runtime, as_inputs
+from keras_bert_blocks.models import TaskModel
+from keras_bert_blocks.text.encoding import Encoding
+
+_TOLERANCE = 1e-3
+_TOKENS_PER_BATCH = 512
+_PER_TOKEN = ("logits", "start_logits", "end_logits", "sequence_output")
+_VECTORS = ("embedding", "sequence_output")
+
+
+class Comparison(NamedTuple):
+    largest_difference: float
+    label_agreement: float | None
+    cosine: float | None
+
+
+class Reference:
+    """The Keras model's outputs for some sequences."""
+
+    def __init__(self, model: TaskModel, encodings: list[Encoding]) -> None:
+        self.task = model.task
+        self.encodings = sorted(encodings, key=len, reverse=True)
+        self.expected: list[Arrays] = []
+        while rest := self.encodings[len(self.expected) :]:
+            batch = rest[: max(_TOKENS_PER_BATCH // len(rest[0]), 1)]
+            outputs = {name: x.numpy() for name, x in model._serve(as_inputs(batch)).items()}
+            self.expected += [_unpadded(outputs, row, len(e)) for row, e in enumerate(batch)]
+        if not all(np.isfinite(x).all() for outputs in self.expected for x in outputs.values()):
+            raise ValueError(
+                "The model gives NaN or infinite outputs, so nothing was written. Its training "
+                "has probably diverged: try a lower learning rate."
+            )
+
+    def _run(self, runtime: Runtime, rows: list[int]) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        """Each output's name, its values in LiteRT and its values in Keras."""
+        return [
+            (name, found, self.expected[row][name])
+            for row in rows
+            for encoding in [self.encodings[row]]
+            for name, found in _unpadded(runtime.run([encoding]), 0, len(encoding)).items()
+        ]
+
+    def require_match(self, runtime: Runtime, every: bool) -> None:
+        """Checks a float32 graph on all the sequences, or on a long, a middling and a short one."""
+        count = len(self.encodings)
+        rows = list(range(count)) if every else [0, count // 2, count - 1]
+        for name, found, expected in self._run(runtime, rows):
+            if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+                raise ValueError(
+                    f"In LiteRT, `{name}` differs from the model's by up to "
+                    f"{np.abs(found - expected).max():.2g}, where {_TOLERANCE} is allowed, so "
+                    "nothing was written. Check that TensorFlow and ai-edge-litert are versions "
+                    "that this package supports."
+                )
+
+    def compare(self, runtime: Runtime) -> Comparison:
+        results = self._run(runtime, list(range(len(self.encodings))))
+        if not all(np.isfinite(found).all() for _, found, _ in results):
+            raise ValueError(
+                "The quantized model gives NaN or infinite outputs, so nothing was written. "
+                "Export it without `quantization`."
+            )
+        same, cosines = [], []
+        for name, found, expected in results:
+            if name in _VECTORS:
+                lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
+                products = (found * expected).sum(axis=-1)
+                cosines.append(np.ravel((products + 1e-24) / (lengths + 1e-24)))
+            elif self.task == "multi_label":
+                same.append((found > 0.5) == (expected > 0.5))
+            elif name not in ("values", "pooled_output"):
+                same.append(np.ravel(found.argmax(axis=-1) == expected.argmax(axis=-1)))
+        return Comparison(
+            max(float(np.abs(found - expected).max()) for _, found, expected in results),
+            *(float(np.concatenate(x).mean()) if x else None for x in (same, cosines)),
+        )
+
+    def spread(self) -> float:
+        """The range of the expected outputs."""
+        values = [x for outputs in self.expected for x in outputs.values()]
+        return float(max(x.max() for x in values) - min(x.min() for x in values))
+
+    def time(self, runtime: Runtime) -> tuple[float, int]:
+        """Returns the best of a few runs in milliseconds, and the tokens that each computed."""
+        typical = self.encodings[len(self.encodings) // 2]
+        inputs, seconds = as_inputs([typical], runtime.sequence_length), []
+        for _ in range(5):
+            start = time.perf_counter()
+            runtime(inputs)
+            seconds.append(time.perf_counter() - start)
+        return 1000 * min(seconds), inputs["token_ids"].shape[1]
+
+
+def _unpadded(outputs: Arrays, row: int, length: int) -> Arrays:
+    return {name: x[row, :length] if name in _PER_TOKEN else x[row] for name, x in outputs.items()}

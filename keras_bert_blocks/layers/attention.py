@@ -116,7 +116,7 @@ def _readable(
 
     masks = []
     if padding_mask is not None:
-        # TFLite has no builtin op that slices booleans with a new axis.
+        # Not `[:, None]`: with two dynamic axes, TFLite would need a Flex op for that.
         masks.append(ops.expand_dims(padding_mask, 1))
     if attention_mask is not None:
         masks.append(for_queries(attention_mask))

@@ -1,7 +1,6 @@
 """The files that travel with a graph: a zip archive appended to it, as TFLite's metadata has it."""
 
 import dataclasses
-import gzip
 import io
 import json
 import zipfile
@@ -15,7 +14,7 @@ from keras_bert_blocks.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "bert_blocks.json"
-TOKENIZER_FILE = "tokenizer.json.gz"
+TOKENIZER_FILE = "tokenizer.json.xz"
 LABELS_FILE = "labels.txt"
 
 
@@ -39,7 +38,9 @@ def text_files(settings: Settings, tokenizer: Tokenizer | None) -> dict[str, byt
         lines = [" ".join(label.splitlines()) for label in settings.labels]
         files[LABELS_FILE] = "".join(f"{line}\n" for line in lines).encode()
     if tokenizer is not None:
-        files[TOKENIZER_FILE] = gzip.compress(tokenizer.backend.to_str().encode(), 6, mtime=0)
+        import lzma  # Some builds of Python lack it, and the rest of the package works there.
+
+        files[TOKENIZER_FILE] = lzma.compress(tokenizer.backend.to_str().encode())
     return files
 
 
@@ -101,6 +102,8 @@ def read(path: Path) -> tuple[bytes, Settings, Tokenizer | None]:
     if (arguments := record.pop("tokenizer")) is not None:
         if TOKENIZER_FILE not in files:
             raise ValueError(damaged)
-        backend = tokenizers.Tokenizer.from_buffer(gzip.decompress(files[TOKENIZER_FILE]))
+        import lzma
+
+        backend = tokenizers.Tokenizer.from_buffer(lzma.decompress(files[TOKENIZER_FILE]))
         tokenizer = Tokenizer(backend, max_length=record["max_length"], **arguments)
     return content, Settings(**record), tokenizer

@@ -15,23 +15,20 @@ class Channels:
 
     count: int = 0
     total: np.ndarray | float = 0.0
-    lowest: np.ndarray | float = np.inf
-    highest: np.ndarray | float = -np.inf
+    squares: np.ndarray | float = 0.0
 
     def add(self, rows: np.ndarray) -> None:
         self.count += len(rows)
         self.total = self.total + rows.sum(axis=0, dtype="float64")
-        self.lowest = np.minimum(self.lowest, rows.min(axis=0))
-        self.highest = np.maximum(self.highest, rows.max(axis=0))
+        self.squares = self.squares + np.square(rows).sum(axis=0, dtype="float64")
 
     @property
     def mean(self) -> np.ndarray:
         return np.asarray(self.total / self.count, "float32")
 
     @property
-    def reach(self) -> np.ndarray:
-        """The farthest that each channel strays from its mean."""
-        return np.maximum(self.highest - self.mean, self.mean - self.lowest)
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(np.maximum(self.squares / self.count - (self.total / self.count) ** 2, 0))
 
 
 def calibrate(

@@ -21,6 +21,9 @@ def convert(model: TaskModel, sequence_length: int | None) -> Graph:
             inputs = _truncated(inputs, model)
         outputs = model._serve(inputs)
         names[:] = outputs
+        if gives_one_result(model):
+            # MediaPipe fails on an output whose last op is a reshape to a computed shape.
+            return [tf.reshape(x, [-1, x.shape[-1]]) for x in outputs.values()]
         return list(outputs.values())
 
     shape = [None, None] if sequence_length is None else [1, sequence_length]

@@ -34,6 +34,7 @@ class Graph:
             if entry.name == b"min_runtime_version"
         }
         self._buffer_with: dict[bytes, int] = {}
+        self._added: dict[Any, int] = {}
         self._merge_equal_constants()
 
     def _merge_equal_constants(self) -> None:
@@ -74,15 +75,31 @@ class Graph:
     def add_constant(self, values: np.ndarray, scales: np.ndarray | None = None) -> int:
         """`scales` holds, for quantized values, one scale for each row or one for them all."""
         buffer = self._add_buffer(np.ascontiguousarray(values).reshape(-1).view("uint8"))
-        return self._add(values.dtype.name, scales, shape=list(values.shape), buffer=buffer)
+        key = buffer, values.dtype, values.shape, None if scales is None else scales.tobytes()
+        if key not in self._added:
+            self._added[key] = self._add(
+                values.dtype.name, scales, shape=values.shape, buffer=buffer
+            )
+        return self._added[key]
 
-    def add_like(self, like: int, dtype: str, scales: Any = None, width: int | None = None) -> int:
+    def add_like(
+        self, like: int, dtype: str = "float32", scales: Any = None, width: int | None = None
+    ) -> int:
         """Adds a computed tensor with another's shape, or that shape with a new last axis."""
         shapes = [self.tensors[like].shape, self.tensors[like].shapeSignature]
         shape, signature = (
             None if axes is None else [*_ints(axes[:-1]), width or int(axes[-1])] for axes in shapes
         )
         return self._add(dtype, scales, shape=shape, shapeSignature=signature)
+
+    def add_rows(self, like: int, width: int) -> int:
+        """Adds a computed tensor that holds a matrix's values in rows of another width."""
+        tensor = self.tensors[like]
+        dynamic = tensor.shapeSignature is not None and -1 in tensor.shapeSignature
+        shape = [int(np.prod(tensor.shape)) // width, width]
+        return self._add(
+            "float32", None, shape=shape, shapeSignature=[-1, width] if dynamic else None
+        )
 
     def _add(self, dtype: str, scales: Any, **fields: Any) -> int:
         tensor = schema.TensorT(type=_TYPES[dtype], hasRank=True, **fields)
@@ -138,9 +155,7 @@ class Graph:
                 buffers.append(_AlignedBuffer(data))
             return places[id(data)]
 
-        tensors = [
-            _with(self.tensors[n], name=names.get(n), buffer=store(self._data(n))) for n in kept
-        ]
+        tensors = [_compact(self.tensors[n], names.get(n), store(self._data(n))) for n in kept]
         codes = sorted({operator.opcodeIndex for operator in self.operators})
         operators = [
             _with(
@@ -171,7 +186,7 @@ class Graph:
         )
         # Enough from the start, because the builder grows by doubling.
         size = sum(len(buffer.data) for buffer in buffers[1:]) + 400 * len(tensors) + 4096
-        builder = flatbuffers.Builder(size)
+        builder = _SharingBuilder(size)
         builder.Finish(model.Pack(builder), b"TFL3")
         return bytes(memoryview(builder.Bytes)[builder.Head() :])
 
@@ -182,6 +197,37 @@ class _AlignedBuffer(schema.BufferT):
     def Pack(self, builder: Any) -> int:
         builder.Prep(16, len(self.data))
         return super().Pack(builder)
+
+
+class _SharingBuilder(flatbuffers.Builder):
+    """Writes each distinct shape once. Thousands of tensors have the same few."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._written: dict[bytes, int] = {}
+
+    def CreateNumpyVector(self, x: np.ndarray) -> int:
+        if x.dtype != "int32":
+            return super().CreateNumpyVector(x)
+        if x.tobytes() not in self._written:
+            self._written[x.tobytes()] = super().CreateNumpyVector(x)
+        return self._written[x.tobytes()]
+
+
+def _compact(tensor: Any, name: bytes | None, buffer: int) -> Any:
+    shape, signature = (
+        None if axes is None else np.array(axes, "int32")
+        for axes in (tensor.shape, tensor.shapeSignature)
+    )
+    scaled = tensor.quantization is not None and tensor.quantization.scale is not None
+    return _with(
+        tensor,
+        name=name,
+        buffer=buffer,
+        shape=shape,
+        shapeSignature=signature,
+        quantization=tensor.quantization if scaled else None,
+    )
 
 
 def _with(table: Any, **changes: Any) -> Any:

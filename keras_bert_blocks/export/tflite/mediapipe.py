@@ -8,6 +8,7 @@ import json
 import unicodedata
 from typing import Any
 
+from keras_bert_blocks.export.tflite.quiet import quiet
 from keras_bert_blocks.text.tokenizer import Tokenizer
 
 VOCABULARY_FILE = "vocab.txt"
@@ -18,7 +19,7 @@ _RUNNERS = {
     "multi_label": "TextClassifier",
     "embedding": "TextEmbedder",
 }
-_OTHER_WAY = "run the file in LiteRT, with ids from the tokenizer.json.gz packed in it"
+_OTHER_WAY = "run the file in LiteRT, with ids from the tokenizer.json.xz packed in it"
 _LAST_LETTER = 0x1FFFF  # Beyond lie only rare ideographs, tags and private characters.
 
 
@@ -54,7 +55,9 @@ def _sentencepiece(tokenizer: Tokenizer, spec: dict[str, Any]) -> bytes:
         if number in special or number == spec["model"]["unk_id"]:
             entry.type = entry.UNKNOWN if number == spec["model"]["unk_id"] else entry.CONTROL
     known = set().union(*(piece for piece, _ in spec["model"]["vocab"]), " ")
-    normalizer = sentencepiece.SentencePieceNormalizer(norm_map=_rules(tokenizer, known))
+    rules = _rules(tokenizer, known)
+    with quiet():
+        normalizer = sentencepiece.SentencePieceNormalizer(norm_map=rules)
     compiled = type(proto.normalizer_spec).FromString(normalizer.serialized_normalizer_spec())
     proto.normalizer_spec.precompiled_charsmap = compiled.precompiled_charsmap
     return proto.SerializeToString()

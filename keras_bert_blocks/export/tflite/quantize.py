@@ -9,26 +9,31 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from keras_bert_blocks.export.tflite.calibration import Channels, calibrate
+from keras_bert_blocks.export.tflite.balance import Balance
+from keras_bert_blocks.export.tflite.calibration import calibrate
 from keras_bert_blocks.export.tflite.graph import Graph, Op
 from keras_bert_blocks.text.encoding import Encoding
 
 _SMALLEST_SIDE = 32  # Output layers and segment tables are narrower. They weigh next to nothing.
+_FLOAT16_MAX = float(np.finfo("float16").max)
 
 
 def to_float16(graph: Graph) -> None:
     """Only matrices change: float16 can hold neither a norm's epsilon nor the masked score."""
-    widen = []
-    for number, values in _matrices(graph).items():
-        if np.abs(values).max() <= np.finfo("float16").max:
-            stored, restored = (
-                graph.add_constant(values.astype("float16")),
-                graph.add_like(number, "float32"),
-            )
-            widen.append(graph.operator(Op.DEQUANTIZE, [stored], restored, version=3))
-            for operator in graph.operators:
-                operator.inputs = [restored if n == number else n for n in operator.inputs]
-    graph.operators[:0] = widen
+    widen = {
+        number: _widened(graph, values)
+        for number, values in _matrices(graph).items()
+        if np.abs(values).max() <= _FLOAT16_MAX
+    }
+    for operator in graph.operators:
+        operator.inputs = [widen[n].outputs[0] if n in widen else n for n in operator.inputs]
+    graph.operators[:0] = widen.values()
+
+
+def _widened(graph: Graph, values: np.ndarray) -> Any:
+    """An operator that gives float32 from a float16 copy of `values`."""
+    stored = graph.add_constant(values.astype("float16"))
+    return graph.operator(Op.DEQUANTIZE, [stored], graph.add_like(stored), version=3)
 
 
 def to_int8(graph: Graph, encodings: list[Encoding]) -> None:
@@ -42,12 +47,12 @@ def to_int8(graph: Graph, encodings: list[Encoding]) -> None:
     for operator in graph.operators:
         if _is_product(graph, operator) and operator.inputs[1] in matrices:
             sources[operator.inputs[1]].append(operator.inputs[0])
-    statistics = calibrate(graph, sources, encodings)
-    weights = {
-        # A tied table is left unscaled, so that one copy serves the lookup and the product.
-        number: _Weight(graph, values, statistics.get(number), scaled=number not in tables)
-        for number, values in matrices.items()
-    }
+    balances = {}
+    for number, inputs in calibrate(graph, sources, encodings).items():
+        flat = all(len(graph.tensors[source].shape) == 2 for source in sources[number])
+        # A tied table keeps its values, so that one copy serves the lookup and the product.
+        balances[number] = Balance(inputs, None if number in tables else matrices[number], flat)
+    weights = {n: _Weight(graph, values, balances.get(n)) for n, values in matrices.items()}
     rewritten = []
     for operator in graph.operators:
         if _is_product(graph, operator) and operator.inputs[1] in weights:
@@ -73,67 +78,50 @@ def _is_product(graph: Graph, operator: Any) -> bool:
 
 
 def _is_lookup(graph: Graph, operator: Any) -> bool:
+    """Whether it picks whole rows of its first input: tokens by id, or a run of positions."""
+    if graph.kind(operator) == Op.STRIDED_SLICE:
+        before, after = (graph.tensors[n].shape for n in (operator.inputs[0], operator.outputs[0]))
+        return len(before) == len(after) == 2 and before[1] == after[1]
     return graph.kind(operator) == Op.GATHER and operator.builtinOptions.axis == 0
-
-
-def balance(weight: np.ndarray, inputs: Channels) -> np.ndarray:
-    """What to divide each input channel by, and to multiply its column of `weight` by.
-
-    A few channels are many times wider than the rest and would take up all of int8's range. This
-    is SmoothQuant (Xiao et al. 2023), which shares the difference between inputs and weights.
-    """
-    ranges = [inputs.reach, np.abs(weight).max(axis=0)]
-    # A channel that was quiet in the sample may not be quiet in use.
-    reach, width = (np.maximum(x, max(np.median(x) / 2, 1e-8)) for x in ranges)
-    return np.sqrt(reach / width).astype("float32")
 
 
 class _Weight:
     """A matrix `[rows, channels]` in int8, and the operators that use it in that form."""
 
-    def __init__(
-        self, graph: Graph, values: np.ndarray, inputs: Channels | None, scaled: bool
-    ) -> None:
+    def __init__(self, graph: Graph, values: np.ndarray, balance: Balance | None) -> None:
         self.graph = graph
-        self.steps: list[tuple[int, int, Any]] = []
-        if inputs is not None:
-            self.offset = values @ inputs.mean
-            self.steps.append((Op.SUB, graph.add_constant(inputs.mean), schema.SubOptionsT()))
-            if scaled:
-                factors = balance(values, inputs)
-                values = values * factors
-                self.steps.append((Op.MUL, graph.add_constant(1 / factors), schema.MulOptionsT()))
-        self.scales = np.maximum(np.abs(values).max(axis=1), 1e-12) / np.float32(127)
-        self.integers = np.rint(values / self.scales[:, None]).astype("int8")
-        self.per_row = graph.add_constant(self.integers, self.scales)
+        self.balance = balance
+        if balance is not None:
+            self.offset = values @ balance.mean
+            values = balance.apply_to(values)
+        # Rounded before use, so that a table can store them in float16 without loss.
+        self.peaks = np.clip(np.abs(values).max(axis=1), 1e-7, _FLOAT16_MAX).astype("float16")
+        scales = self.peaks.astype("float32") / 127
+        self.integers = np.rint(values / scales[:, None]).clip(-127, 127).astype("int8")
+        self.per_row = graph.add_constant(self.integers, scales)
 
     def product(self, operator: Any) -> list[Any]:
-        """`x W + b` is `((x - mean) / factors) (factors W) + (mean W + b)`."""
-        graph, operators = self.graph, []
+        assert self.balance is not None
         source, _, bias = [*operator.inputs, -1][:3]
-        for kind, constant, options in self.steps:
-            result = graph.add_like(source, "float32")
-            operators.append(graph.operator(kind, [source, constant], result, options))
-            source = result
-        offset = self.offset if bias < 0 else self.offset + graph.floats(bias)
-        operator.inputs = [source, self.per_row, graph.add_constant(offset)]
-        operator.opcodeIndex = graph.opcode(Op.FULLY_CONNECTED, version=12)
+        before = self.balance.operators(self.graph, source)
+        offset = self.offset if bias < 0 else self.offset + self.graph.floats(bias)
+        operator.inputs = [before[-1].outputs[0], self.per_row, self.graph.add_constant(offset)]
+        operator.opcodeIndex = self.graph.opcode(Op.FULLY_CONNECTED, version=12)
         operator.builtinOptions.asymmetricQuantizeInputs = True
-        return [*operators, operator]
+        return [*before, operator]
 
     def lookup(self, operator: Any) -> list[Any]:
-        """GATHER knows only one scale for a whole table, so it fetches the rows' scales too."""
-        graph, one = self.graph, np.ones(1)
-        ids, (output,), options = operator.inputs[1], operator.outputs, operator.builtinOptions
-        table, row_scales = (
-            graph.add_constant(self.integers, one),
-            graph.add_constant(self.scales[:, None]),
-        )
-        integers, floats = graph.add_like(output, "int8", one), graph.add_like(output, "float32")
-        scales = graph.add_like(output, "float32", width=1)
+        """These ops know only one scale for a whole table, so the rows' peaks are fetched too."""
+        graph, step = self.graph, np.array([1 / 127])
+        kind, options = graph.kind(operator), operator.builtinOptions
+        rows, (output,) = operator.inputs[1:], operator.outputs
+        table = graph.add_constant(self.integers, step)
+        integers, floats = graph.add_like(output, "int8", step), graph.add_like(output)
+        widen, peaks = _widened(graph, self.peaks[:, None]), graph.add_like(output, width=1)
         return [
-            graph.operator(Op.GATHER, [table, ids], integers, options, version=2),
+            widen,
+            graph.operator(kind, [table, *rows], integers, options, version=2),
             graph.operator(Op.DEQUANTIZE, [integers], floats, version=2),
-            graph.operator(Op.GATHER, [row_scales, ids], scales, options),
-            graph.operator(Op.MUL, [floats, scales], output, schema.MulOptionsT()),
+            graph.operator(kind, [widen.outputs[0], *rows], peaks, options),
+            graph.operator(Op.MUL, [floats, peaks], output, schema.MulOptionsT()),
         ]

@@ -1,6 +1,7 @@
 """Keeps native code's progress messages off the terminal."""
 
 import contextlib
+import logging
 import os
 import sys
 import threading
@@ -17,6 +18,13 @@ def quiet() -> Iterator[None]:
     Nothing is lost: both put their errors into the exceptions that they raise.
     """
     with _LOCK, contextlib.ExitStack() as stack:
+        # In a notebook, Python's logs bypass the descriptor. And absl, finding no root handler,
+        # would install one for good.
+        absl, placeholder = logging.getLogger("absl"), logging.NullHandler()
+        stack.callback(setattr, absl, "disabled", absl.disabled)
+        stack.callback(logging.root.removeHandler, placeholder)
+        absl.disabled = True
+        logging.root.addHandler(placeholder)
         with contextlib.suppress(OSError, AttributeError):  # A process may have no standard error.
             sys.stderr.flush()
             original = os.dup(_STDERR)

@@ -58,7 +58,7 @@ class Samples(NamedTuple):
 
 
 def choose(model: TaskModel, tokenizer: Tokenizer | None, texts: list[Any], limit: int) -> Samples:
-    """Half of `texts` serve each purpose. Built-in ones always calibrate, and fill out the check."""
+    """Half of `texts` serve each purpose. Built-in ones add to them."""
     if tokenizer is None:
         random = np.random.default_rng(0)
         size, lengths = model.config.vocabulary_size, random.integers(1, min(limit, 32) + 1, 32)

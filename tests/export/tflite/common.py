@@ -1,0 +1,48 @@
+"""Models and file readers that the TFLite tests share."""
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from tests.helpers import VOCABULARY, tiny_model
+
+SHORT = "the film was good"
+LONG = "bob lives in rome and " + "the plot was not very good , " * 9 + "ann lives in paris"
+
+
+def wide_model(task, **overrides):
+    """Wide enough to be quantized, with biases and norms that are not the identity."""
+    model = tiny_model(
+        task, **{"num_layers": 1, "hidden_dim": 32, "intermediate_dim": 64, **overrides}
+    )
+    random = np.random.default_rng(0)
+    for weight in model.weights:
+        if len(weight.shape) == 1:
+            weight.assign(weight + random.normal(0, 0.1, weight.shape).astype("float32"))
+    return model
+
+
+def random_inputs(batch, length):
+    """Later rows are padded."""
+    random = np.random.default_rng(length)
+    mask = np.arange(length) < np.maximum(length - 2 * np.arange(batch), 1)[:, None]
+    inputs = {
+        "token_ids": random.integers(5, len(VOCABULARY), (batch, length)),
+        "padding_mask": mask,
+        "segment_ids": random.integers(2, size=(batch, length)),
+    }
+    return {name: (values * mask).astype("int32") for name, values in inputs.items()}
+
+
+def signature(path):
+    """LiteRT's own runner, with none of this package in between."""
+    return Interpreter(model_path=str(path)).get_signature_runner("serving_default")
+
+
+def parsed(path):
+    return schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+
+
+def stored_bytes(path):
+    """The size of the graph's constants."""
+    return sum(len(buffer.data) for buffer in parsed(path).buffers if buffer.data is not None)

@@ -1,0 +1,114 @@
+"""The file as an app sees it: through LiteRT alone."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_bert_blocks.export.tflite import export_tflite
+from tests.export.tflite.common import (
+    LONG,
+    SHORT,
+    parsed,
+    random_inputs,
+    signature,
+    stored_bytes,
+    wide_model,
+)
+from tests.helpers import ALL_TASKS, assert_close, to_numpy
+
+pytestmark = pytest.mark.filterwarnings("ignore:You are using a softmax", "ignore:The int8 file")
+OUTPUTS = {
+    "classification": lambda logits: {"scores": keras.ops.softmax(logits)},
+    "multi_label": lambda logits: {"scores": keras.ops.sigmoid(logits)},
+    "regression": lambda values: {"values": values},
+    "embedding": lambda vectors: {"embedding": vectors},
+    "token_classification": lambda logits: {"logits": logits},
+    "masked_lm": lambda logits: {"logits": logits},
+}
+
+
+def assert_matches(path, model, shapes, atol=1e-4):
+    run = signature(path)
+    for shape in shapes:
+        inputs = random_inputs(*shape)
+        expected = to_numpy(OUTPUTS.get(model.task, dict)(model(inputs)))
+        found = run(**inputs)
+        assert set(found) == set(expected)
+        assert_close(found, expected, atol)
+
+
+@pytest.mark.parametrize("task", ALL_TASKS)
+def test_one_float_file_matches_keras_at_three_shapes(exported, task):
+    model, report = exported(task)
+    assert_matches(report.path, model, [(1, 1), (3, 7), (2, 48)])
+    codes = parsed(report.path).operatorCodes
+    assert schema.BuiltinOperator.CUSTOM not in {code.builtinCode for code in codes}
+
+
+@pytest.mark.parametrize("task", ALL_TASKS)
+def test_a_static_file_suits_the_gpu_delegate(exported, task, capsys):
+    quantization = ["int8", "float16", "float32"][ALL_TASKS.index(task) % 3]
+    model, report = exported(task, quantization, 16)
+    atol = {"int8": 0.1, "float16": 0.01, "float32": 1e-4}[quantization]
+    assert_matches(report.path, model, [(1, 16)], atol)
+    for tensor in parsed(report.path).subgraphs[0].tensors:
+        assert tensor.shapeSignature is None or -1 not in tensor.shapeSignature
+    tf.lite.experimental.Analyzer.analyze(model_path=str(report.path), gpu_compatibility=True)
+    analysis = capsys.readouterr().out
+    assert "looks compatible with GPU delegate" in analysis
+    assert "GPU COMPATIBILITY WARNING" not in analysis
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"num_segments": 0, "pooler": False, "position_type": "sinusoidal"},
+        {"num_segments": 1, "position_offset": 2, "activation": "gelu_approximate"},
+    ],
+    ids=["distilbert", "roberta"],
+)
+def test_every_family_has_the_same_three_inputs_in_order(exported, overrides):
+    model, report = exported("classification", num_layers=2, **overrides)
+    details = Interpreter(model_path=str(report.path)).get_input_details()
+    assert [entry["name"] for entry in details] == ["token_ids", "padding_mask", "segment_ids"]
+    assert_matches(report.path, model, [(2, 9)])
+
+
+@pytest.mark.parametrize(("quantization", "width"), [(None, 4), ("float16", 2), ("int8", 1)])
+def test_shared_layers_and_a_tied_table_are_stored_once(exported, quantization, width):
+    albert = {"sharing": "all", "num_layers": 3, "embedding_dim": 64, "hidden_dim": 128}
+    settings = {"vocabulary_size": 2000, "initializer_range": 0.05, **albert}
+    model, report = exported("masked_lm", quantization, **settings)
+    assert stored_bytes(report.path) == pytest.approx(width * model.count_params(), rel=0.15)
+    inputs = random_inputs(2, 9)
+    expected = to_numpy(model(inputs))
+    error = signature(report.path)(**inputs)["logits"] - expected
+    assert error.std() < {4: 1e-4, 2: 0.002, 1: 0.03}[width] * expected.std()
+
+
+def test_constants_are_aligned_for_memory_mapping(exported):
+    content = exported("encoder", "int8", 16)[1].path.read_bytes()
+    model, start = schema.Model.GetRootAs(content), np.frombuffer(content, "uint8").ctypes.data
+    buffers = [model.Buffers(number) for number in range(1, model.BuffersLength())]
+    assert {(buffer.DataAsNumpy().ctypes.data - start) % 16 for buffer in buffers} == {0}
+
+
+@pytest.mark.parametrize("keep", ["head", "tail", "both"])
+def test_a_dynamic_graph_cuts_long_text_as_the_model_does(exported, keep):
+    model, report = exported("embedding", max_length=14, long_text=keep)
+    whole = model.tokenizer.limited(200)([LONG, SHORT])
+    assert whole["token_ids"].shape[1] > model.config.max_sequence_length
+    cut = model.tokenizer.limited(14, announce=False)([LONG, SHORT])
+    assert_close(signature(report.path)(**whole)["embedding"], model(cut))
+
+
+def test_mixed_precision_under_a_strategy_exports_in_float32(tmp_path):
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        model = wide_model("regression", dtype="mixed_float16")
+        export_tflite(model, tmp_path / "model.tflite")
+    plain = wide_model("regression")
+    plain.set_weights(model.get_weights())
+    assert_matches(tmp_path / "model.tflite", plain, [(2, 9)])

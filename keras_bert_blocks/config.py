@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_bert_blocks import checks
 
-FAMILIES = ("bert", "albert", "roberta", "xlm-roberta", "distilbert")
+FAMILIES = ("bert", "albert", "roberta", "xlm-roberta", "distilbert", "mobilebert")
 ACTIVATIONS = ("gelu", "gelu_approximate", "relu", "silu", "tanh")
 POSITION_TYPES = ("learned", "sinusoidal")
 SHARING = ("none", "all", "attention", "feed_forward")
@@ -29,7 +29,11 @@ class BertConfig:
         num_segments: Rows in the segment table. With 0 or 1, segment ids are ignored.
         sharing: What layers share: `"none"`, `"all"`, `"attention"` or `"feed_forward"`.
         num_groups: Runs of consecutive layers that each share one set of weights.
+        bottleneck_dim: Makes the model a MobileBERT whose layers are this wide inside, with
+            trigram embeddings and NoNorm.
+        num_feed_forwards: Feed-forward networks in each of MobileBERT's layers.
         pooler: Whether the first token passes through a dense layer to give `pooled_output`.
+        hidden_head: Whether a classifier has a ReLU layer before its output layer (DistilBERT).
         tie_embeddings: Whether a masked-token head scores with the token table.
         activation: `"gelu"` (exact), `"gelu_approximate"` (the tanh form), `"relu"`,
             `"silu"` or `"tanh"`.
@@ -62,7 +66,10 @@ class BertConfig:
     num_segments: int = 2
     sharing: str = "none"
     num_groups: int = 1
+    bottleneck_dim: int | None = None
+    num_feed_forwards: int = 1
     pooler: bool = True
+    hidden_head: bool = False
     tie_embeddings: bool = True
     activation: str = "gelu"
     layer_norm_epsilon: float = 1e-12
@@ -86,7 +93,7 @@ class BertConfig:
         for name in ("attention_dropout", "head_dropout"):
             if getattr(self, name) is not None:
                 checks.check_fraction(name, getattr(self, name))
-        for name in ("pooler", "tie_embeddings", "recompute"):
+        for name in ("pooler", "hidden_head", "tie_embeddings", "recompute"):
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"`{name}` must be True or False. Received: {name}={value!r}")
         checks.check_choice("position_type", self.position_type, POSITION_TYPES)
@@ -94,6 +101,7 @@ class BertConfig:
         checks.check_choice("family", self.family, FAMILIES)
         checks.check_divides("num_heads", self.num_heads, "hidden_dim", self.hidden_dim)
         check_sharing(self.sharing, self.num_groups, self.num_layers)
+        check_bottleneck(self.bottleneck_dim, self.num_feed_forwards, self.num_heads, self.sharing)
 
     def replace(self, **overrides: Any) -> "BertConfig":
         """Returns a copy with some fields changed.
@@ -117,3 +125,17 @@ def check_sharing(sharing: str, num_groups: int, num_layers: int) -> None:
             f"`num_groups={num_groups}` only applies to layers that share weights. "
             'Pass `sharing="all"` too, or leave `num_groups` at 1.'
         )
+
+
+def check_bottleneck(
+    width: int | None, num_feed_forwards: int, num_heads: int, sharing: str
+) -> None:
+    checks.check_integer("num_feed_forwards", num_feed_forwards)
+    if width is None:
+        if num_feed_forwards != 1:
+            raise ValueError("`num_feed_forwards` above 1 needs a `bottleneck_dim`.")
+        return
+    checks.check_integer("bottleneck_dim", width)
+    checks.check_divides("num_heads", num_heads, "bottleneck_dim", width)
+    if sharing not in ("none", "all"):
+        raise ValueError(f'Bottleneck layers share "all" or "none". Received: sharing={sharing!r}')

@@ -33,7 +33,26 @@ ROBERTA = BertConfig(
     layer_norm_epsilon=1e-5,
 )
 DISTILBERT = BertConfig(
-    family="distilbert", num_layers=6, num_segments=0, pooler=False, head_dropout=0.2
+    family="distilbert",
+    num_layers=6,
+    num_segments=0,
+    pooler=False,
+    hidden_head=True,
+    head_dropout=0.2,
+)
+MOBILEBERT = BertConfig(
+    family="mobilebert",
+    num_layers=24,
+    num_heads=4,
+    hidden_dim=512,
+    intermediate_dim=512,
+    embedding_dim=128,
+    bottleneck_dim=128,
+    num_feed_forwards=4,
+    pooler=False,
+    activation="relu",
+    dropout=0.0,
+    attention_dropout=0.1,
 )
 
 PRESETS = {
@@ -63,6 +82,7 @@ PRESETS = {
     "distilbert-base-cased": Preset(
         "distilbert/distilbert-base-cased", DISTILBERT.replace(vocabulary_size=28996)
     ),
+    "mobilebert": Preset("google/mobilebert-uncased", MOBILEBERT),
 }
 
 

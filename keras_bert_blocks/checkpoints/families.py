@@ -20,7 +20,7 @@ _LEAVES = {"kernel": "weight", "gamma": "weight", "embeddings": "weight", "beta"
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """In the tables, `{}` is a block's number and `(a|b|c)` are tensors that are fused here."""
+    """In the tables, `{}` is a number such as a block's and `(a|b|c)` are tensors that are fused here."""
 
     class_name: str
     prefix: str
@@ -34,13 +34,13 @@ class Family:
 
     def tensor_names(self, weight: str, head: str | None) -> list[str]:
         """The tensors that hold one of our weights, with the family's prefix where it belongs."""
-        number = "".join(re.findall(r"block_(\d+)", weight))
-        pattern = re.sub(r"block_\d+", "block_{}", weight)
+        numbers = re.findall(r"\d+", weight)
+        pattern = re.sub(r"\d+", "{}", weight)
         layer, _, leaf = pattern.rpartition("/")
         for table, prefix in ((self.heads.get(head or "", {}), ""), (self.encoder, self.prefix)):
             if pattern in table or layer in table:
                 name = table.get(pattern) or f"{table[layer]}.{_LEAVES.get(leaf, leaf)}"
-                name = prefix + name.format(number)
+                name = prefix + name.format(*numbers)
                 fused = re.search(r"\((.*)\)", name)
                 return [name.replace(fused[0], p) for p in fused[1].split("|")] if fused else [name]
         return []
@@ -219,6 +219,47 @@ _DISTILBERT = Family(
     },
     copies=_copies("vocab_projector", None),
 )
+_MOBILEBERT_BLOCK = {
+    "narrow_dense": "bottleneck.input.dense",
+    "narrow_norm": "bottleneck.input.LayerNorm",
+    "attention/narrow_dense": "bottleneck.attention.dense",
+    "attention/narrow_norm": "bottleneck.attention.LayerNorm",
+    "attention/query_key": "attention.self.(query|key)",
+    "attention/value": "attention.self.value",
+    "inner_{}/intermediate_dense": "ffn.{}.intermediate.dense",
+    "inner_{}/output_dense": "ffn.{}.output.dense",
+    "inner_{}_norm": "ffn.{}.output.LayerNorm",
+    "widen_dense": "output.bottleneck.dense",
+    "widen_norm": "output.bottleneck.LayerNorm",
+}
+_MOBILEBERT = dataclasses.replace(
+    _BERT,
+    class_name="MobileBert",
+    prefix="mobilebert.",
+    defaults=presets.MOBILEBERT.replace(pooler=True),
+    settings={
+        **_SETTINGS,
+        "embedding_dim": "embedding_size",
+        "bottleneck_dim": "intra_bottleneck_size",
+        "num_feed_forwards": "num_feedforward_networks",
+        "pooler": "classifier_activation",
+    },
+    encoder={
+        **_BERT.encoder,
+        "embeddings/trigram_dense": "embeddings.embedding_transformation",
+        **{
+            f"transformer/block_{{}}/{ours}": f"encoder.layer.{{}}.{theirs}"
+            for ours, theirs in _MOBILEBERT_BLOCK.items()
+        },
+    },
+    heads={
+        **_BERT.heads,
+        "ForMaskedLM": {
+            **_BERT.heads["ForMaskedLM"],
+            "head/kernel": "cls.predictions.dense.weight",
+        },
+    },
+)
 
 FAMILIES = {
     "bert": _BERT,
@@ -228,4 +269,5 @@ FAMILIES = {
         _ROBERTA, class_name="XLMRoberta", defaults=_ROBERTA.defaults.replace(family="xlm-roberta")
     ),
     "distilbert": _DISTILBERT,
+    "mobilebert": _MOBILEBERT,
 }

@@ -35,6 +35,11 @@ _ONLY_SUPPORTED = {
     "pruned_heads": {},
     "quantization_config": None,
     "auto_map": None,
+    "trigram_input": True,
+    "use_bottleneck": True,
+    "use_bottleneck_attention": False,
+    "key_query_shared_bottleneck": True,
+    "normalization_type": "no_norm",
 }
 _POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",

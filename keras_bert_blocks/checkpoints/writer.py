@@ -59,6 +59,7 @@ def _settings(model: TaskModel) -> dict[str, Any]:
     config = model.config
     pad_token_id = model.tokenizer.pad_token_id if model.tokenizer else 0
     ignored = _NOT_COMPUTATION | (set() if _reads_pooler(model) else {"pooler"})
+    ignored |= set() if model.reads_first_token else {"hidden_head"}
     obstacles = []
     for model_type in (config.family, *FAMILIES):
         settings = translate.from_config(config, model_type, pad_token_id)

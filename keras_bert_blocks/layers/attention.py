@@ -14,6 +14,7 @@ from keras_bert_blocks.layers.common import (
     pick_mask,
     pick_positions,
     serializable,
+    shaped_like,
 )
 
 # Finite, so that a fully padded row attends evenly instead of giving NaN.
@@ -46,7 +47,7 @@ class MultiHeadSelfAttention(Block):
     ```
     """
 
-    config_fields = ("num_heads", "dropout")
+    config_fields: tuple[str, ...] = ("num_heads", "dropout")
 
     def __init__(self, num_heads: int, *, dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -55,11 +56,18 @@ class MultiHeadSelfAttention(Block):
         self.dropout = dropout
 
     def build(self, inputs_shape: Shape) -> None:
-        width: Any = inputs_shape[-1]
+        width = self._build_projections(inputs_shape[-1])
         checks.check_divides("num_heads", self.num_heads, "hidden_dim", width)
-        self.query_key_value = self._dense("query_key_value", width, 3 * width)
         self.output_dense = self._dense("output_dense", width, width)
         self.weights_dropout = self._dropout("dropout", self.dropout)
+
+    def _build_projections(self, width: Any) -> int:
+        """Returns the width of the queries, keys and values."""
+        self.query_key_value = self._dense("query_key_value", width, 3 * width)
+        return width
+
+    def _project(self, inputs: Tensor) -> list[Tensor]:
+        return ops.split(shaped_like(self.query_key_value(as_rows(inputs)), inputs), 3, axis=-1)
 
     def call(
         self,
@@ -73,9 +81,8 @@ class MultiHeadSelfAttention(Block):
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        batch, length, width = ops.shape(inputs)
-        fused = ops.reshape(self.query_key_value(as_rows(inputs)), (batch, length, 3 * width))
-        query, key, value = ops.split(fused, 3, axis=-1)
+        query, key, value = self._project(inputs)
+        batch, _, width = ops.shape(value)
         if output_positions is not None:
             query = pick_positions(query, output_positions)
         query = self._split_heads(query * (width // self.num_heads) ** -0.5)

@@ -236,8 +236,8 @@ class BertEmbeddings(Block):
         self.layer_norm_epsilon = layer_norm_epsilon
         self.mask_zero = mask_zero
 
-    def build(self, inputs_shape: Any = None) -> None:
-        width = self.embedding_dim or self.hidden_dim
+    def _build_tokens(self) -> int:
+        """Returns the width at which the embeddings are summed."""
         self.token_embedding = self._sublayer(
             FactorizedEmbedding,
             "token_embedding",
@@ -246,6 +246,13 @@ class BertEmbeddings(Block):
             embedding_dim=self.embedding_dim,
             hidden_dim=self.hidden_dim,
         )
+        return self.embedding_dim or self.hidden_dim
+
+    def _token_vectors(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        return self.token_embedding.look_up(inputs["token_ids"])
+
+    def build(self, inputs_shape: Any = None) -> None:
+        width = self._build_tokens()
         self.position_embedding = self._sublayer(
             PositionEmbedding,
             "position_embedding",
@@ -273,7 +280,7 @@ class BertEmbeddings(Block):
     ) -> Tensor:
         named = standard_inputs(inputs)
         segment_ids = named.get("segment_ids", segment_ids)
-        x = self.token_embedding.look_up(named["token_ids"])
+        x = self._token_vectors(named)
         if self.num_segments > 1 and segment_ids is not None:
             x += _look_up("segment_ids", self.segment_embeddings, segment_ids, self.compute_dtype)
         elif self.num_segments:

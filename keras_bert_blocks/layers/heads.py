@@ -98,6 +98,8 @@ class MaskedLMHead(Block):
             that your model calls, not one nested inside it, so that the tie survives saving.
         vocabulary_size: Without `token_embedding`, the rows of the head's own table.
         embedding_dim: Without `token_embedding`, that table's width. The default is H.
+        full_width: Whether to stay H wide, and widen the table with columns of the head's own
+            (MobileBERT), instead of narrowing to the table's width (ALBERT).
         activation: Applied after the head's dense layer.
         layer_norm_epsilon: Added to the variance in the head's layer norm.
 
@@ -114,7 +116,13 @@ class MaskedLMHead(Block):
     ```
     """
 
-    config_fields = ("vocabulary_size", "embedding_dim", "activation", "layer_norm_epsilon")
+    config_fields = (
+        "vocabulary_size",
+        "embedding_dim",
+        "full_width",
+        "activation",
+        "layer_norm_epsilon",
+    )
 
     def __init__(
         self,
@@ -122,6 +130,7 @@ class MaskedLMHead(Block):
         *,
         vocabulary_size: int | None = None,
         embedding_dim: int | None = None,
+        full_width: bool = False,
         activation: Activation = "gelu",
         layer_norm_epsilon: float = 1e-12,
         **kwargs: Any,
@@ -133,6 +142,7 @@ class MaskedLMHead(Block):
         self._tie = types.SimpleNamespace(layer=token_embedding)
         self.vocabulary_size = vocabulary_size
         self.embedding_dim = embedding_dim
+        self.full_width = full_width
         self.activation = activation
         self.layer_norm_epsilon = layer_norm_epsilon
         self._activate = get_activation(activation)
@@ -158,6 +168,11 @@ class MaskedLMHead(Block):
                 initializer=self._initializer(),
             )
         self.vocabulary_size, width = self._token_table().shape
+        if self.full_width:
+            shape, width = (self.vocabulary_size, hidden_dim - width), hidden_dim
+            self.extra_columns = self.add_weight(
+                name="kernel", shape=shape, initializer=self._initializer()
+            )
         self.dense = self._dense("dense", hidden_dim, width)
         self.norm = self._norm("norm", width, self.layer_norm_epsilon)
         self.bias = self.add_weight(name="bias", shape=(self.vocabulary_size,), initializer="zeros")
@@ -172,6 +187,8 @@ class MaskedLMHead(Block):
             inputs = pick_positions(inputs, mask_positions)
         x = self.norm(self._activate(self.dense(as_rows(inputs))))
         table = ops.cast(self._token_table(), self.compute_dtype)
+        if self.full_width:
+            table = ops.concatenate([table, self.extra_columns], axis=1)
         logits = shaped_like(ops.matmul(x, ops.transpose(table)) + self.bias, inputs)
         return pick_mask(logits, inputs_mask, mask_positions)
 

@@ -109,7 +109,8 @@ class TransformerBlock(Block):
                 activation=self.activation,
             )
         self.feed_forward_norm = self._norm("feed_forward_norm", width, self.layer_norm_epsilon)
-        self.residual_dropout = self._dropout("dropout", self.dropout)
+        self.attended_dropout = self._dropout("attended_dropout", self.dropout)
+        self.output_dropout = self._dropout("output_dropout", self.dropout)
 
     def call(
         self,
@@ -134,12 +135,14 @@ class TransformerBlock(Block):
         )
         if output_positions is not None:
             inputs = pick_positions(inputs, output_positions)
-        x = as_rows(inputs)
-        x = self.attention_norm(x + self.residual_dropout(as_rows(attended), training=training))
-        x = self.feed_forward_norm(
-            x + self.residual_dropout(self.feed_forward(x), training=training)
-        )
+        x = self._after_attention(as_rows(inputs), as_rows(attended), training)
         outputs = pick_mask(
             shaped_like(x, inputs), first_given(mask, inputs_mask), output_positions
         )
         return (outputs, weights) if return_attention_scores else outputs
+
+    def _after_attention(self, inputs: Tensor, attended: Tensor, training: bool | None) -> Tensor:
+        """The part that treats each position by itself, on `[rows, H]`."""
+        x = self.attention_norm(inputs + self.attended_dropout(attended, training=training))
+        x = x + self.output_dropout(self.feed_forward(x), training=training)
+        return self.feed_forward_norm(x)

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_bert_blocks import checks
-from keras_bert_blocks.config import check_sharing
+from keras_bert_blocks.config import check_bottleneck, check_sharing
 from keras_bert_blocks.layers.common import (
     Activation,
     Block,
@@ -16,9 +16,8 @@ from keras_bert_blocks.layers.common import (
     pick_mask,
     serializable,
 )
+from keras_bert_blocks.layers.mobilebert import BottleneckBlock
 from keras_bert_blocks.layers.transformer_block import TransformerBlock
-
-_DRAWS_PER_BLOCK = 8  # More than any one seed generator gives in one call of a block.
 
 
 @serializable
@@ -52,6 +51,8 @@ class TransformerEncoder(Block):
         "hidden_dim",
         "sharing",
         "num_groups",
+        "bottleneck_dim",
+        "num_feed_forwards",
         "recompute",
     )
 
@@ -68,6 +69,8 @@ class TransformerEncoder(Block):
         dropout: float = 0.1,
         attention_dropout: float | None = None,
         layer_norm_epsilon: float = 1e-12,
+        bottleneck_dim: int | None = None,
+        num_feed_forwards: int = 1,
         recompute: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -75,6 +78,7 @@ class TransformerEncoder(Block):
         checks.check_integer("num_layers", num_layers)
         checks.check_integer("num_heads", num_heads)
         check_sharing(sharing, num_groups, num_layers)
+        check_bottleneck(bottleneck_dim, num_feed_forwards, num_heads, sharing)
         if hidden_dim is not None:
             checks.check_divides("num_heads", num_heads, "hidden_dim", hidden_dim)
         self.num_layers = num_layers
@@ -87,6 +91,8 @@ class TransformerEncoder(Block):
         self.dropout = dropout
         self.attention_dropout = attention_dropout
         self.layer_norm_epsilon = layer_norm_epsilon
+        self.bottleneck_dim = bottleneck_dim
+        self.num_feed_forwards = num_feed_forwards
         self.recompute = recompute
 
     @property
@@ -104,7 +110,8 @@ class TransformerEncoder(Block):
                 f"`hidden_dim` is {self.hidden_dim} but the inputs are {inputs_shape[-1]} wide. "
                 "Project them first, or leave `hidden_dim` out."
             )
-        names = (*TransformerBlock.config_fields, "initializer_range", "trainable")
+        block_class = BottleneckBlock if self.bottleneck_dim else TransformerBlock
+        names = (*block_class.config_fields, "initializer_range", "trainable")
         arguments = {name: getattr(self, name) for name in names}
         blocks: list[TransformerBlock] = []
         for layer in range(self.num_layers):
@@ -112,7 +119,7 @@ class TransformerEncoder(Block):
             if shares and self.sharing == "all":
                 continue
             name = f"block_{len(blocks)}"
-            block = TransformerBlock(name=name, dtype=self.dtype_policy, **arguments)
+            block = block_class(name=name, dtype=self.dtype_policy, **arguments)
             if shares:
                 setattr(block, self.sharing, getattr(blocks[-1], self.sharing))
             block.build(inputs_shape)
@@ -177,5 +184,5 @@ def _call_recomputed(block: keras.Layer, inputs: Tensor, arguments: dict[str, An
 
     outputs = keras.remat(forward)(inputs, *[ops.convert_to_tensor(w) for w in weights])
     for seed, value in zip(seeds, seed_values, strict=True):
-        seed.assign(value + ops.convert_to_tensor([0, _DRAWS_PER_BLOCK], seed.dtype))
+        seed.assign(value + ops.convert_to_tensor([0, 1], seed.dtype))  # Each was drawn from once.
     return outputs

@@ -9,6 +9,7 @@ from keras_bert_blocks import checks
 from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.layers import BertEmbeddings, Pooler, TransformerEncoder
 from keras_bert_blocks.layers.common import Tensor, serializable, standard_inputs
+from keras_bert_blocks.layers.mobilebert import TrigramEmbeddings
 from keras_bert_blocks.layers.transformer_encoder import set_depth
 
 
@@ -57,7 +58,11 @@ class BertEncoder(keras.Model):
             return layer
 
         hidden_shape = (None, None, config.hidden_dim)
-        self.embeddings = make(BertEmbeddings, "embeddings", (None, None))
+        self.embeddings = make(
+            TrigramEmbeddings if config.bottleneck_dim else BertEmbeddings,
+            "embeddings",
+            (None, None),
+        )
         set_depth(self.embeddings, config.num_layers + 1)
         self.transformer = make(TransformerEncoder, "transformer", hidden_shape)
         self.pooler: Any = None

@@ -113,6 +113,7 @@ class MaskedLanguageModel(FillingMasks, TaskModel):
             self.encoder.embeddings if config.tie_embeddings else None,
             vocabulary_size=config.vocabulary_size,
             embedding_dim=config.embedding_dim,
+            full_width=config.bottleneck_dim is not None,
             activation=config.activation,
             layer_norm_epsilon=config.layer_norm_epsilon,
             **settings,

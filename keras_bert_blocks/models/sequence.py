@@ -45,14 +45,14 @@ class SequenceTask(Task):
 
 
 class SequenceModel(TaskModel):
-    """The pooler, or DistilBERT's ReLU layer where there is none, and then an output layer."""
+    """The pooled first token, and then an output layer."""
 
     reads_first_token = True
     label_use = "required"
 
     def _make_head(self, **settings: Any) -> DenseHead:
         units = len(self.labels) if self.labels else 1
-        return DenseHead(units, head_dropout(self.config), not self.config.pooler, **settings)
+        return DenseHead(units, head_dropout(self.config), self.config.hidden_head, **settings)
 
     def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         return self.head(self.encoder.pool(states[:, None]), training=training)

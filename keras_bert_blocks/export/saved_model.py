@@ -1,0 +1,188 @@
+"""A SavedModel for servers, which takes raw text or token ids."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import PathLike, atomic_path, check_replaceable
+from keras_bert_blocks.export.portable import (
+    TOKEN_INPUTS,
+    check_exportable,
+    float32_copy,
+    on_plain_thread,
+)
+from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.models import TaskModel
+from keras_bert_blocks.text.graph import TokenizerLayer
+from keras_bert_blocks.text.inputs import as_texts
+
+_PER_TOKEN_TASKS = ("encoder", "token_classification", "question_answering", "masked_lm")
+_TOLERANCE = 1e-3
+# Model-written, to cover case, accents, scripts, spacing and digits.
+_PROBES = [
+    "A Wonderful film, isn't it?",
+    "",
+    "  Café Zoë\tpaid 1,250.50 € on 3 May.\n",
+    "東京は大きい。 Привет! 😀",
+]
+
+
+def export_saved_model(
+    model: TaskModel, path: PathLike, *, raw_text: bool | None = None, sample_texts: Any = None
+) -> Path:
+    """Writes a TensorFlow SavedModel, after checking that it gives the model's results.
+
+    Its signatures are `serving_default(text)`, `pairs(text, text_pair)` and
+    `tokens(token_ids, padding_mask, segment_ids)`. For question answering, `serving_default`
+    takes `question` and `context`. Without raw text, `serving_default` is `tokens`.
+
+    Args:
+        model: A model from `build_bert`.
+        path: The folder to write. An earlier SavedModel there is replaced.
+        raw_text: Whether to tokenize in the graph, which whoever loads the file then needs
+            tensorflow-text for. The default is to do so where it is possible.
+        sample_texts: Texts of your own to check the export on, beside the built-in ones.
+
+    Example:
+
+    ```python
+    export_saved_model(build_bert("bert-tiny", task="embedding"), "saved_models/embedder")
+    ```
+    """
+    check_exportable(model)
+    check_replaceable(path, "saved_model.pb", "a SavedModel")
+    samples = [] if sample_texts is None else as_texts(sample_texts, "sample_texts")
+
+    def export() -> None:
+        import tensorflow as tf
+
+        copy = float32_copy(model)
+        layer = _tokenizer_layer(copy, raw_text)
+        with atomic_path(path) as partial:
+            root = tf.Module()
+            root.weights = [variable.value for variable in copy.variables]
+            tf.saved_model.save(root, str(partial), _signatures(copy, layer))
+            _verify(tf.saved_model.load(str(partial)), copy, layer, samples)
+
+    model._cluster.on_chief(lambda: on_plain_thread(export))
+    return Path(path)
+
+
+def _tokenizer_layer(model: TaskModel, raw_text: bool | None) -> Any:
+    if raw_text is False or (raw_text is None and model.tokenizer is None):
+        return None
+    tokenizer = model._need_tokenizer()
+    if raw_text is None and importlib.util.find_spec("tensorflow_text") is None:
+        checks.announce("tensorflow-text is not installed, so the SavedModel takes token ids only.")
+        return None
+    try:
+        layer = TokenizerLayer(tokenizer)
+        layer([""])
+    except ValueError as error:
+        raise ValueError(f"{error} Pass `raw_text=False` to export for token ids only.") from error
+    if model.options["long_text"] == "windows":
+        checks.announce(
+            f"The SavedModel reads the first {model.max_length} tokens of a text, without windows."
+        )
+    return layer
+
+
+def _outputs(model: TaskModel, tokens: dict[str, Tensor]) -> dict[str, Tensor]:
+    import tensorflow as tf
+
+    outputs = dict(model._serve(tokens))
+    if model.task == "classification":
+        outputs["label"] = tf.gather(list(model.labels or ()), tf.argmax(outputs["scores"], -1))
+    elif model.task == "token_classification":
+        outputs["labels"] = tf.gather(list(model.labels or ()), tf.argmax(outputs["logits"], -1))
+    return outputs
+
+
+def _signatures(model: TaskModel, layer: Any) -> dict[str, Any]:
+    import tensorflow as tf
+
+    def signature(function: Any, names: tuple[str, ...], shape: list[None], dtype: str) -> Any:
+        specs = [tf.TensorSpec(shape, dtype, name) for name in names]
+        return tf.function(function, input_signature=specs, autograph=False).get_concrete_function()
+
+    # The one function that holds the model, so that the file has one copy of its graph.
+    from_tokens = signature(
+        lambda *tensors: _outputs(model, dict(zip(TOKEN_INPUTS, tensors, strict=True))),
+        TOKEN_INPUTS,
+        [None, None],
+        "int32",
+    )
+
+    def from_text(*texts: Tensor) -> dict[str, Tensor]:
+        tokens = layer(texts if len(texts) == 2 else texts[0])
+        outputs = from_tokens(*(tokens[name] for name in TOKEN_INPUTS))
+        if model.task in _PER_TOKEN_TASKS:  # The caller needs to know what the positions are.
+            outputs = {**outputs, **{name: tokens[name] for name in TOKEN_INPUTS[:2]}}
+        return outputs
+
+    signatures = {"serving_default": from_tokens, "tokens": from_tokens}
+    for name, inputs in _text_signatures(model, layer).items():
+        signatures[name] = signature(from_text, inputs, [None], "string")
+    return signatures
+
+
+def _text_signatures(model: TaskModel, layer: Any) -> dict[str, tuple[str, ...]]:
+    if layer is None:
+        return {}
+    if model.task == "question_answering":
+        return {"serving_default": ("question", "context")}
+    takes_pairs = model.reads_first_token or model.task == "encoder"
+    return {"serving_default": ("text",)} | (
+        {"pairs": ("text", "text_pair")} if takes_pairs else {}
+    )
+
+
+def _verify(loaded: Any, model: TaskModel, layer: Any, samples: list[Any]) -> None:
+    import tensorflow as tf
+
+    def compare(signature: str, inputs: dict[str, Any], tokens: dict[str, np.ndarray]) -> None:
+        found = loaded.signatures[signature](**{k: tf.constant(v) for k, v in inputs.items()})
+        for name, expected in model._serve(tokens).items():
+            if not np.allclose(found[name], expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+                raise ValueError(
+                    f"The export's `{signature}` signature gives another `{name}` than the model, "
+                    "or NaN, so nothing was written. Check that the model's weights are finite."
+                )
+
+    ids = np.random.default_rng(0).integers(
+        model.config.vocabulary_size, size=(2, 3), dtype="int32"
+    )
+    tokens = {
+        "token_ids": ids,
+        "padding_mask": np.array([[1, 1, 1], [1, 1, 0]], "int32"),
+        "segment_ids": np.zeros_like(ids),
+    }
+    compare("tokens", tokens, tokens)
+    strings = _PROBES + [part for s in samples for part in ([s] if isinstance(s, str) else s)]
+    for signature, names in _text_signatures(model, layer).items():
+        columns = dict(zip(names, (strings, strings[::-1]), strict=False))
+        texts = strings if len(names) == 1 else list(zip(*columns.values(), strict=True))
+        tokens = _check_same_ids(model, layer, texts)
+        few = len(_PROBES)
+        width = tokens["padding_mask"][:few].sum(axis=1).max()
+        compare(
+            signature,
+            {name: column[:few] for name, column in columns.items()},
+            {name: values[:few, :width] for name, values in tokens.items()},
+        )
+
+
+def _check_same_ids(model: TaskModel, layer: Any, texts: list[Any]) -> dict[str, np.ndarray]:
+    tokenizer = model._need_tokenizer()
+    expected = tokenizer.limited(tokenizer.max_length, announce=False)(texts)
+    found = layer(np.array(texts, object))["token_ids"].numpy().tolist()
+    for text, ours, theirs in zip(texts, expected["token_ids"].tolist(), found, strict=True):
+        if any(a != b for a, b in zip(ours, theirs, strict=False)):
+            raise ValueError(
+                f"In the graph, {text!r:.80} gets other tokens than in Python, so nothing was "
+                "written. Pass `raw_text=False` and tokenize in the client."
+            )
+    return expected

@@ -1,0 +1,132 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_bert_blocks import BertConfig, Tokenizer, build_bert, export_saved_model
+from keras_bert_blocks.export import saved_model
+from tests.helpers import ALL_TASKS, assert_close, run_python, tiny_model
+from tests.make_references import corpus
+from tests.training.scenarios import mirrored
+
+pytestmark = pytest.mark.filterwarnings("ignore:The SavedModel reads", "ignore:A text of")
+TEXTS = ["The film was good.", "", "very " * 99 + "dull"]
+PAIRS = list(zip(TEXTS, TEXTS[::-1], strict=True))
+
+
+def export_and_load(model, path, **options):
+    return tf.saved_model.load(str(export_saved_model(model, path, **options)))
+
+
+def call(loaded, signature, **inputs):
+    return loaded.signatures[signature](**{name: tf.constant(x) for name, x in inputs.items()})
+
+
+def test_a_classifier_from_mixed_precision_under_a_strategy(tmp_path):
+    exact = tiny_model(num_layers=1)
+    with mirrored(2).scope():
+        loaded = export_and_load(
+            build_bert(exact, task="auto", dtype="mixed_float16"), tmp_path / "m"
+        )
+    for texts, outputs in [
+        (TEXTS, call(loaded, "serving_default", text=TEXTS)),
+        (TEXTS, call(loaded, "tokens", **exact.tokenizer(TEXTS))),
+        (PAIRS, call(loaded, "pairs", text=TEXTS, text_pair=TEXTS[::-1])),
+    ]:
+        expected = exact.classify(texts)
+        assert outputs["label"].numpy().astype(str).tolist() == [e.label for e in expected]
+        assert_close(outputs["scores"], np.array([list(e.scores.values()) for e in expected]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", [task for task in ALL_TASKS if task != "classification"])
+def test_every_other_task_serves_raw_text(tmp_path, task):
+    model = tiny_model(task, num_layers=1)
+    loaded = export_and_load(model, tmp_path / "m")
+    is_reader = task == "question_answering"
+    inputs = {"question": TEXTS, "context": TEXTS[::-1]} if is_reader else {"text": TEXTS}
+    outputs = call(loaded, "serving_default", **inputs)
+    expected = model(model.tokenizer(PAIRS if is_reader else TEXTS))
+    if not isinstance(expected, dict):
+        name = {"multi_label": "scores", "regression": "values", "embedding": "embedding"}.get(
+            task, "logits"
+        )
+        expected = {name: keras.ops.sigmoid(expected) if name == "scores" else expected}
+    assert_close({name: outputs[name] for name in expected}, expected)
+
+
+def test_without_raw_text_and_a_failed_export_keeps_the_old_one(tmp_path):
+    model = tiny_model("regression", num_layers=1)
+    tokens = model.tokenizer(TEXTS)
+    expected = model(tokens)
+    export_saved_model(model, tmp_path / "m", raw_text=False)
+    model.weights[-1].assign([np.nan])
+    with pytest.raises(ValueError, match="nothing was written"):
+        export_saved_model(model, tmp_path / "m", raw_text=False)
+    assert_close(
+        call(tf.saved_model.load(tmp_path / "m"), "serving_default", **tokens)["values"], expected
+    )
+    with pytest.raises(FileExistsError):
+        export_saved_model(model, tmp_path)
+
+
+def test_a_tokenizer_that_differs_in_the_graph_is_caught(tmp_path, monkeypatch):
+    cased = tiny_model().tokenizer
+    cased.backend.normalizer.lowercase = False
+    layer = saved_model.TokenizerLayer(cased)
+    monkeypatch.setattr(saved_model, "TokenizerLayer", lambda _: layer)
+    with pytest.raises(ValueError, match="other tokens than in Python"):
+        export_saved_model(tiny_model(num_layers=1), tmp_path / "m")
+    assert not list(tmp_path.iterdir())
+
+
+def test_keras_own_exports(tmp_path):
+    model = tiny_model(num_layers=1)
+    tokens = model.tokenizer(TEXTS)
+    model.export(tmp_path / "m", verbose=False)
+    assert_close(tf.saved_model.load(tmp_path / "m").serve(tokens), model(tokens))
+    model.export(tmp_path / "m.tflite", format="litert", verbose=False)
+    (logits,) = (
+        Interpreter(str(tmp_path / "m.tflite"))
+        .get_signature_runner("serving_default")(**tokens)
+        .values()
+    )
+    assert_close(logits, model(tokens))
+
+
+SERVE = """
+import json, sys
+sys.modules["keras_bert_blocks"] = None
+import tensorflow as tf, tensorflow_text
+texts = json.load(open("texts.json"))
+for name in sys.argv[1:]:
+    model, ids = tf.saved_model.load(name), []
+    for start in range(0, len(texts), 64):
+        out = model.signatures["serving_default"](text=tf.constant(texts[start : start + 64]))
+        ids += tf.ragged.boolean_mask(out["token_ids"], out["padding_mask"] > 0).to_list()
+    json.dump(ids, open(name + ".json", "w"))
+"""
+
+
+@pytest.mark.slow
+def test_a_process_without_this_package_gets_the_python_tokenizers_ids(tmp_path, data_dir):
+    texts = sorted((t for name in ("awkward", "en", "zh") for t in corpus(name, data_dir)), key=len)
+    (tmp_path / "texts.json").write_text(json.dumps(texts))
+    expected = {}
+    for preset in ("bert-base", "albert-base", "roberta-base"):
+        tokenizer = Tokenizer.from_pretrained(preset)
+        config = BertConfig(
+            vocabulary_size=tokenizer.vocabulary_size,
+            num_layers=1,
+            num_heads=1,
+            hidden_dim=2,
+            intermediate_dim=2,
+        )
+        export_saved_model(build_bert(config, tokenizer=tokenizer), tmp_path / preset)
+        expected[preset] = [encoding.token_ids.tolist() for encoding in tokenizer.encode(texts)]
+    run_python("-c", SERVE, *expected, cwd=tmp_path)
+    for preset, ids in expected.items():
+        assert json.loads((tmp_path / f"{preset}.json").read_text()) == ids

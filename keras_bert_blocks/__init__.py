@@ -3,6 +3,8 @@
 from keras_bert_blocks.builder import build_bert
 from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.data.readers import read_examples
+from keras_bert_blocks.export.saved_model import export_saved_model
+from keras_bert_blocks.export.tflite import export_tflite, load_tflite
 from keras_bert_blocks.layers import (
     BertEmbeddings,
     FactorizedEmbedding,
@@ -15,6 +17,7 @@ from keras_bert_blocks.layers import (
     TransformerEncoder,
 )
 from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.plots import plot_attention, plot_confusion_matrix, plot_history
 from keras_bert_blocks.presets import list_presets
 from keras_bert_blocks.text.graph import TokenizerLayer
 from keras_bert_blocks.text.tokenizer import Tokenizer
@@ -41,7 +44,13 @@ __all__ = [
     "__version__",
     "build_bert",
     "create_optimizer",
+    "export_saved_model",
+    "export_tflite",
     "get_strategy",
     "list_presets",
+    "load_tflite",
+    "plot_attention",
+    "plot_confusion_matrix",
+    "plot_history",
     "read_examples",
 ]

@@ -10,6 +10,7 @@ import keras
 
 from keras_bert_blocks import checks
 from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.checkpoints.backbones import Backbone, is_backbone
 from keras_bert_blocks.checkpoints.families import HEADS
 from keras_bert_blocks.checkpoints.reader import Checkpoint
 from keras_bert_blocks.checkpoints.source import ModelSource, Source
@@ -26,7 +27,7 @@ _ARGUMENTS = ("task", "labels", "pretrained", "tokenizer", "max_length", "dtype"
 
 
 def build_bert(
-    source: PathLike | BertConfig | TaskModel,
+    source: PathLike | BertConfig | keras.Model,
     *,
     task: str = "encoder",
     labels: Any = None,
@@ -41,7 +42,8 @@ def build_bert(
 
     Args:
         source: A preset (see `list_presets`), a Hugging Face Hub id, a checkpoint folder, a
-            `.keras` file, a `BertConfig`, or a model of this package, whose weights are copied.
+            `.keras` file, a `BertConfig`, a KerasHub backbone or a model of this package. The
+            weights of those last two are copied.
         task: `"encoder"`, `"classification"`, `"multi_label"`, `"regression"`,
             `"token_classification"`, `"question_answering"`, `"masked_lm"`, `"embedding"`, or
             `"auto"` for the source's own.
@@ -109,6 +111,8 @@ def _open_source(source: Any, pretrained: bool, revision: str | None) -> Source:
         return Source("the config", source)
     if isinstance(source, TaskModel):
         return ModelSource(source, f"the model {source.name!r}")
+    if is_backbone(source):
+        return Backbone(source)
     if not is_path:
         raise TypeError(
             "`source` must be a preset's name, a Hub id, a path, a BertConfig or a model from "

@@ -1,0 +1,93 @@
+"""Reads a KerasHub (keras-nlp) backbone that the user has built. KerasHub is never imported."""
+
+import re
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_bert_blocks import presets
+from keras_bert_blocks.checkpoints.source import Source
+
+_FAMILIES = {
+    # KerasHub's BERT uses the tanh form of GELU, unlike the original. The backbone is followed.
+    "BertBackbone": presets.BERT.replace(activation="gelu_approximate"),
+    "AlbertBackbone": presets.ALBERT,
+    "XLMRobertaBackbone": presets.ROBERTA.replace(family="xlm-roberta"),
+    "RobertaBackbone": presets.ROBERTA,
+    "DistilBertBackbone": presets.DISTILBERT,
+}
+_SETTINGS = (
+    "vocabulary_size",
+    "num_layers",
+    "num_heads",
+    "hidden_dim",
+    "intermediate_dim",
+    "embedding_dim",
+    "num_groups",
+    "num_segments",
+    "max_sequence_length",
+    "dropout",
+)
+_ATTRIBUTES = {
+    "embeddings/token_embedding": "token_embedding",
+    "embeddings/token_embedding/projection": "embeddings_projection",
+    "embeddings/norm": "embeddings_layer_norm",
+    "pooler/dense": "pooled_dense",
+    "attention_norm": "_self_attention_layer_norm",
+    "feed_forward/intermediate_dense": "_feedforward_intermediate_dense",
+    "feed_forward/output_dense": "_feedforward_output_dense",
+    "feed_forward_norm": "_feedforward_layer_norm",
+}
+
+
+def is_backbone(source: Any) -> bool:
+    return any(cls.__module__.startswith("keras_hub.") for cls in type(source).__mro__)
+
+
+class Backbone(Source):
+    def __init__(self, backbone: Any) -> None:
+        name = type(backbone).__name__
+        known = [cls.__name__ for cls in type(backbone).__mro__ if cls.__name__ in _FAMILIES]
+        if not known:
+            raise ValueError(
+                f"KerasHub's {name} is not supported. Pass one of {', '.join(_FAMILIES)}; "
+                "a task model has its own as `.backbone`."
+            )
+        if getattr(backbone, "num_inner_repetitions", 1) != 1:
+            raise ValueError("ALBERT with `num_inner_repetitions` above 1 is not supported.")
+        if any(weight.dtype.startswith(("int", "float8")) for weight in backbone.weights):
+            raise ValueError(f"This {name} is quantized. Pass it with float weights.")
+        settings = {key: getattr(backbone, key) for key in _SETTINGS if hasattr(backbone, key)}
+        super().__init__(f"the {name}", _FAMILIES[known[0]].replace(**settings))
+        self._backbone = backbone
+
+    def read(self, weight: str, head: str | None) -> np.ndarray | None:
+        owner, width = self._backbone, self.config.hidden_dim
+        if weight == "embeddings/segment_embeddings":
+            if hasattr(owner, "segment_embedding"):
+                return _values(owner.segment_embedding.embeddings)
+            return np.zeros((1, width), "float32")  # RoBERTa's one row is folded into the others.
+        if weight == "embeddings/position_embedding/embeddings":
+            layer = getattr(owner, "embeddings", owner).position_embedding
+            return np.pad(
+                _values(layer.position_embeddings), [(self.config.position_offset, 0), (0, 0)]
+            )
+
+        if block := re.match(r"transformer/block_(\d+)/", weight):
+            if int(block[1]) >= len(owner.transformer_layers):
+                return None
+            owner, weight = owner.transformer_layers[int(block[1])], weight[block.end() :]
+            owner = owner[0] if isinstance(owner, list) else owner  # ALBERT's groups.
+        path, _, leaf = weight.rpartition("/")
+        if path.startswith("attention/"):  # Keras keeps the heads on an axis of their own.
+            names = ["output"] if path.endswith("output_dense") else ["query", "key", "value"]
+            layers = [getattr(owner._self_attention_layer, f"{name}_dense") for name in names]
+            shape = (width, width) if leaf == "kernel" else (width,)
+            return np.hstack([_values(getattr(layer, leaf)).reshape(shape) for layer in layers])
+        layer = getattr(owner, _ATTRIBUTES[path], None) if path in _ATTRIBUTES else None
+        return None if layer is None else _values(getattr(layer, leaf))
+
+
+def _values(weight: Any) -> np.ndarray:
+    return keras.ops.convert_to_numpy(weight).astype("float32")

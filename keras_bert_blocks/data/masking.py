@@ -52,7 +52,9 @@ class MaskedRows(PositionRows):
 
     def _example(self, row: int, draw: Draw) -> tuple[Encoding, Any, Any, Any]:
         original = self.encodings[row]
-        masked, positions = self._masker(original, np.random.default_rng([*draw.seed, row]))
+        masked, positions = self._masker(
+            original, np.random.default_rng([*draw.seed, draw.offset + row])
+        )
         weights = None if self.weights is None else np.full(len(positions), self.weights[row])
         return masked, positions, original.token_ids[positions], weights
 

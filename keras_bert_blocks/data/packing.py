@@ -1,5 +1,8 @@
 """Lays sequences end to end in rows, so that a batch holds almost no padding."""
 
+import heapq
+import math
+
 import numpy as np
 
 from keras_bert_blocks.text.encoding import Encoding
@@ -8,15 +11,29 @@ from keras_bert_blocks.text.encoding import Encoding
 READ_INPUTS = ("read_positions", "read_index")
 
 
-def place(lengths: list[int], width: int) -> list[tuple[int, int]]:
-    """Returns each sequence's row and start, by best fit from the longest down."""
-    places = [(0, 0)] * len(lengths)
-    free = np.full(len(lengths), width)
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        row = int(np.where(free >= lengths[index], free, width + 1).argmin())
-        places[index] = row, width - int(free[row])
-        free[row] -= lengths[index]
-    return places
+def place(lengths: list[int]) -> list[tuple[int, int]]:
+    """Returns each sequence's row and start.
+
+    Wider rows fill more evenly but cost more attention, so a few widths are tried, from about that
+    of the longest sequence to twice that.
+    """
+    longest_first = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    best, least = [(row, 0) for row in range(len(lengths))], _cost(len(lengths), max(lengths))
+    full_rows = sum(lengths) / max(lengths)
+    for count in sorted({math.ceil(full_rows * share) for share in (0.5, 0.65, 0.8, 0.9, 1, 1.1)}):
+        places, rows = best.copy(), [(0, row) for row in range(count)]
+        for index in longest_first:  # Each goes into the emptiest row.
+            start, row = rows[0]
+            places[index] = row, start
+            heapq.heapreplace(rows, (start + lengths[index], row))
+        if (cost := _cost(count, max(rows)[0])) < least:
+            best, least = places, cost
+    return best
+
+
+def _cost(rows: int, width: int) -> float:
+    # At about 1,000 positions, a small model's attention costs as much as all the rest.
+    return rows * width * (1 + width / 1000)
 
 
 def pack(
@@ -35,8 +52,8 @@ def pack(
     """
     lengths = [len(encoding) for encoding in encodings]
     if width is None:
-        width = max(lengths)
-        places = place(lengths, width)
+        places = place(lengths)
+        width = max(start + length for (_, start), length in zip(places, lengths, strict=True))
     else:
         places = [(row, 0) for row in range(len(encodings))]
     row_count = max(row for row, _ in places) + 1

@@ -26,6 +26,8 @@ class Draw(NamedTuple):
     #: The rows that every replica's batch must have, or `None` if shapes may vary.
     size: int | None = None
     replica_count: int = 1
+    #: The rows that came before `rows` in a stream.
+    offset: int = 0
 
 
 class Rows:

@@ -1,5 +1,6 @@
 """Tells what the elements of a text dataset are."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -34,10 +35,10 @@ def _holds_single_examples(spec: Any, word_lists: bool) -> bool:
     return x.shape[0] == 2 and not rest
 
 
-def unpack_element(element: Any, labels: Any) -> tuple[Any, Any, Any]:
+def unpack_element(element: Any, is_label: Callable[[bytes], bool]) -> tuple[Any, Any, Any]:
     """Splits a batch of a stream, or `validation_data`, into inputs, targets and weights.
 
-    Two columns of strings are inputs and targets if the model has labels, and otherwise pairs.
+    Two columns of strings are inputs and targets if the second holds labels, and otherwise pairs.
     """
     if (
         isinstance(element, list)
@@ -47,12 +48,16 @@ def unpack_element(element: Any, labels: Any) -> tuple[Any, Any, Any]:
         element = tuple(element)
     if not isinstance(element, tuple):
         return element, None, None
-    if len(element) == 2 and all(map(_is_string_column, element)) and labels is None:
+    if _is_two_string_columns(element) and not all(map(is_label, element[1])):
         element = (element,)
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(element)
-    if isinstance(x, tuple) and len(x) == 2 and all(map(_is_string_column, x)):
+    if _is_two_string_columns(x):
         x = list(zip(*x, strict=True))
     return x, y, sample_weight
+
+
+def _is_two_string_columns(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and all(map(_is_string_column, value))
 
 
 def _is_string_column(value: Any) -> bool:

@@ -110,9 +110,9 @@ class TextEmbedder(Embedding, TaskModel):
 
     def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         states = ops.cast(states, "float32")
-        real = (
-            ops.ones_like(states[..., :1]) if mask is None else ops.cast(mask, "float32")[..., None]
-        )
+        # Not `[..., None]`, for which TFLite would need a Flex op.
+        real = ops.ones_like(states[..., :1]) if mask is None else ops.expand_dims(mask, -1)
+        real = ops.cast(real, "float32")
         pooling = self.options["pooling"]
         if pooling == "cls":
             vectors = states[:, 0]

@@ -258,8 +258,13 @@ class TaskModel(Task, DistributedModel):
         default = max(DEFAULT_BATCH_SIZE, self._cluster.replica_count)
         return batch_dataset(stream, batch_size, default, self.task == "token_classification")
 
-    def _unpack(self, element: Any) -> tuple[Any, Any, Any]:
-        return unpack_element(element, self.labels and LabelIndex(self.labels))
+    def _unpack(self, element: Any, purpose: str) -> tuple[Any, Any, Any]:
+        def is_label(text: bytes) -> bool:
+            if not self.labels:
+                return False
+            return purpose != "predict" or text in LabelIndex(self.labels)
+
+        return unpack_element(element, is_label)
 
     def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
         rows.fit_static_width(self.max_length, streamed=False)
@@ -307,6 +312,22 @@ class TaskModel(Task, DistributedModel):
     def load_assets(self, folder: str | None) -> None:
         if folder is not None and (path := Path(folder, _TOKENIZER_FILE)).exists():
             self.tokenizer = Tokenizer.from_json(path.read_bytes())
+
+    def export(
+        self,
+        filepath: PathLike,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's own export, of a float32 model that takes what `model.tokenizer` returns.
+
+        `export_saved_model` and `export_tflite` also pack the tokenizer and check the result.
+        """
+        from keras_bert_blocks.export.portable import export_with_keras
+
+        export_with_keras(self, filepath, format, verbose, input_signature, kwargs)
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a folder that transformers, or for embedders sentence-transformers, loads."""

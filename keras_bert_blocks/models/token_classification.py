@@ -191,7 +191,7 @@ def _tags_from_spans(
         first = np.searchsorted(words.spans[:, 1], start, "right")
         covered = range(first, np.searchsorted(words.spans[:, 0], end))
         for word in covered:
-            prefixes = "B" * (word == first) + "I"
+            prefixes = "BI" if word == first else "I"
             if word == covered[-1]:  # BIOES and BILOU mark the end too.
                 prefixes = ("SU" if word == first else "EL") + prefixes
             options = [*(f"{prefix}-{label}" for prefix in prefixes), label]

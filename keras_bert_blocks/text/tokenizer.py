@@ -73,10 +73,13 @@ class Tokenizer:
         backend, settings = read_tokenizer(repository)
         return cls(backend, **settings)
 
-    def limited(self, max_length: int, keep: str | None = None) -> "Tokenizer":
+    def limited(
+        self, max_length: int, keep: str | None = None, *, announce: bool = True
+    ) -> "Tokenizer":
         """Returns a tokenizer with the same vocabulary and another length limit."""
         other = copy.copy(self)
         other._set_limit(max_length, keep or self.keep)
+        other._announced_truncation = not announce
         return other
 
     @property

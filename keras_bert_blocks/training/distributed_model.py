@@ -183,7 +183,7 @@ class DistributedModel(keras.Model):
         """Returns a stream of global batches."""
         return stream
 
-    def _unpack(self, element: Any) -> tuple[Any, Any, Any]:
+    def _unpack(self, element: Any, purpose: str) -> tuple[Any, Any, Any]:
         """Splits an element of a stream, or `validation_data`, into x, y and weights."""
         return keras.utils.unpack_x_y_sample_weight(element)
 
@@ -214,7 +214,7 @@ class DistributedModel(keras.Model):
             raise ValueError("A dataset carries its own targets and weights. Pass it alone.")
         return StreamFeed(
             self._batched(data[0], batch_size),
-            lambda element: make_rows(*self._unpack(element), streamed=True),
+            lambda element: make_rows(*self._unpack(element, purpose), streamed=True),
             **self._feed_settings(steps),
         )
 
@@ -279,9 +279,9 @@ class DistributedModel(keras.Model):
             if checkpoint_dir is None:
                 raise ValueError("`checkpoint_every` needs a `checkpoint_dir` to save to.")
         data = x, y, sample_weight
-        held_out = None if validation_data is None else self._unpack(validation_data)
+        held_out = None if validation_data is None else self._unpack(validation_data, "evaluate")
         if validation_split and held_out is None:
-            data, held_out = self._split(data, validation_split)
+            data, held_out = self._hold_out(data, validation_split)
         feed = self._feed("fit", data, batch_size, steps_per_epoch, class_weight, shuffle)
         if held_out is not None:
             batch_size = validation_batch_size or batch_size
@@ -298,7 +298,7 @@ class DistributedModel(keras.Model):
         fit = loops.Fit(self, feed, epoch_range, validate, checkpoint_dir, checkpoint_every)
         return fit.run(callbacks, verbose)
 
-    def _split(self, data: tuple[Any, Any, Any], fraction: float) -> tuple[Any, Any]:
+    def _hold_out(self, data: tuple[Any, Any, Any], fraction: float) -> tuple[Any, Any]:
         """Holds out the last examples, as Keras does."""
         checks.check_fraction("validation_split", fraction)
         if is_stream(data[0]):
@@ -365,7 +365,7 @@ class DistributedModel(keras.Model):
         self._check_trainable("train_on_batch")
         self._follow_freezing()
         feed = self._feed("fit", (x, y, sample_weight), _WHOLE, class_weight=class_weight)
-        feed.seed = int(self.optimizer.iterations)
+        feed.seed = int(keras.ops.convert_to_numpy(self.optimizer.iterations))
         draw = feed.peek()
         self._runner.build(draw, targets=True, training=True)
         self.reset_metrics()

@@ -61,10 +61,10 @@ class Feed:
             return draw
         raise ValueError("There are no examples: `x` is empty.")
 
-    def _draw(self, rows: Rows, indices: np.ndarray, batch_size: int, *seed: int) -> Draw:
+    def _draw(self, rows: Rows, indices: np.ndarray, batch_size: int, number: int) -> Draw:
         replicas = self.cluster.replica_count
         size = math.ceil(batch_size / replicas) if self.static else None
-        return Draw(rows, indices, (self.seed, *seed), size, replicas)
+        return Draw(rows, indices, (self.seed, number), size, replicas)
 
     def shares(self, draw: Draw) -> list[np.ndarray]:
         """Every replica's rows. They are dealt in turn, which evens out a sorted batch."""
@@ -148,19 +148,20 @@ class StreamFeed(Feed):
             yield from (element for element in self._stream)  # This leaves a generator open.
 
     def one_pass(self, number: int = 0) -> Iterator[Draw]:
-        elements = self._elements()
-        for chunk in itertools.count():
+        elements, offset = self._elements(), 0
+        while True:
             element = self.cluster.on_chief(lambda: next(elements, None))
             if element is None:
                 return
             rows = self._make_rows(element)
             self._largest_batch = max(self._largest_batch, rows.example_count())
             batch_size = max(self._largest_batch, 1)
-            if chunk:  # A lone short batch is just a small data set.
+            if offset:  # A lone short batch is just a small data set.
                 check_batch_size(batch_size, self.cluster)
             for start in range(0, len(rows), batch_size):
                 indices = np.arange(start, min(start + batch_size, len(rows)))
-                yield self._draw(rows, indices, batch_size, number, chunk)
+                yield self._draw(rows, indices, batch_size, number)._replace(offset=offset)
+            offset += len(rows)
 
     def _is_endless(self) -> bool:
         if isinstance(self._stream, keras.utils.PyDataset):

@@ -59,3 +59,9 @@ def take_restored_epoch(model: Any) -> int | None:
 def variable_index(optimizer: Any, variable: Any) -> int:
     """A variable's place in the list that the optimizer was built with, on any replica."""
     return optimizer._get_variable_index(variable)
+
+
+def adam_moments(optimizer: Any, variable: Any) -> tuple[Any, Any]:
+    """The backend variables that hold Adam's two running means for `variable`."""
+    index = variable_index(optimizer, variable)
+    return optimizer._momentums[index].value, optimizer._velocities[index].value

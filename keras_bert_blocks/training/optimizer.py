@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_bert_blocks import checks
 from keras_bert_blocks.layers.common import Tensor, serializable
-from keras_bert_blocks.training.keras_internals import variable_index
+from keras_bert_blocks.training.keras_internals import adam_moments, variable_index
 
 
 def create_optimizer(
@@ -133,7 +133,26 @@ class BertAdamW(keras.optimizers.AdamW):
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         if self.layer_decay:
             learning_rate *= self.layer_decay ** self._depths[variable_index(self, variable)]
-        super().update_step(gradient, variable, learning_rate)
+        if keras.backend.backend() != "tensorflow" or self.amsgrad or variable.dtype != "float32":
+            super().update_step(gradient, variable, learning_rate)
+            return
+        import tensorflow as tf
+
+        # The same arithmetic as Keras's, in one kernel instead of a dozen passes over memory.
+        momentum, velocity = adam_moments(self, variable)
+        step = tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=momentum.handle,
+            v=velocity.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=learning_rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
 
     def get_config(self) -> dict[str, Any]:
         names = ("total_steps", "warmup", "layer_decay")

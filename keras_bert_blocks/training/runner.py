@@ -54,7 +54,8 @@ class Runner:
                 x, y, sample_weight, _ = map_arrays(tf.convert_to_tensor, first)
                 y_pred = model(x, training=False)
                 if targets:
-                    with keras.StatelessScope():
+                    # In this scope, the metrics' updates are dropped.
+                    with keras.StatelessScope([(v, v) for v in model.trainable_variables]):
                         model.compute_loss(x, y, y_pred, sample_weight)
                         model.compute_metrics(x, y, y_pred, sample_weight)
                     self._has_metrics = True

@@ -194,10 +194,10 @@ def _apply_if_finite(optimizer: Any, gradients: list[Any], variables: list[Any])
     unscaled = [gradient / scale for gradient in gradients]
     tf.distribute.get_replica_context().merge_call(across_replicas, args=(unscaled, finite))
 
-    good_steps = tf.where(finite, optimizer.step_counter + 1, 0)
+    good_steps = (optimizer.step_counter + 1) * tf.cast(finite, optimizer.step_counter.dtype)
     grow = good_steps >= optimizer.dynamic_growth_steps
     optimizer.dynamic_scale.assign(scale * tf.where(finite, tf.where(grow, 2.0, 1.0), 0.5))
-    optimizer.step_counter.assign(tf.where(grow, 0, good_steps))
+    optimizer.step_counter.assign(tf.where(grow, 0 * good_steps, good_steps))
 
 
 class _AlreadyReduced(tf.distribute.ReplicaContext):

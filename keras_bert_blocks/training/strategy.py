@@ -1,5 +1,6 @@
 """Picks a `tf.distribute` strategy."""
 
+import functools
 import json
 import os
 import re
@@ -8,7 +9,6 @@ from typing import Any
 _EXAMPLE = (
     '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
 )
-_multi_worker: dict[str, Any] = {}  # By TF_CONFIG. A process can only start its server once.
 
 
 def get_strategy(tpu: str | None = None) -> Any:
@@ -44,12 +44,16 @@ def get_strategy(tpu: str | None = None) -> Any:
                 f"TF_CONFIG {problem}. Received: {tf_config}. Unset it, or give it the form "
                 f"{_EXAMPLE}"
             )
-        if tf_config not in _multi_worker:
-            _multi_worker[tf_config] = tf.distribute.MultiWorkerMirroredStrategy()
-        return _multi_worker[tf_config]
+        return _only_one(tf.distribute.MultiWorkerMirroredStrategy)
     if len(tf.config.list_logical_devices("GPU")) > 1:
-        return tf.distribute.MirroredStrategy()
+        return _only_one(tf.distribute.MirroredStrategy)
     return tf.distribute.get_strategy()
+
+
+@functools.cache
+def _only_one(strategy_class: Any) -> Any:
+    """A second strategy in one process would reuse the keys of the first one's collectives."""
+    return strategy_class()
 
 
 def _tf_config_problem(text: str) -> str | None:

@@ -1,0 +1,120 @@
+"""What every layer must do, on any backend."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_bert_blocks import layers
+from tests.helpers import assert_close, run_python, to_numpy
+
+WIDTH = 8
+STACK = {"num_layers": 4, "num_heads": 2, "intermediate_dim": 12}
+CASES = {
+    "learned": ("PositionEmbedding", {"sequence_length": 9, "position_offset": 2}),
+    "sinusoidal": ("PositionEmbedding", {"sequence_length": 9, "position_type": "sinusoidal"}),
+    "embeddings": ("BertEmbeddings", {"vocabulary_size": 11, "hidden_dim": 8, "embedding_dim": 4}),
+    "factorized": (
+        "FactorizedEmbedding",
+        {"vocabulary_size": 11, "embedding_dim": 4, "hidden_dim": 8},
+    ),
+    "attention": ("MultiHeadSelfAttention", {"num_heads": 2, "dropout": 0.1}),
+    "block": (
+        "TransformerBlock",
+        {"num_heads": 2, "intermediate_dim": 12, "activation": keras.activations.elu},
+    ),
+    "encoder": ("TransformerEncoder", {**STACK, "num_layers": 2, "activation": "gelu_approximate"}),
+    "shared": ("TransformerEncoder", {**STACK, "sharing": "all", "num_groups": 2}),
+    "shared_attention": ("TransformerEncoder", {**STACK, "num_layers": 2, "sharing": "attention"}),
+    "shared_feed_forward": (
+        "TransformerEncoder",
+        {**STACK, "num_layers": 2, "sharing": "feed_forward"},
+    ),
+    "bottleneck": (
+        "TransformerEncoder",
+        {**STACK, "num_layers": 1, "bottleneck_dim": 4, "num_feed_forwards": 2},
+    ),
+    "pooler": ("Pooler", {}),
+    "masked_lm": ("MaskedLMHead", {"vocabulary_size": 11}),
+    "next_sentence": ("NSPHead", {"dropout": 0.1}),
+}
+every_case = pytest.mark.parametrize("case", CASES)
+
+
+def make(case, **extra):
+    keras.utils.set_random_seed(0)
+    name, arguments = CASES[case]
+    return getattr(layers, name)(**arguments, initializer_range=0.3, **extra)
+
+
+def sample(case, batch=2, length=5):
+    random = np.random.default_rng(0)
+    if "vocabulary_size" in CASES[case][1] and case != "masked_lm":
+        return random.integers(11, size=(batch, length), dtype="int32")
+    shape = (batch, WIDTH) if case == "next_sentence" else (batch, length, WIDTH)
+    return random.normal(size=shape).astype("float32")
+
+
+def dynamic_input(case):
+    x = sample(case)
+    shape = (WIDTH,) if case == "next_sentence" else (None, *x.shape[2:])
+    return keras.Input(shape, dtype=x.dtype.name)
+
+
+def test_every_public_layer_is_in_the_harness():
+    assert {name for name, _ in CASES.values()} == set(layers.__all__)
+
+
+@every_case
+def test_config_round_trip(case):
+    layer = make(case)
+    expected = layer(sample(case))
+    again = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(layer))
+    again.set_weights(layer.get_weights())
+    assert_close(again(sample(case)), expected, 0)
+
+
+@every_case
+def test_dynamic_shapes_in_a_sequential_model(case):
+    layer = make(case)
+    model = keras.Sequential([dynamic_input(case), layer])
+    for batch, length in [(1, 1), (3, 7), (2, 4)]:
+        x = sample(case, batch, length)
+        assert_close(model.predict_on_batch(x), layer(x))
+
+
+@every_case
+@pytest.mark.parametrize(("policy", "atol"), [("mixed_float16", 0.02), ("mixed_bfloat16", 0.15)])
+def test_mixed_precision(case, policy, atol):
+    exact, mixed = make(case), make(case, dtype=policy)
+    expected = exact(sample(case))
+    mixed(sample(case))
+    mixed.set_weights(exact.get_weights())
+    outputs = mixed(sample(case))
+    assert keras.backend.standardize_dtype(outputs.dtype) == policy.removeprefix("mixed_")
+    assert {weight.dtype for weight in mixed.weights} <= {"float32"}
+    assert_close(keras.ops.cast(outputs, "float32"), expected, atol)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "sinusoidal"])
+def test_every_weight_gets_a_gradient(case):
+    model = keras.Sequential([dynamic_input(case), make(case)])
+    model.compile(keras.optimizers.SGD(1.0), "mse")
+    x, before = sample(case), model.get_weights()
+    model.train_on_batch(x, np.random.default_rng(1).normal(size=model(x).shape))
+    for weight, old in zip(model.weights, before, strict=True):
+        assert 0 < np.abs(to_numpy(weight) - old).max() < np.inf, weight.path
+
+
+def test_save_and_load_in_a_fresh_process(tmp_path):
+    inputs = {case: dynamic_input(case) for case in CASES}
+    model = keras.Model(inputs, {case: make(case)(inputs[case]) for case in CASES})
+    model.save(tmp_path / "all.keras")
+    data = {case: sample(case) for case in CASES}
+    np.savez(tmp_path / "in.npz", **data)
+    script = (
+        "import keras, keras_bert_blocks, numpy as np;"
+        "out = keras.saving.load_model('all.keras')(dict(np.load('in.npz')));"
+        "np.savez('out.npz', **{k: keras.ops.convert_to_numpy(v) for k, v in out.items()})"
+    )
+    run_python("-c", script, cwd=tmp_path)
+    assert_close(dict(np.load(tmp_path / "out.npz")), model(data), 1e-6)

@@ -1,0 +1,71 @@
+import json
+import warnings
+
+import keras
+import numpy as np
+import pytest
+
+from keras_bert_blocks import build_bert, create_optimizer
+from tests.helpers import ALL_TASKS, FIXTURES, assert_close, examples, run_python, tiny_model
+
+PAIRS = [("who ?", "ann lives in rome")]
+
+
+def load_quietly(path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        return keras.saving.load_model(path)
+
+
+@pytest.mark.parametrize("task", ALL_TASKS)
+def test_round_trip(tmp_path, task):
+    model = tiny_model(task, sharing="all", embedding_dim=4, max_length=20, dtype="mixed_float16")
+    model.save(tmp_path / "m.keras")
+    loaded = load_quietly(tmp_path / "m.keras")
+    for name in ("config", "labels", "max_length", "options", "dtype_policy"):
+        assert getattr(loaded, name) == getattr(model, name)
+    assert loaded.count_params() == model.count_params()
+    assert_close(loaded(loaded.tokenizer(PAIRS)), model(model.tokenizer(PAIRS)), 0)
+
+
+def test_training_goes_on_as_if_it_had_not_been_saved(tmp_path):
+    model = tiny_model("masked_lm", dropout=0)
+    model.compile(create_optimizer(0.01, gradient_accumulation_steps=2))
+    texts, _ = examples("masked_lm")
+    model.fit(texts, batch_size=3, verbose=0)
+    model.save(tmp_path / "m.keras")
+    loaded = load_quietly(tmp_path / "m.keras")
+    assert loaded.head.token_embedding is loaded.encoder.embeddings
+    for each in (model, loaded):
+        keras.utils.set_random_seed(1)
+        each.fit(texts, batch_size=3, verbose=0)
+    assert_close(loaded.get_weights(), model.get_weights(), 0)
+
+
+def test_a_fresh_process_needs_only_the_file(tmp_path):
+    model = tiny_model()
+    model.save(tmp_path / "m.keras")
+    script = "import keras, keras_bert_blocks; print(keras.saving.load_model('m.keras').classify('good').score)"
+    score = float(run_python("-c", script, cwd=tmp_path, HF_HUB_OFFLINE="1").stdout)
+    assert score == pytest.approx(model.classify("good").score)
+    assert_close(
+        build_bert(tmp_path / "m.keras", task="auto").get_weights(), model.get_weights(), 0
+    )
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    model = tiny_model()
+    model.save(tmp_path / "m.keras")
+    before = (tmp_path / "m.keras").read_bytes()
+    monkeypatch.setattr(type(model), "save_assets", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.save(tmp_path / "m.keras")
+    assert (tmp_path / "m.keras").read_bytes() == before
+
+
+@pytest.mark.parametrize("task", ALL_TASKS)
+def test_files_of_format_1_still_open(task):
+    expected = json.loads((FIXTURES / "format_1" / "outputs.json").read_text())[task]
+    model = load_quietly(FIXTURES / "format_1" / f"{task}.keras")
+    outputs = keras.tree.flatten(model(model.tokenizer(PAIRS)))
+    assert_close(np.ravel(outputs[0])[:8], np.array(expected))

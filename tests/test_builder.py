@@ -1,0 +1,95 @@
+import http.server
+import threading
+
+import numpy as np
+import pytest
+
+from keras_bert_blocks import build_bert
+from keras_bert_blocks.checkpoints.reader import Checkpoint
+from keras_bert_blocks.hub import Repository
+from keras_bert_blocks.presets import PRESETS
+from tests.helpers import TINY, assert_close, examples, run_python, tiny_model, tiny_tokenizer
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "error", "message"),
+    [
+        ("albert-bse", {}, ValueError, "Did you mean 'albert-base'"),
+        ("albert-base", {"task": "clasification"}, ValueError, "Did you mean 'classification'"),
+        ("albert-base", {"num_layer": 2}, TypeError, "Did you mean 'num_layers'"),
+        ("albert-base", {"label": 2}, TypeError, "Did you mean 'labels'"),
+        ("./no/such/folder", {}, FileNotFoundError, "no folder"),
+        ("missing.keras", {}, FileNotFoundError, "no file"),
+        (3, {}, TypeError, "Received: int"),
+        (TINY, {"num_heads": 3}, ValueError, "must divide"),
+        (TINY, {"task": "classification"}, ValueError, "needs `labels`"),
+        (TINY, {"task": "classification", "labels": ["a", "b", "a"]}, ValueError, "more than once"),
+        (TINY, {"task": "classification", "labels": 1}, ValueError, "at least two"),
+        (TINY, {"labels": 2}, ValueError, "takes no `labels`"),
+        (TINY, {"max_length": 49}, ValueError, "at most 48"),
+        (TINY, {"pooling": "max"}, TypeError, "Unknown setting `pooling`"),
+        (TINY, {"long_text": "windows"}, ValueError, "head, tail, both"),
+        (TINY, {"vocabulary_size": 5, "tokenizer": tiny_tokenizer()}, ValueError, "5 rows"),
+    ],
+)
+def test_bad_arguments(source, arguments, error, message):
+    with pytest.raises(error, match=message):
+        build_bert(source, **arguments)
+
+
+@pytest.mark.parametrize(
+    "preset",
+    [
+        *["bert-tiny", "bert-base", "bert-base-cased", "bert-base-chinese"],
+        *[
+            "bert-base-multilingual",
+            "albert-base",
+            "roberta-base",
+            "xlm-roberta-base",
+            "distilbert-base",
+        ],
+    ],
+)
+def test_a_preset_is_what_its_repository_declares(preset):
+    assert Checkpoint(Repository(preset)).config == PRESETS[preset].config
+
+
+def test_another_model_gives_a_copy_of_its_encoder():
+    source = tiny_model("masked_lm")
+    tokens = source.tokenizer(["a good film"])
+    before = source.encoder(tokens)
+    with pytest.warns(UserWarning, match="is new"):
+        model = build_bert(source, task="classification", labels=["negative", "positive"])
+    assert_close(model.encoder(tokens), before, 0)
+    model.fit(*examples("classification"), verbose=0)
+    assert_close(source.encoder(tokens), before, 0)
+    assert not np.allclose(model.encoder(tokens)["pooled_output"], before["pooled_output"])
+
+
+OFFLINE = """
+import sys
+from keras_bert_blocks import build_bert
+print(build_bert("bert-tiny", task="masked_lm").fill_mask("Paris is in [MASK].")[0][0].token)
+print(build_bert("bert-mini", pretrained=False).config.hidden_dim)
+try:
+    build_bert("someone/uncached")
+except OSError as error:
+    print(error)
+assert 'torch' not in sys.modules
+"""
+
+
+def test_without_a_network_a_cached_model_works_and_another_says_why_not():
+    model = build_bert("bert-tiny", task="masked_lm")
+
+    class HangUp(http.server.BaseHTTPRequestHandler):
+        def handle(self):
+            self.request.close()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), HangUp) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        lines = run_python("-c", OFFLINE, HF_ENDPOINT=endpoint).stdout.splitlines()
+        server.shutdown()
+    assert lines[:2] == [model.fill_mask("Paris is in [MASK].")[0][0].token, "256"]
+    assert "not in the download cache. The Hub could not be reached" in lines[2]

@@ -1,0 +1,63 @@
+import dataclasses
+
+import pytest
+import tensorflow as tf
+
+from keras_bert_blocks import BertConfig, BertEncoder, list_presets
+from keras_bert_blocks.presets import PRESETS
+
+PARAMETERS = {
+    "bert-tiny": 4_385_920,
+    "bert-small": 28_763_648,
+    "bert-medium": 41_373_184,
+    "bert-base": 109_482_240,
+    "bert-large": 335_141_888,
+    "albert-base": 11_683_584,
+    "albert-large": 17_683_968,
+    "albert-xlarge": 58_724_864,
+    "albert-xxlarge": 222_595_584,
+    "mobilebert": 24_581_888,
+    "distilbert-base": 66_362_880,
+}
+
+
+@pytest.mark.parametrize("preset", PARAMETERS)
+def test_parameter_counts_match_the_published_models(preset):
+    with tf.Graph().as_default():  # Nothing is allocated in a graph that never runs.
+        assert BertEncoder(PRESETS[preset].config).count_params() == PARAMETERS[preset]
+
+
+def test_presets_point_at_their_publishers():
+    owners = {PRESETS[name].repository.split("/")[0] for name in list_presets()}
+    assert owners == {"google", "google-bert", "albert", "FacebookAI", "distilbert"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "error", "message"),
+    [
+        ({"num_heads": 5}, ValueError, "num_heads=5, hidden_dim=768"),
+        ({"num_layers": 0}, ValueError, "at least 1"),
+        ({"num_layers": 2.0}, TypeError, "integer"),
+        ({"dropout": 1.5}, ValueError, "below 1"),
+        ({"activation": "gleu"}, ValueError, "Did you mean 'gelu'"),
+        ({"sharing": "all", "num_groups": 5}, ValueError, "must divide"),
+        ({"num_groups": 2}, ValueError, "share weights"),
+        ({"pooler": "no"}, TypeError, "True or False"),
+        ({"num_layer": 2}, TypeError, "Did you mean 'num_layers'"),
+    ],
+)
+def test_bad_fields_are_named(fields, error, message):
+    with pytest.raises(error, match=message):
+        BertConfig().replace(**fields)
+
+
+def test_is_frozen():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        BertConfig().num_layers = 3
+
+
+def test_zero_dropout_turns_off_all_but_what_is_given():
+    config = BertConfig(attention_dropout=0.2, head_dropout=0.3).replace(
+        dropout=0, head_dropout=0.5
+    )
+    assert (config.dropout, config.attention_dropout, config.head_dropout) == (0, None, 0.5)

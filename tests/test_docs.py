@@ -1,0 +1,99 @@
+"""Runs the code in the docs, the docstrings and the examples."""
+
+import contextlib
+import inspect
+import re
+import runpy
+import shlex
+
+import keras
+import numpy as np
+import pytest
+
+import keras_bert_blocks
+from keras_bert_blocks import cli
+from tests.helpers import ROOT, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PUBLIC = {name: getattr(keras_bert_blocks, name) for name in keras_bert_blocks.__all__}
+EXAMPLES = ROOT / "examples"
+
+
+def python_blocks(text):
+    return re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, capsys):
+    text = page.read_text()
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    with contextlib.chdir(tmp_path):
+        names = {}
+        for block in python_blocks(text):
+            exec(compile(block, page.name, "exec"), names)
+        for command in re.findall(r"^bert-blocks (.*)", text, re.MULTILINE):
+            assert cli.main(shlex.split(command, comments=True)) == 0, capsys.readouterr().err
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [n for n, item in PUBLIC.items() if python_blocks(inspect.getdoc(item) or "")]
+)
+def test_docstring(name, tmp_path):
+    with contextlib.chdir(tmp_path):
+        for block in python_blocks(inspect.getdoc(PUBLIC[name])):
+            exec(compile(block, name, "exec"), {"keras": keras, "np": np, **PUBLIC})
+
+
+EXPECTED = {
+    "custom_model.py": r"accuracy: (0\.9[5-9]|1\.0)",
+    "tasks/classification.py": "label='positive'",
+    "tasks/multi_label.py": r"\['food', 'price'\]",
+    "tasks/regression.py": "Seven minutes",
+    "tasks/token_classification.py": "Laura PER 0 5\nMadrid LOC 15 21",
+    "tasks/question_answering.py": "1932 35 39\neight years",
+    "tasks/embedding.py": "Track a delivery",
+    "tasks/masked_lm.py": r"\n.*'(film|story|comedy)'",
+}
+
+
+def test_every_task_has_an_example_that_is_run():
+    tasks = {f"tasks/{task}.py" for task in keras_bert_blocks.models.TASKS if task != "encoder"}
+    assert {f"tasks/{path.name}" for path in EXAMPLES.glob("tasks/*.py")} == tasks <= set(EXPECTED)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXPECTED)
+def test_example(name, tmp_path, capsys):
+    with contextlib.chdir(tmp_path):
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    assert re.search(EXPECTED[name], capsys.readouterr().out)
+
+
+@pytest.mark.slow
+def test_quickstart(tmp_path):
+    result = run_python(EXAMPLES / "quickstart.py", cwd=tmp_path)
+    assert float(re.search(r"Held-out accuracy: (.*)", result.stdout)[1]) >= 0.8
+    assert [line.split()[0] for line in result.stdout.splitlines()[-2:]] == ["positive", "negative"]
+    assert result.stderr == ""
+    assert (tmp_path / "saved_models" / "quickstart" / "saved_model.pb").exists()
+
+
+@pytest.mark.slow
+def test_two_workers_fine_tune_on_sst2(tmp_path, data_dir):
+    files = [data_dir / "sst2" / name for name in ("train.tsv", "dev.tsv")]
+    result = run_python(
+        EXAMPLES / "launch_workers.py",
+        EXAMPLES / "distributed.py",
+        *files,
+        cwd=tmp_path,
+        timeout=1200,
+    )
+    assert float(re.search(r"Accuracy on 2 replicas: (.*)", result.stdout)[1]) >= 0.80

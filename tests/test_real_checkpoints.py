@@ -1,0 +1,88 @@
+"""Published checkpoints against transformers' outputs and scores."""
+
+import json
+
+import numpy as np
+import pytest
+import transformers
+
+from benchmarks.accuracy import PUBLISHED, measure
+from keras_bert_blocks import Tokenizer, build_bert
+from tests import make_references as references
+from tests.helpers import assert_close
+from tests.reference import run_torch
+
+pytestmark = pytest.mark.slow
+every_checkpoint = pytest.mark.parametrize("preset", references.CHECKPOINTS)
+
+
+def expected(preset):
+    return json.loads(references.PATH.read_text())[preset]
+
+
+def ids_digest(preset, texts):
+    encodings = Tokenizer.from_pretrained(preset).limited(10_000).encode(texts)
+    return references.digest([encoding.token_ids.tolist() for encoding in encodings])
+
+
+@every_checkpoint
+def test_hidden_states_fill_mask_and_awkward_strings(preset):
+    model, reference = build_bert(preset, task="masked_lm"), expected(preset)
+    states = references.hidden_states(model)[::2, :, references.COLUMNS]
+    assert_close(states, np.array(reference["hidden_states"]), 1e-4)
+    (candidates,) = model.fill_mask(references.MASKED)
+    assert [c.token_id for c in candidates] == reference["top_five"]
+    assert [c.score for c in candidates] == pytest.approx(reference["probabilities"], abs=1e-4)
+    assert ids_digest(preset, references.corpus("awkward")) == reference["ids"]["awkward"]
+
+
+@every_checkpoint
+def test_token_ids_on_xquad(preset, data_dir):
+    for language in ("en", "zh"):
+        assert (
+            ids_digest(preset, references.corpus(language, data_dir))
+            == expected(preset)["ids"][language]
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "figure", "value", "within"),
+    [
+        ("sst2", "accuracy", 790 / 872, 1e-9),
+        ("conll", "f1", 0.9515, 0.002),
+        ("stsb", "spearman", 0.8672, 0.002),
+        ("xquad", "f1", 0.833, 0.005),
+    ],
+)
+def test_published_scores(data_dir, name, figure, value, within):
+    assert measure(name, data_dir)[figure] == pytest.approx(value, abs=within)
+
+
+def test_bert_tiny_learns_sst2(data_dir):
+    assert measure("tiny-sst2", data_dir)["accuracy"] >= 0.80
+
+
+def test_cross_encoder_scores():
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    pairs = [
+        ("How tall is Everest?", text) for text in ("It stands 8,849 m high.", "Tea is a drink.")
+    ]
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(
+        pairs, padding=True, return_tensors="np"
+    )
+    theirs = run_torch(
+        transformers.AutoModelForSequenceClassification.from_pretrained(name), inputs
+    )
+    assert_close(
+        build_bert(name, task="auto").predict(pairs, verbose=0), theirs.logits.numpy(), 1e-3
+    )
+
+
+def test_the_end_of_a_5000_word_text_is_read():
+    filler = "The morning was quiet and a light rain kept falling. " * 500
+    text = f"😀 今天下雨。 {filler}😀 你好。 The museum was founded by Clara Mendes in Lisbon."
+    entities = build_bert(PUBLISHED["conll"][0], task="auto").tag(text)
+    found = [(text[e.start : e.end], e.label) for e in entities[-2:]]
+    assert found == [("Clara Mendes", "PER"), ("Lisbon", "LOC")]
+    answer = build_bert(PUBLISHED["xquad"][0], task="auto").answer("Who founded the museum?", text)
+    assert answer.text == text[answer.start : answer.end] == "Clara Mendes"

@@ -1,0 +1,108 @@
+"""Training runs that must come out the same under every strategy.
+
+Nine examples in batches of four give unequal token counts, an uneven last batch and, there, an
+empty replica.
+"""
+
+import functools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_bert_blocks import DistributedModel, create_optimizer
+from tests.helpers import ALL_TASKS, assert_close, examples, tiny_model
+
+
+@functools.cache
+def mirrored(replicas):
+    # Only one strategy in a process can use collectives, or their keys would clash.
+    reduction = None if replicas == 2 else tf.distribute.ReductionToOneDevice()
+    return tf.distribute.MirroredStrategy([f"CPU:{index}" for index in range(replicas)], reduction)
+
+
+def train(strategy, task, batch_size=4, optimizer=None, compiling=None, form=None, **overrides):
+    x, y = examples(task, 9)
+    with strategy.scope():
+        model = tiny_model(task, **{"dropout": 0, "num_layers": 1, **overrides})
+        # Small enough a norm that every step is clipped.
+        recipe = {"learning_rate": 1e-3, "clip_norm": 0.1, **(optimizer or {})}
+        model.compile(create_optimizer(**recipe), **(compiling or {}))
+    data = form(x, y) if form else (x, y)
+    run = {}
+    if task != "encoder":
+        keras.utils.set_random_seed(1)
+        run["loss"] = model.fit(*data, batch_size=batch_size, epochs=2, verbose=0).history["loss"]
+        run["figures"] = model.evaluate(*data, batch_size=4, verbose=0, return_dict=True)
+    texts = [pair[0] for pair in x] if task == "embedding" else x
+    run["predictions"] = model.predict(texts, batch_size=4, verbose=0)
+    return {**run, "weights": model.get_weights()}
+
+
+def user_model(cls):
+    """A tagger-like mask, a regularizer, and a metric that ignores masks."""
+    encoder = tiny_model("encoder", dropout=0, num_layers=1).encoder
+    token_ids = keras.Input((None,), dtype="int32")
+    dense = keras.layers.Dense(1, "sigmoid", kernel_regularizer="l2")
+    model = cls(token_ids, dense(encoder(token_ids)["pooled_output"]))
+    optimizer = keras.optimizers.SGD(0.1, momentum=0.5, global_clipnorm=0.2)
+    model.compile(
+        optimizer, "binary_crossentropy", metrics=[keras.metrics.FalsePositives(0.01, "wrong")]
+    )
+    return model
+
+
+def train_user_model(strategy):
+    with strategy.scope():
+        model = user_model(DistributedModel)
+    x, y = np.random.default_rng(0).integers(1, 30, (9, 6)), np.arange(9) % 2
+    keras.utils.set_random_seed(1)
+    return {
+        "loss": model.fit(x, y, 4, 2, sample_weight=np.arange(9.0), verbose=0).history["loss"],
+        "figures": model.evaluate(x, y, 4, verbose=0, return_dict=True),
+        "predictions": model.predict(tf.data.Dataset.from_tensor_slices(x).batch(4), verbose=0),
+        "weights": model.get_weights(),
+    }
+
+
+def scenario(task, **settings):
+    return functools.partial(train, task=task, **settings)
+
+
+ACCUMULATE = {"gradient_accumulation_steps": 2}
+TOGETHER = {
+    "optimizer": {**ACCUMULATE, "layer_decay": 0.5},
+    "compiling": {"steps_per_execution": 2, "jit_compile": True},
+    "recompute": True,
+}
+SCENARIOS = {
+    **{task: scenario(task) for task in ALL_TASKS},
+    "contrastive": scenario("embedding", form=lambda x, y: (x,)),
+    "windows": scenario("question_answering", max_length=12),
+    "dataset": scenario(
+        "classification", form=lambda *data: (tf.data.Dataset.from_tensor_slices(data),)
+    ),
+    "accumulation": scenario("token_classification", optimizer=ACCUMULATE),
+    "own model": train_user_model,
+    "together": scenario("masked_lm", **TOGETHER),
+    "together in float16": scenario("classification", dtype="mixed_float16", **TOGETHER),
+    "together in bfloat16": scenario("classification", dtype="mixed_bfloat16", **TOGETHER),
+}
+
+
+@functools.cache
+def on_one_device(scenario):
+    return SCENARIOS[scenario](tf.distribute.get_strategy())
+
+
+def assert_same_run(actual, expected, half_precision=False):
+    """Rounding to half precision depends on how sums are split, so those runs only stay near."""
+    assert actual.keys() == expected.keys()
+    tolerance = 2e-2 if half_precision else 1e-5
+    assert_close(actual["weights"], expected["weights"], 2e-3 if half_precision else 1e-5)
+    if "predictions" in expected:
+        assert_close(actual["predictions"], expected["predictions"], tolerance)
+    if "loss" in expected:
+        assert actual["loss"] == pytest.approx(expected["loss"], abs=tolerance)
+        assert actual["figures"] == pytest.approx(expected["figures"], abs=tolerance)

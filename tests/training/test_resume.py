@@ -1,0 +1,113 @@
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_bert_blocks import create_optimizer
+from tests.helpers import FIXTURES, assert_close, examples, tiny_model
+
+X, Y = examples("classification", 14)
+
+
+class Crash(keras.callbacks.Callback):
+    def __init__(self, after_steps):
+        self.left = after_steps
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.left -= 1
+        if not self.left:
+            raise KeyboardInterrupt
+
+
+def fit(form=lambda: {"x": X, "y": Y}, seed=0, accumulation=None, **arguments):
+    model = tiny_model(num_layers=1, seed=seed)
+    model.compile(create_optimizer(0.01, gradient_accumulation_steps=accumulation))
+    history = model.fit(**{"batch_size": 3, "epochs": 3, "verbose": 0, **form(), **arguments})
+    return model, history.history
+
+
+def shuffled_stream():
+    return {
+        "x": tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(20, seed=1),
+        "steps_per_epoch": 4,
+    }
+
+
+@pytest.mark.parametrize("settings", [{}, {"accumulation": 2, "form": shuffled_stream}])
+def test_an_interrupted_run_resumes_exactly_with_dropout_on(tmp_path, settings):
+    whole, history = fit(**settings)
+    saving = {"checkpoint_dir": tmp_path, "checkpoint_every": 1, **settings}
+    with pytest.raises(KeyboardInterrupt):
+        fit(callbacks=[Crash(8)], **saving)
+    counter = Crash(-1)
+    resumed, resumed_history = fit(callbacks=[counter], **saving)
+    assert_close(resumed.get_weights(), whole.get_weights(), 0)
+    assert -counter.left - 1 == (6 if settings else 8)  # Only the steps that were not saved.
+    assert resumed_history["loss"][::2] == history["loss"][::2]
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    return folder, *fit(checkpoint_dir=folder)
+
+
+@pytest.fixture
+def folder(tmp_path, finished):
+    return shutil.copytree(finished[0], tmp_path / "copy")
+
+
+def test_a_finished_run_is_only_loaded(folder, finished):
+    model, history = fit(seed=5, checkpoint_dir=folder, callbacks=[Crash(1)])
+    assert_close(model.get_weights(), finished[1].get_weights(), 0)
+    assert history == finished[2]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-100], lambda data: data[:-100] + b"x" * 100]
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(folder, finished, damage):
+    newest = max(folder.iterdir())
+    newest.write_bytes(damage(newest.read_bytes()))
+    with pytest.warns(UserWarning, match="damaged checkpoint"):
+        model, _ = fit(seed=5, checkpoint_dir=folder)
+    assert_close(model.get_weights(), finished[1].get_weights(), 0)
+
+
+def test_another_model_or_run_is_refused(folder):
+    others = {
+        "weight shapes": (tiny_model(), X, 3),
+        "labels": (tiny_model(num_layers=1, labels=["positive", "negative"]), X, 3),
+        "examples": (tiny_model(num_layers=1), X[::-1], 3),
+        "batch_size": (tiny_model(num_layers=1), X, 4),
+    }
+    for difference, (model, x, batch_size) in others.items():
+        with pytest.raises(ValueError, match=f"another model or run.*{difference}"):
+            model.fit(x, Y, batch_size, 3, checkpoint_dir=folder)
+
+
+def test_a_non_finite_loss_is_reported_and_not_saved(folder):
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    poison = keras.callbacks.LambdaCallback()
+    poison.on_epoch_begin = lambda epoch, logs: poison.model.weights[-1].assign([np.nan, 0])
+    with pytest.raises(ValueError, match="loss became nan by step 1 of epoch 4"):
+        fit(epochs=5, checkpoint_dir=folder, checkpoint_every=1, callbacks=[poison])
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_backup_and_restore(tmp_path):
+    backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
+    with pytest.raises(KeyboardInterrupt):
+        fit(callbacks=[backup, Crash(7)])
+    model, history = fit(callbacks=[backup])
+    assert (len(history["loss"]), int(model.optimizer.iterations)) == (2, 15)
+
+
+def test_a_checkpoint_of_format_1_still_resumes(tmp_path, finished):
+    folder = shutil.copytree(FIXTURES / "format_1" / "training", tmp_path / "copy")
+    model, history = fit(seed=5, checkpoint_dir=folder)
+    assert len(history["loss"]) == 3
+    assert_close(model.predict(X, verbose=0), finished[1].predict(X, verbose=0), 1e-3)

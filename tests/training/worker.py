@@ -1,0 +1,94 @@
+"""What each process of a test cluster runs: `python -m tests.training.worker JOB FOLDER INDEX`."""
+
+import os
+import pickle
+import signal
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  The SavedModel's ops.
+
+from keras_bert_blocks import (
+    DistributedModel,
+    export_saved_model,
+    export_tflite,
+    get_strategy,
+    load_tflite,
+)
+from tests.helpers import examples, tiny_model
+from tests.training.scenarios import SCENARIOS
+
+X, Y = examples("classification", 14)
+
+
+def scenarios(strategy, folder, index):
+    return {name: run(strategy) for name, run in SCENARIOS.items()}
+
+
+def shared_paths(strategy, folder, index):
+    with strategy.scope():
+        model = tiny_model(num_layers=1, seed=index)  # The chief's weights and seed must win.
+    callbacks = [
+        keras.callbacks.ModelCheckpoint(folder / "best.keras", save_best_only=True),
+        keras.callbacks.BackupAndRestore(str(folder / "backup"), double_checkpoint=True),
+        keras.callbacks.EarlyStopping(patience=2, min_delta=9, restore_best_weights=True),
+        keras.callbacks.CSVLogger(folder / "log.csv"),
+        keras.callbacks.TensorBoard(folder / "board"),
+    ]
+    history = model.fit(X, Y, 4, 9, validation_split=0.3, callbacks=callbacks, verbose=0).history
+    model.save(folder / "model.keras")
+    export_saved_model(model, folder / "served")
+    export_tflite(model, folder / "model.tflite")
+    served = tf.saved_model.load(folder / "served").signatures["serving_default"]
+    scores = [
+        model.classify(X[0]).score,
+        keras.saving.load_model(folder / "model.keras").classify(X[0]).score,
+        load_tflite(folder / "model.tflite").classify(X[0]).score,
+        float(np.max(served(text=tf.constant(X[:1]))["scores"])),
+    ]
+
+    # Each example's weight is a power of two, so their sum tells which were seen how often.
+    with strategy.scope():
+        counter = count_model()
+    stream = tf.data.Dataset.from_tensor_slices(
+        (np.ones((14, 1)), np.zeros(14), 2.0 ** np.arange(14))
+    )
+    seen = counter.fit(stream.shuffle(20, seed=index).batch(4), epochs=2, verbose=0).history["seen"]
+    try:
+        model.evaluate(X[index:], Y[index:])
+    except ValueError as error:
+        return {"epochs": len(history["loss"]), "scores": scores, "seen": seen, "error": str(error)}
+
+
+def count_model():
+    x = keras.Input((1,))
+    model = DistributedModel(x, keras.layers.Dense(1, "sigmoid")(x))
+    model.compile(
+        keras.optimizers.SGD(0.0),
+        "mse",
+        weighted_metrics=[keras.metrics.FalsePositives(0.0, "seen")],
+    )
+    return model
+
+
+def resumable(strategy, folder, index):
+    """The process named by KILLED dies in the middle of the second epoch."""
+
+    def die(batch, logs):
+        if model.optimizer.iterations.numpy() == 7 and os.environ.get("KILLED") == str(index):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with strategy.scope():
+        model = tiny_model(num_layers=1, dropout=0)
+    callbacks = [keras.callbacks.LambdaCallback(on_train_batch_end=die)]
+    model.fit(X, Y, 3, 3, 0, callbacks, checkpoint_dir=folder / "checkpoints", checkpoint_every=1)
+    return model.get_weights()
+
+
+if __name__ == "__main__":
+    job, folder, index = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
+    result = globals()[job](get_strategy(), folder, index)
+    (folder / f"result-{index}.pickle").write_bytes(pickle.dumps(result))

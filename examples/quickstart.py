@@ -1,0 +1,66 @@
+"""Fine-tunes ALBERT on labelled text, exports it, and classifies with the TFLite file.
+
+Without a file, it uses reviews.csv: 120 model-written, model-labelled film reviews.
+"""
+
+import argparse
+import os
+import random
+import warnings
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # TensorFlow reads this when it is imported.
+
+import keras
+
+from keras_bert_blocks import (
+    build_bert,
+    export_saved_model,
+    export_tflite,
+    load_tflite,
+    read_examples,
+)
+
+HERE = Path(__file__).parent
+NEW_SENTENCES = ["An unforgettable, big-hearted adventure.", "I want those two hours back."]
+
+
+def main(arguments: argparse.Namespace) -> None:
+    keras.utils.set_random_seed(0)
+    data = read_examples(arguments.file, task="classification")
+    if data.targets is None or len(data) < 5:
+        raise ValueError(f"{arguments.file} needs a label column and at least five rows.")
+    rows = random.sample(list(zip(data.inputs, data.targets, strict=True)), len(data))
+    texts, labels = map(list, zip(*rows[: arguments.limit], strict=True))
+    cut = len(texts) * 4 // 5
+    print(f"Of {len(data)} examples, training on {cut} and holding out {len(texts) - cut}.")
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The classification head")  # It is about to be trained.
+        model = build_bert(
+            arguments.model, task="classification", labels=data.labels, max_length=128
+        )
+    epochs = 3 if cut < 200 else 2
+    model.fit(texts[:cut], labels[:cut], batch_size=8, epochs=epochs, verbose=2)
+    _, accuracy = model.evaluate(texts[cut:], labels[cut:], verbose=0)
+    print(f"Held-out accuracy: {accuracy:.3f}")
+
+    print("Wrote", export_saved_model(model, arguments.output / "quickstart"))
+    path = arguments.output / "quickstart.tflite"
+    print(export_tflite(model, path, quantization="int8", sample_texts=texts[:32]))
+
+    sentences = NEW_SENTENCES if arguments.file == HERE / "reviews.csv" else texts[-2:]
+    for sentence, result in zip(sentences, load_tflite(path).classify(sentences), strict=True):
+        print(f"{result.label} ({result.score:.2f}): {sentence}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?", default=HERE / "reviews.csv", help="texts and labels")
+    parser.add_argument("--model", default="albert-base", help="default: albert-base")
+    parser.add_argument("--limit", type=int, default=400, help="most rows to use (default: 400)")
+    parser.add_argument("--output", type=Path, default=Path("saved_models"))
+    try:
+        main(parser.parse_args())
+    except (ValueError, OSError) as error:
+        parser.exit(1, f"error: {error}\n")

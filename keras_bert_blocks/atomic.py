@@ -41,9 +41,9 @@ def _swap_folder(new: Path, destination: Path, parked: Path) -> None:
 def check_replaceable(folder: PathLike, marker: str, kind: str) -> None:
     """Refuses to replace anything but an empty folder or one that holds the file `marker`."""
     folder = Path(folder).expanduser()
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        if not (folder / marker).exists():
-            raise FileExistsError(
-                f"{folder} exists and is not {kind}, so it will not be replaced. "
-                "Choose a new or empty folder."
-            )
+    is_taken = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
+    if is_taken and not (folder / marker).exists():
+        raise FileExistsError(
+            f"{folder} exists and is not {kind}, so it will not be replaced. "
+            "Choose a new or empty folder."
+        )

@@ -61,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
                 "--task",
                 choices=TASKS,
                 metavar="TASK",
-                help=f"one of {', '.join(TASKS)} (default: found from the {'data' if run is _train else 'model'})",
+                help=f"{', '.join(TASKS)} (default: the {'data' if run is _train else 'model'}'s)",
             )
             sub.add_argument(
                 "--max-length", type=int, metavar="N", help="most tokens in a sequence"

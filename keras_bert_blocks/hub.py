@@ -72,7 +72,7 @@ class Repository:
         return name in self._listing
 
     def find(self, name: str) -> Path | None:
-        """Returns the local path of a file, downloading it if need be, or `None` if it is absent."""
+        """Returns a file's local path, downloading it if need be, or `None` if it is absent."""
         if not self.has(name):
             return None
         if self._folder is not None:

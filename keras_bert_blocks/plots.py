@@ -99,7 +99,7 @@ def plot_history(history: Any) -> Any:
 
 
 def plot_confusion_matrix(matrix: Any, labels: Sequence[str]) -> Any:
-    """Shows the `confusion_matrix` of a classifier's `report`, shaded by each true label's share."""
+    """Shows the `confusion_matrix` of a classifier's `report`, shaded by share of each row."""
     matrix = np.asarray(matrix)
     if matrix.shape != (len(labels), len(labels)):
         raise ValueError(

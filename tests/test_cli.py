@@ -39,7 +39,8 @@ def test_train_evaluate_export_predict(run, tmp_path):
     texts, labels = examples("classification", 64)
     write_csv(tmp_path / "data.csv", [("text", "label"), *zip(texts, labels, strict=True)])
     trained = run(
-        "train base data.csv m.keras --epochs 8 --batch-size 8 --learning-rate 0.01 --validation data.csv --json"
+        "train base data.csv m.keras --epochs 8 --batch-size 8 "
+        "--learning-rate 0.01 --validation data.csv --json"
     )
     assert json.loads(trained.out)["val_accuracy"] == 1
     assert "Epoch 8/8" in trained.err

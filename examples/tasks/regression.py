@@ -1,4 +1,4 @@
-"""Ranks passages with a published cross-encoder, then tunes it on scores. The data is model-written."""
+"""Ranks passages with a published cross-encoder, then tunes it. The data is model-written."""
 
 from keras_bert_blocks import build_bert
 

@@ -20,7 +20,7 @@ _LEAVES = {"kernel": "weight", "gamma": "weight", "embeddings": "weight", "beta"
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """In the tables, `{}` is a number such as a block's and `(a|b|c)` are tensors that are fused here."""
+    """In the tables, `{}` is a number and `(a|b|c)` are tensors that are fused here."""
 
     class_name: str
     prefix: str

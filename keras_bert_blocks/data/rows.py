@@ -53,7 +53,7 @@ class Rows:
     def collate(self, indices: np.ndarray, draw: Draw) -> Batch:
         """Makes a batch of `indices`, which are a share of `draw` and may be empty."""
         padded, mask = fill(indices, draw)
-        return Batch(*take_rows(self._arrays, padded), mask)
+        return Batch(*take_rows(self._arrays, padded))._replace(mask=mask)
 
     def unbatch(self, outputs: Any, indices: np.ndarray) -> list[Any]:
         """Splits the model's outputs for `indices` into one result for each row."""

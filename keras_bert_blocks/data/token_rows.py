@@ -75,7 +75,8 @@ class TokenRows(Rows):
 
     def collate(self, indices: np.ndarray, draw: Draw) -> Batch:
         rows, real = fill(indices, draw)
-        return Batch(self._inputs(rows, draw), *take_rows((self.targets, self.weights), rows), real)
+        y, weights = take_rows((self.targets, self.weights), rows)
+        return Batch(self._inputs(rows, draw), y, weights, real)
 
     def from_full_output(self, row: int, output: Any) -> Any:
         """Turns the model's output for one unpacked row into what `unbatch` would give."""

@@ -46,11 +46,11 @@ class Block(keras.layers.Layer):
         # A new one for each weight: a Keras initializer repeats its values when it is reused.
         return keras.initializers.TruncatedNormal(stddev=self.initializer_range)
 
-    def _sublayer(self, cls: type[T], name: str, shape: Shape, **arguments: Any) -> T:
+    def _sublayer(self, cls: Any, name: str, shape: Shape, **arguments: Any) -> Any:
         """Makes and builds a sublayer."""
         if issubclass(cls, Block):
             arguments["initializer_range"] = self.initializer_range
-        layer: Any = cls(name=name, dtype=self.dtype_policy, **arguments)
+        layer = cls(name=name, dtype=self.dtype_policy, **arguments)
         layer.build(shape)
         layer.trainable = self.trainable
         return layer
@@ -82,7 +82,9 @@ def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Tenso
     """Returns a dict under this package's names, from bare token ids or either kind of dict."""
     if not isinstance(inputs, Mapping):
         return {"token_ids": inputs}
-    named = {_HUGGING_FACE_NAMES.get(name, name): value for name, value in inputs.items()}
+    named: dict[Any, Tensor] = {
+        _HUGGING_FACE_NAMES.get(name, name): value for name, value in inputs.items()
+    }
     for name in named:
         if name not in INPUT_NAMES + extra:
             choices = [*INPUT_NAMES, *_HUGGING_FACE_NAMES]

@@ -71,7 +71,7 @@ class MultiLabelling(SequenceTask):
 
 
 def _is_probability(value: Any) -> bool:
-    return isinstance(value, int | float | np.number | np.bool_) and 0 <= value <= 1
+    return isinstance(value, int | float | np.number | np.bool_) and 0 <= float(value) <= 1
 
 
 @serializable

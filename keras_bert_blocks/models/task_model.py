@@ -231,7 +231,9 @@ class TaskModel(Task, DistributedModel):
 
     def _as_inputs(self, x: Any) -> list[Any]:
         if is_tokenized(x):
-            return as_encodings(x, self.config, self.tokenizer and self.tokenizer.pad_token_id)
+            return as_encodings(
+                x, self.config, self.tokenizer.pad_token_id if self.tokenizer else None
+            )
         if isinstance(x, np.ndarray) and x.ndim == 1 and x.size and isinstance(x[0], Encoding):
             return x.tolist()
         return self._as_text_inputs(x)

@@ -1,7 +1,7 @@
 """Token sequences: their special tokens, and what to keep of those that are too long."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Template(NamedTuple):
 
     def join(self, first: Encoding, second: Encoding | None = None) -> Encoding:
         """Adds the special tokens to one text or a pair."""
-        parts = [self.start, first, self.end]
+        parts: list[Any] = [self.start, first, self.end]
         if second is not None:
             parts[2:2] = [self.middle, second]
 

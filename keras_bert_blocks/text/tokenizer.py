@@ -98,7 +98,9 @@ class Tokenizer:
     def special_token_ids(self) -> list[int]:
         added = self.backend.get_added_tokens_decoder()
         ids = {token_id for token_id, token in added.items() if token.special}
-        return sorted(ids | set(map(self.backend.token_to_id, self.special_tokens.values())))
+        return sorted(
+            ids | {self.token_to_id(token) or 0 for token in self.special_tokens.values()}
+        )
 
     def token_to_id(self, token: str) -> int | None:
         return self.backend.token_to_id(token)
@@ -171,7 +173,7 @@ class Tokenizer:
     def tokenize(self, text: str) -> list[str]:
         """Returns the tokens of one text as strings, without adding special ones."""
         (tokens,) = next(self.split([text]))
-        return [self.backend.id_to_token(token_id) for token_id in tokens.token_ids.tolist()]
+        return [str(self.id_to_token(token_id)) for token_id in tokens.token_ids]
 
     def decode(self, token_ids: Any, *, skip_special_tokens: bool = True) -> Any:
         """Turns ids `[L]` into a string, or ids `[B, L]` into a list of strings."""

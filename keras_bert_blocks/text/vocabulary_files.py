@@ -28,7 +28,7 @@ def read_tokenizer(repository: Repository) -> tuple[tokenizers.Tokenizer, Settin
     """Returns the backend and the other arguments of `Tokenizer`."""
     settings = repository.read_json("tokenizer_config.json") or {}
     if path := repository.find("tokenizer.json"):
-        backend = _parse(path, lambda: tokenizers.Tokenizer.from_file(str(path)))
+        backend = _parse(path, lambda file: tokenizers.Tokenizer.from_file(str(file)))
     else:
         settings = (repository.read_json("special_tokens_map.json") or {}) | settings
         backend = _from_older_files(repository, settings)
@@ -43,7 +43,7 @@ def read_tokenizer(repository: Repository) -> tuple[tokenizers.Tokenizer, Settin
 
 def find_special_tokens(backend: tokenizers.Tokenizer, named: Mapping[str, str]) -> dict[str, str]:
     """Returns the token for each role that the vocabulary can fill."""
-    found = {}
+    found: dict[str, str] = {}
     for role, spellings in _USUAL_SPELLINGS.items():
         for token in (named.get(role), *spellings):
             if token and backend.token_to_id(token) is not None:
@@ -60,20 +60,20 @@ def _named_tokens(settings: Settings) -> dict[str, str]:
     }
 
 
-def _parse(path: Path, read: Callable[[], tokenizers.Tokenizer]) -> tokenizers.Tokenizer:
+def _parse(path: Path, read: Callable[..., Any], *arguments: Any) -> tokenizers.Tokenizer:
     try:
-        return read()
+        return read(path, *arguments)
     except Exception as error:  # The tokenizers library raises nothing more specific.
         raise ValueError(f"Cannot read the tokenizer file {path}: {error}") from error
 
 
 def _from_older_files(repository: Repository, settings: Settings) -> tokenizers.Tokenizer:
     if path := repository.find("vocab.txt"):
-        backend = _parse(path, lambda: _wordpiece(path, settings))
+        backend = _parse(path, _wordpiece, settings)
     elif (path := repository.find("vocab.json")) and (merges := repository.find("merges.txt")):
-        backend = _parse(path, lambda: _byte_level_bpe(path, merges))
+        backend = _parse(path, _byte_level_bpe, merges)
     elif path := repository.find("spiece.model") or repository.find("sentencepiece.bpe.model"):
-        backend = _parse(path, lambda: _sentencepiece(path, settings))
+        backend = _parse(path, _sentencepiece, settings)
     else:
         raise FileNotFoundError(
             f"{repository.name} has no tokenizer: none of tokenizer.json, vocab.txt, vocab.json "
@@ -112,7 +112,7 @@ def _add_recorded_tokens(
 
 
 def _post_processor(backend: tokenizers.Tokenizer, cls: str, sep: str, settings: Settings) -> Any:
-    start, end = (cls, backend.token_to_id(cls)), (sep, backend.token_to_id(sep))
+    start, end = ((token, backend.token_to_id(token) or 0) for token in (cls, sep))
     if cls != "<s>":
         return processors.BertProcessing(end, start)
     return processors.RobertaProcessing(

@@ -40,7 +40,7 @@ def slide(
     windows = []
     for number, start in enumerate(starts):
         piece = text[start : start + room]
-        encoding = template.join(*lead, piece)
+        encoding = template.join(*[*lead, piece])
         shift = len(encoding) - len(template.end) - len(piece) - start
         owned = range(cuts[number], cuts[number + 1])
         windows.append(Window(encoding, start, start + len(piece), owned, shift))

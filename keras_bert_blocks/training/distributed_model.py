@@ -48,6 +48,7 @@ class DistributedModel(keras.Model):
     ```
     """
 
+    optimizer: Any
     #: Computes figures that need all the predictions and targets at once.
     _score: Any = None
     #: What `predict` puts after the end of a shorter sequence.

@@ -45,7 +45,8 @@ def test_training_goes_on_as_if_it_had_not_been_saved(tmp_path):
 def test_a_fresh_process_needs_only_the_file(tmp_path):
     model = tiny_model()
     model.save(tmp_path / "m.keras")
-    script = "import keras, keras_bert_blocks; print(keras.saving.load_model('m.keras').classify('good').score)"
+    script = "import keras, keras_bert_blocks;"
+    script += "print(keras.saving.load_model('m.keras').classify('good').score)"
     score = float(run_python("-c", script, cwd=tmp_path, HF_HUB_OFFLINE="1").stdout)
     assert score == pytest.approx(model.classify("good").score)
     assert_close(

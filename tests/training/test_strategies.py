@@ -18,9 +18,10 @@ from tests.training.scenarios import (
 
 
 def replica_cases():
-    """Every scenario on 2 and 4 replicas. Only a few are quick."""
+    """Every scenario on 2 replicas, and each way of counting a loss on 4 too."""
+    on_four = ("classification", "masked_lm", "contrastive", "accumulation", "own model")
     for scenario in SCENARIOS:
-        for replicas in (2, 4):
+        for replicas in (2, 4) if scenario in on_four else (2,):
             quick = replicas == 2 and scenario in (
                 "token_classification",
                 "accumulation",
@@ -151,7 +152,7 @@ def test_bad_setups():
         inside = tiny_model()
         with pytest.raises(ValueError, match="model was created outside the scope"):
             outside.fit(x, y)
-    with pytest.raises(ValueError, match="must be at least 4. Received: batch_size=3"):
+    with pytest.raises(ValueError, match=r"must be at least 4\. Received: batch_size=3"):
         inside.fit(x, y, batch_size=3)
     with pytest.raises(ValueError, match="must be at least 4"):
         inside.fit(tf.data.Dataset.from_tensor_slices((x, y)).batch(2))

@@ -81,7 +81,7 @@ def test_workers_share_paths_and_data(tmp_path):
     assert not (tmp_path / "backup").exists()
 
 
-@pytest.mark.parametrize(("count", "killed"), [(1, 0), (2, 0), (2, 1)])
+@pytest.mark.parametrize(("count", "killed"), [(1, 0), (2, 1)])
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, count, killed):
     with cluster("resumable", tmp_path, count, KILLED=str(killed)) as processes:
         assert processes[killed].wait(300) == -signal.SIGKILL

@@ -1,6 +1,6 @@
 """Runs an exported file in the real MediaPipe, for the tests and for `tflite_accuracy.py`.
 
-MediaPipe needs an older flatbuffers than TensorFlow, so it lives in an environment of its own,
+MediaPipe pins an old version of flatbuffers, so it lives in an environment of its own,
 whose Python BERT_BLOCKS_MEDIAPIPE_PYTHON names. It sends usage metrics, so it gets no network.
 """
 

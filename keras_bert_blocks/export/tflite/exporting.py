@@ -148,16 +148,18 @@ def _export(
         or (sequence_length == settings.max_length and model.options["long_text"] == "head")
     )
     runner, notes = mediapipe.advice(model.task, tokenizer, files, pairs, cuts_alike)
+    latency_ms, latency_tokens = reference.time(runtime)
     report = TFLiteReport(
-        path,
-        quantization,
-        sequence_length,
-        path.stat().st_size,
-        *reference.time(runtime),
-        len(sample.check),
-        *comparison,
-        runner,
-        (*([doubt] if doubt else []), *notes),
+        path=path,
+        quantization=quantization,
+        sequence_length=sequence_length,
+        size_bytes=path.stat().st_size,
+        latency_ms=latency_ms,
+        latency_tokens=latency_tokens,
+        checked_texts=len(sample.check),
+        **comparison._asdict(),
+        mediapipe=runner,
+        notes=(doubt, *notes) if doubt else tuple(notes),
     )
     return report, doubt
 
@@ -168,7 +170,9 @@ def _doubt(
     """A warning, if quantizing has changed the answers."""
     if quantization == "float32":
         return None
-    if found.label_agreement is not None and found.label_agreement < _LEAST_AGREEMENT:
+    # Among a few texts, one near tie that falls the other way says nothing.
+    least_agreement = min(_LEAST_AGREEMENT, 1 - 1.5 / max(len(reference.encodings), 16))
+    if found.label_agreement is not None and found.label_agreement < least_agreement:
         fact = f"agrees with the model on only {found.label_agreement:.1%} of labels"
     elif found.cosine is not None and found.cosine < _LEAST_COSINE:
         fact = f"gives vectors whose mean cosine to the model's is only {found.cosine:.3f}"

@@ -27,12 +27,8 @@ class Graph:
         self.operators: list[Any] = self.main.operators
         for operator in self.operators:
             operator.inputs, operator.outputs = _ints(operator.inputs), _ints(operator.outputs)
-        #: Named blobs that are stored beside the graph.
-        self.metadata: dict[bytes, bytes] = {
-            entry.name: self.model.buffers[entry.buffer].data.tobytes()
-            for entry in self.model.metadata or ()
-            if entry.name == b"min_runtime_version"
-        }
+        #: Named blobs to store beside the graph. The converter's own would not describe the edits.
+        self.metadata: dict[bytes, bytes] = {}
         self._buffer_with: dict[bytes, int] = {}
         self._added: dict[Any, int] = {}
         self._merge_equal_constants()

@@ -96,7 +96,8 @@ class TFLiteModel(Task):
     def _as_inputs(self, x: Any) -> list[Any]:
         if not is_tokenized(x):
             return self._as_text_inputs(x)
-        encodings = as_encodings(x, self._limits, self.tokenizer and self.tokenizer.pad_token_id)
+        pad_token_id = self.tokenizer.pad_token_id if self.tokenizer else None
+        encodings = as_encodings(x, self._limits, pad_token_id)
         if encodings and encodings[0].position_ids is not None:
             raise ValueError("A TFLite file takes no `position_ids`. Use the Keras model.")
         return encodings

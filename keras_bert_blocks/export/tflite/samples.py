@@ -11,6 +11,7 @@ from keras_bert_blocks.text.tokenizer import Tokenizer
 
 _MOST_TEXTS = 128  # For each purpose.
 _MOST_TOKENS = 3000
+_MOST_LOGITS = 50_000_000  # They are all held in memory.
 _ENOUGH_TO_CHECK = 16
 
 # Model-written, to vary in subject, tone, length, case and punctuation.
@@ -72,7 +73,13 @@ def choose(model: TaskModel, tokenizer: Tokenizer | None, texts: list[Any], limi
     if len(check) < _ENOUGH_TO_CHECK:
         check += _built_in(model, tokenizer, _SENTENCES[::2])
     silent = tokenizer.limited(limit, announce=False)
-    return Samples(*(_affordable(silent.encode(part)) for part in (calibration, check)))
+    budget = _MOST_TOKENS
+    if model.task == "masked_lm":
+        budget = min(budget, _MOST_LOGITS // model.config.vocabulary_size)
+    return Samples(
+        _affordable(silent.encode(calibration), _MOST_TOKENS),
+        _affordable(silent.encode(check), budget),
+    )
 
 
 def checked_texts(model: TaskModel, sample_texts: Any) -> list[Any]:
@@ -82,7 +89,10 @@ def checked_texts(model: TaskModel, sample_texts: Any) -> list[Any]:
     texts = getattr(sample_texts, "inputs", sample_texts)
     if model.task == "token_classification":  # Its texts may be lists of words.
         return [x if isinstance(x, str) else " ".join(x) for x in model._as_text_inputs(texts)]
-    return as_texts(texts, "sample_texts")
+    texts = as_texts(texts, "sample_texts")
+    if model.task == "embedding" and texts and isinstance(texts[0], tuple):
+        return [text for pair in texts for text in pair]  # It reads the two sides apart.
+    return texts
 
 
 def _built_in(model: TaskModel, tokenizer: Tokenizer, sentences: list[str]) -> list[Any]:
@@ -97,6 +107,6 @@ def _built_in(model: TaskModel, tokenizer: Tokenizer, sentences: list[str]) -> l
     return [*sentences, passage, (sentences[0], sentences[1])]
 
 
-def _affordable(encodings: list[Encoding]) -> list[Encoding]:
+def _affordable(encodings: list[Encoding], tokens: int) -> list[Encoding]:
     spent = np.cumsum([len(encoding) for encoding in encodings])
-    return encodings[: max(int((spent <= _MOST_TOKENS).sum()), 4)]
+    return encodings[: max(int((spent <= tokens).sum()), 4)]

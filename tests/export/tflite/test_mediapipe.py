@@ -100,3 +100,13 @@ def test_an_int8_classifier_keeps_its_labels_in_mediapipe(mediapipe, data_dir, t
     found = np.array([max(scores, key=scores.get) for scores in results])
     assert (found == [x.label for x in model.classify(dev.inputs)]).mean() >= 0.99
     assert (found == dev.targets).mean() > 0.7
+
+
+@pytest.mark.slow
+def test_mediapipe_refuses_a_tokenizer_that_it_cannot_reproduce(mediapipe, tmp_path):
+    roberta = Tokenizer.from_pretrained("roberta-base")
+    model = wide_model("classification", tokenizer=roberta, vocabulary_size=roberta.vocabulary_size)
+    report = export_tflite(model, tmp_path / "model.tflite")
+    assert report.mediapipe is None
+    with pytest.raises(RuntimeError, match="process unit"):
+        mediapipe([("TextClassifier", report.path, [SHORT])])

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from keras_bert_blocks.export.tflite import export_tflite, load_tflite, quantize
-from tests.export.tflite.common import wide_model
-from tests.helpers import examples
+from tests.export.tflite.common import random_inputs, wide_model
+from tests.helpers import assert_close, examples
 
 
 class Unbalanced(quantize.Balance):
@@ -31,10 +32,10 @@ def mean_cosine(path, model):
 def test_rebalancing_survives_outliers_and_leaves_the_model_alone(tmp_path):
     model = with_outliers("embedding")
     before = model.get_weights()
-    texts, _ = examples("classification", 40)
-    report = export_tflite(model, tmp_path / "m.tflite", quantization="int8", sample_texts=texts)
+    pairs, _ = examples("embedding", 20)
+    report = export_tflite(model, tmp_path / "m.tflite", quantization="int8", sample_texts=pairs)
     assert mean_cosine(report.path, model) > 0.9995
-    assert report.checked_texts == 20
+    assert (report.checked_texts, report.mediapipe) == (20, "TextEmbedder")
     for old, new in zip(before, model.get_weights(), strict=True):
         np.testing.assert_array_equal(old, new)
 
@@ -65,3 +66,11 @@ def test_changed_labels_are_counted_and_warned_of(tmp_path, monkeypatch):
 def test_a_width_that_cannot_be_rotated(exported):
     model, report = exported("embedding", "int8", hidden_dim=40, intermediate_dim=72)
     assert mean_cosine(report.path, model) > 0.9995
+
+
+def test_int8_also_runs_on_the_plain_kernels(exported):
+    model, report = exported("embedding", "int8")
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    interpreter = Interpreter(model_path=str(report.path), experimental_op_resolver_type=plain)
+    inputs = random_inputs(3, 7)
+    assert_close(interpreter.get_signature_runner()(**inputs)["embedding"], model(inputs), 0.02)

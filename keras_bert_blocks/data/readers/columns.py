@@ -8,7 +8,7 @@ from .records import key, listing, show
 
 WORDS = {"tokens", "words"}
 SPANS = {"spans", "entities"}
-ANSWERS = {"answers", "answer"}
+ANSWERS = {"answers", "answer", "answertext"}
 QUESTION_AND_CONTEXT = ("question", "context")
 
 _PAIRS = [
@@ -26,6 +26,18 @@ _PAIRS = [
     ("query", "document"),
     ("anchor", "positive"),
 ]
+# These count only where none of the above is found.
+_LOOSE_PAIRS = [
+    ("query", "text"),
+    ("query", "positive"),
+    ("query", "answer"),
+    ("question", "text"),
+    ("question", "answer"),
+    ("prompt", "response"),
+]
+# Beside a single text, one of these would be half of a pair left unread.
+_HALVES = set().union(*_PAIRS, *_LOOSE_PAIRS) - {"text", "sentence", "document", "positive"}
+_NEGATIVES = re.compile(r"(hard)?neg(ative)?s?\d*")
 # In each list, a name of the first set wins over those of the second.
 _TEXTS = [
     {"text", "sentence"},
@@ -42,7 +54,7 @@ _LABELS = [
     | SPANS
     | ANSWERS,
 ]
-_KNOWN: set[str] = set().union(*_TEXTS, *_LABELS, *_PAIRS)
+_KNOWN: set[str] = set().union(*_TEXTS, *_LABELS, *_PAIRS, *_LOOSE_PAIRS)
 _ROW_ID = re.compile(r"(|idx?|index|#|no\.?|uu?id|guid|unnamed: ?\d+|.*[ _]id)", re.IGNORECASE)
 
 NAME_TEXT = "Name the text column, or two for pairs, with text= (--text on the command line)"
@@ -66,19 +78,32 @@ class Columns:
         names = listing(name for name in self.names.values() if name)
         return ValueError(f"{self.path}: {cause}. The columns are {names}. {way_out}.")
 
-    def text(self, text: Sequence[str], label: Sequence[str]) -> list[str]:
+    def text(self, text: Sequence[str], label: Sequence[str], task: str | None) -> list[str]:
         """One column or two."""
         if text:
             return self._named(text, NAME_TEXT)
         free = self._without(label)
         pairs = [pair for pair in _PAIRS if free.keys() >= set(pair)]
+        tagged = _TAGS & self.names.keys() and WORDS & free.keys()
+        if not pairs and not tagged:
+            pairs = [pair for pair in _LOOSE_PAIRS if free.keys() >= set(pair)]
+        answer_is_label = (
+            not label and task != "embedding" and _best(free, _LABELS) == [free.get("answer")]
+        )
         if len(pairs) == 1:
+            if answer_is_label and "answer" in pairs[0]:
+                raise self.error(
+                    f"{show(free['answer'])} may be the label or the second text", NAME_TEXT
+                )
             return [free[name] for name in pairs[0]]
         if not pairs:
             # A tag for each word belongs to the list of words, not to the text beside it.
             found = _best(free, [WORDS, *_TEXTS] if _TAGS & self.names.keys() else _TEXTS)
             found = found or _unexplained(free, set().union(*_LABELS))
             if len(found) == 1:
+                unread = self._without([*label, *found, *(ANSWERS if answer_is_label else ())])
+                if not tagged and (halves := _best(unread, [_HALVES])):
+                    raise self.error(f"{listing(found + halves)} may be a pair", NAME_TEXT)
                 return found
         raise self.error("cannot tell which column holds the text", NAME_TEXT)
 
@@ -91,7 +116,8 @@ class Columns:
         free = self._without(text)
         found = _best(free, _LABELS)
         if not found and guess:
-            found = _unexplained(free, set().union(*_TEXTS, *_PAIRS))
+            negatives = map(key, self._negatives(text))
+            found = _unexplained(free, set().union(*_TEXTS, *_PAIRS, negatives))
             if len(found) == 1:
                 warnings.warn(
                     f"{self.path}: the labels are taken from {show(found[0])}, the only column "
@@ -104,6 +130,18 @@ class Columns:
                 f'{NAME_LABEL}, or set task to "encoder" to read the text alone',
             )
         return found
+
+    def warn_of_negatives(self, text: Sequence[str], label: Sequence[str]) -> None:
+        if unused := [name for name in self._negatives(text) if name not in label]:
+            warnings.warn(
+                f"{self.path}: the negatives in {listing(unused)} are not used. To train on "
+                "them, write each as a pair with score 0, and give the positive pairs score 1.",
+                stacklevel=3,
+            )
+
+    def _negatives(self, text: Sequence[str]) -> list[str]:
+        free = self._without(text) if len(text) == 2 else {}
+        return [name for k, name in free.items() if _NEGATIVES.fullmatch(k)]
 
     def _named(self, names: Sequence[str], way_out: str) -> list[str]:
         for name in names:

@@ -1,4 +1,4 @@
-"""CoNLL columns to records: a word on each line, its tag last, a blank line after a sentence."""
+"""CoNLL columns to records: a word and its tag on each line, a blank line after a sentence."""
 
 import re
 from collections.abc import Iterator
@@ -23,16 +23,25 @@ def _rows(head: list[str]) -> list[list[str]]:
     return [_split(line) for line in head if line.strip() and not _NOT_A_WORD.match(line)]
 
 
-def _has_entity_tags(rows: list[list[str]]) -> bool:
+def _has_entity_tags(rows: list[list[str]], column: int = -1) -> bool:
     # Not all rows, so that a few broken ones are reported and the file is not taken for prose.
-    tagged = sum(len(row) > 1 and bool(_ENTITY_TAG.fullmatch(row[-1])) for row in rows)
+    tagged = sum(len(row) > 1 and bool(_ENTITY_TAG.fullmatch(row[column])) for row in rows)
     return tagged > max(1, len(rows) / 2)
+
+
+def _has_tags_first(rows: list[list[str]]) -> bool:
+    # "O" alone proves nothing: it starts many a Portuguese sentence.
+    typed = any(row[0] != "O" and _ENTITY_TAG.fullmatch(row[0]) for row in rows)
+    two_columns = all(len(row) == 2 for row in rows)
+    return (typed or two_columns) and _has_entity_tags(rows, 0) and not _has_entity_tags(rows)
 
 
 def looks_like_conll(file: TextFile, task: str | None) -> bool:
     head = file.head(_SAMPLE_LINES)
     rows = _rows(head)
-    if _has_entity_tags(rows) or (head and head[0].startswith("-DOCSTART-")):
+    if _has_entity_tags(rows) or _has_tags_first(rows):
+        return True
+    if head and head[0].startswith("-DOCSTART-"):
         return True
     # Other tags, such as parts of speech, show only in the shape: even columns, in blocks.
     even = len({len(row) for row in rows}) == 1
@@ -42,20 +51,26 @@ def looks_like_conll(file: TextFile, task: str | None) -> bool:
 
 def conll_records(file: TextFile) -> Iterator[Record]:
     sample = _rows(file.head(_SAMPLE_LINES))
-    entities = _has_entity_tags(sample)
+    tags_first = _has_tags_first(sample)
+    entities = tags_first or _has_entity_tags(sample)
     widths = [len(row) for row in sample]
     width = max(widths, key=widths.count, default=0)
+    if tags_first and width > 2:
+        raise ValueError(
+            f"{file.path}: the tags come first, and any of {width - 1} columns could hold the "
+            "words. Write the word first and its tag last."
+        )
 
     for blank, lines in groupby(enumerate(file, 1), key=lambda line: not line[1].strip()):
         words, tags, first = [], [], 0
         for number, line in () if blank else lines:
             if _NOT_A_WORD.match(line):
                 continue
-            row = _split(line)
+            row = _split(line)[:: -1 if tags_first else 1]
             if len(row) != width:
                 raise ValueError(
                     f"{file.path}, line {number}: {show(line.strip())} has {len(row)} columns, "
-                    f"and other lines have {width}. Write the word first and its tag last."
+                    f"and other lines have {width}. Give each line a word and its tag."
                 )
             if entities and not _ENTITY_TAG.fullmatch(row[-1]):
                 raise ValueError(

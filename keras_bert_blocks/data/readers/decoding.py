@@ -22,7 +22,11 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_DECODED = re.compile("[^\0-\x7f\udc80-\udcff]")
+_DECODED = re.compile("[^\0-\x7f\udc80-\udcff]+")
+# In Windows-1252, a word's last letter and the punctuation after it can be valid UTF-8 by chance.
+_WORD_END = re.compile(rb"[\xc6-\xe1\xe3-\xef][\x85\x91-\x94\x96\x97\x9b\xa0\xab\xbb]+")
+# What "ß…" and "É…" then give: N'Ko, or a turned V, joined to a Latin word.
+_MISREAD = re.compile("(?<=[A-Za-z\udcc0-\udcff])[\u07c0-\u07ff]|(?<=[A-Z])\u0245")
 # Western text has lone accented letters. Cyrillic, Greek and CJK code pages have runs.
 _OTHER_SCRIPT = re.compile("[\udcc0-\udcff]{4}|[\udc80-\udcff]{6}")
 _WAY_OUT = "Save the file as UTF-8, or give its encoding."
@@ -42,13 +46,16 @@ class TextFile:
 
     path: Path
     encoding: str
+    newline: str | None = None  # As for `open`: "" leaves the line ends as they are.
 
     @classmethod
     def detect(cls, path: Path, encoding: str | None) -> "TextFile":
         return cls(path, encoding or _detect_encoding(path))
 
     def __iter__(self) -> Iterator[str]:
-        with self.path.open(encoding=self.encoding, errors="surrogateescape") as stream:
+        with self.path.open(
+            encoding=self.encoding, errors="surrogateescape", newline=self.newline
+        ) as stream:
             lines = iter(lambda: stream.readline(MAX_BYTES + 1), "")
             yield from _checked(lines, str(self.path), self.encoding)
 
@@ -106,12 +113,16 @@ def _detect_encoding(path: Path) -> str:
 
     # The first accent may be on the last line, so the whole file decides.
     has_utf8 = has_other = False
+    last = " "
     with path.open(encoding="utf-8", errors="surrogateescape") as text:
         while chunk := text.read(2**16):
             if "\0" in chunk or _OTHER_SCRIPT.search(chunk):
                 return "utf-8"  # Reading then stops at the first bad line and names it.
-            has_utf8 = has_utf8 or bool(_DECODED.search(chunk))
-            has_other = has_other or bool(_NOT_TEXT.search(chunk))
+            rest, misread = _MISREAD.subn(" ", last + chunk)
+            runs = _DECODED.finditer(rest, 1)
+            has_utf8 = has_utf8 or any(not _WORD_END.fullmatch(run[0].encode()) for run in runs)
+            has_other = has_other or bool(misread or _NOT_TEXT.search(chunk))
+            last = chunk[-1]
     if has_utf8 or not has_other:
         return "utf-8"
     warnings.warn(

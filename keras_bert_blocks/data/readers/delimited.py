@@ -4,6 +4,7 @@ import csv
 import importlib.util
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .decoding import TextFile
@@ -27,21 +28,34 @@ def _private_parser() -> Any:
 _PARSER = _private_parser()
 
 
-def _parse(lines: Iterable[str], delimiter: str, quoted: bool = True, strict: bool = True) -> Any:
+def _parse(
+    lines: Iterable[str],
+    delimiter: str,
+    quoted: bool = True,
+    strict: bool = True,
+    trim: bool = True,
+) -> Any:
     return _PARSER.reader(
         lines,
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=delimiter != "\t",
+        skipinitialspace=trim and delimiter != "\t",
         strict=strict,
     )
 
 
-def delimited_rows(file: TextFile, usual: str, named: Sequence[str]) -> Iterator[Row]:
+def delimited_rows(
+    file: TextFile, usual: str, named: Sequence[str], verbatim: bool
+) -> Iterator[Row]:
     """The rows, split at whichever separator gives the best header; `usual` wins a tie."""
     head = file.head(100)
     delimiter = max([usual, *",\t;|"], key=lambda each: _header_score(head, each, named))
-    reader = _parse(file, delimiter, quoted=delimiter != "\t" or _uses_quoting(file))
+    reader = _parse(
+        replace(file, newline="") if verbatim else file,
+        delimiter,
+        quoted=delimiter != "\t" or _uses_quoting(file),
+        trim=not verbatim or _is_padded(head, delimiter, named),
+    )
     line = 1
     try:
         for cells in reader:
@@ -55,11 +69,24 @@ def delimited_rows(file: TextFile, usual: str, named: Sequence[str]) -> Iterator
         ) from error
 
 
-def _header_score(head: list[str], delimiter: str, named: Sequence[str]) -> tuple[int, int]:
+def _header(
+    head: list[str], delimiter: str, named: Sequence[str], trim: bool = True
+) -> tuple[int, list[str]]:
     starts = [line[:100_000] for line in head]
-    rows = [cells for cells in _parse(starts, delimiter, strict=False) if filled(cells)]
+    rows = [cells for cells in _parse(starts, delimiter, strict=False, trim=trim) if filled(cells)]
     index, known = find_header(rows, named)
-    return known, len(rows[index]) if rows else 0
+    return known, rows[index] if rows else []
+
+
+def _header_score(head: list[str], delimiter: str, named: Sequence[str]) -> tuple[int, int]:
+    known, cells = _header(head, delimiter, named)
+    return known, len(cells)
+
+
+def _is_padded(head: list[str], delimiter: str, named: Sequence[str]) -> bool:
+    """Whether the header shows that spaces follow each separator, as in "id, text"."""
+    _, cells = _header(head, delimiter, named, trim=False)
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
 
 
 def _uses_quoting(file: TextFile) -> bool:

@@ -16,6 +16,13 @@ _CONLL = (".conll", ".iob", ".bio")
 _JSON = (".jsonl", ".ndjson", ".json")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", *_JSON, *_CONLL)
 
+WITH_OFFSETS = ("token_classification", "question_answering")
+
+
+def tidies_text(source: str) -> bool:
+    """Whether the format's line ends and leading spaces are tidied, in tasks without offsets."""
+    return Path(source).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx")
+
 
 def open_records(
     source: str, task: str | None, named: Sequence[str], encoding: str | None
@@ -34,8 +41,9 @@ def open_records(
             f"{path}: the name does not tell the format. Save or rename the file as one of "
             f"{', '.join(_SUFFIXES)}."
         )
+    verbatim = task in WITH_OFFSETS
     if suffix == ".xlsx":
-        return table_records(workbook_rows(path, named), named)
+        return table_records(workbook_rows(path, named, verbatim), named)
 
     file = TextFile.detect(path, encoding)
     if suffix in _JSON:
@@ -46,17 +54,17 @@ def open_records(
         return conll_records(file)
     # Excel gives tab-separated files the suffix .txt.
     if suffix == ".csv" or (has_header and (len(first) > 1 or named or suffix == ".tsv")):
-        return _table(file, named)
+        return _table(file, named, verbatim)
     if looks_like_conll(file, task):
         return conll_records(file)
     if suffix == ".tsv" or named:
-        return _table(file, named)
+        return _table(file, named, verbatim)
     return _line_records(file, str(path))
 
 
-def _table(file: TextFile, named: Sequence[str]) -> Iterator[Record]:
+def _table(file: TextFile, named: Sequence[str], verbatim: bool) -> Iterator[Record]:
     usual = "," if file.path.suffix.lower() == ".csv" else "\t"
-    return table_records(delimited_rows(file, usual, named), named)
+    return table_records(delimited_rows(file, usual, named, verbatim), named)
 
 
 def _line_records(lines: Iterable[str], name: str) -> Iterator[Record]:

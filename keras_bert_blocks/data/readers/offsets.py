@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from .records import Record, show
-from .values import as_label, as_list, as_text, unpack
+from .records import Record, key, show
+from .values import as_label, as_list, as_text, is_blank, unpack
 
 _SPAN_FIELDS = [
     ("start", "start_offset"),
@@ -63,19 +63,23 @@ def read_spans(record: Record, column: str, text: str) -> list[tuple[int, int, s
 
 
 def read_answers(record: Record, column: str, context: str) -> list[dict[str, Any]]:
-    """`{"text", "start"}` for each answer, from SQuAD's layout or Hugging Face's."""
+    """`{"text", "start"}` for each answer, from SQuAD's layout, Hugging Face's, or two columns."""
     value = items = unpack(record[column])
+    nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
     if isinstance(value, dict):
         texts, starts = value.get("text"), _field(value, "answer_start", "start")
         if isinstance(texts, list) and isinstance(starts, list) and len(texts) == len(starts):
             items = [{"text": t, "start": s} for t, s in zip(texts, starts, strict=True)]
         elif isinstance(texts, str):
             items = [value]
+    elif not nested and "answerstart" in map(key, record.names):
+        cell = record[column]
+        items = [] if is_blank(cell) else [{"text": cell, "start": record["answer_start"]}]
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise record.error(
             column,
             f'holds {show(value)}. Write answers like [{{"text": "Oslo", "answer_start": 12}}], '
-            "or [] if there is none",
+            "or [] if there is none, or give the offsets in a column named answer_start",
         )
     if items and record.get("is_impossible") is True:
         raise record.error(column, "has an answer, but is_impossible is true. Remove one of them")

@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from .columns import ANSWERS, NAME_TEXT, QUESTION_AND_CONTEXT, WORDS, Columns
+from .columns import ANSWERS, NAME_TEXT, QUESTION_AND_CONTEXT, SPANS, WORDS, Columns
 from .examples import Examples
-from .formats import open_records
+from .formats import WITH_OFFSETS, open_records, tidies_text
 from .records import Record, key, listing, show
 from .targets import infer_task, read_targets
 from .values import as_list, as_text, is_blank, unpack
 
 _UNLABELLED = ("encoder", "masked_lm", "pretraining")
-_WITH_OFFSETS = ("token_classification", "question_answering")
-_TASKS = ("classification", "multi_label", "regression", "embedding", *_WITH_OFFSETS, *_UNLABELLED)
+_TASKS = ("classification", "multi_label", "regression", "embedding", *WITH_OFFSETS, *_UNLABELLED)
 
 
 def read_examples(
@@ -52,26 +51,32 @@ def read_examples(
             f"label names {len(label)} columns, {listing(label)}, but task {task!r} takes one. "
             'Name one, or set task to "multi_label".'
         )
-    records = list(open_records(source, task, [*text, *label], encoding))
+    named, verbatim = [*text, *label], task in WITH_OFFSETS
+    records = list(open_records(source, task, named, encoding))
     if not records:
         raise ValueError(f"{source}: there are no examples in it. Check the path and the file.")
 
     # JSON records may differ, and the first need not have every field.
     names = dict.fromkeys(name for record in records for name in record.names)
     columns = Columns(source, list(names))
-    text = columns.text(text, label)
+    text = columns.text(text, label, task)
     task = task or _task_of_inputs(records[0], columns, text, label)
     if task in _UNLABELLED:
         label = []
     elif label:
         label = columns.label(text, label, guess=False)
     else:
-        found = columns.label(text, label, guess=task not in ("embedding", *_WITH_OFFSETS))
+        found = columns.label(text, label, guess=task not in ("embedding", *WITH_OFFSETS))
         # Test sets often keep the label column and leave it empty.
         label = [name for name in found if not all(is_blank(r.get(name)) for r in records)]
     if task is None and label:
         task = "multi_label" if len(label) > 1 else infer_task(records, label[0])
     task = task or "encoder"
+    columns.warn_of_negatives(text, label)
+    if not verbatim and _needs_verbatim(source, task, records[0], text):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The first reading gave them.
+            records = list(open_records(source, task, named, encoding))
 
     if task == "embedding" and len(text) != 2:
         raise columns.error("task 'embedding' trains on pairs of texts", NAME_TEXT)
@@ -103,19 +108,32 @@ def iter_inputs(
             print(model.classify(text).label)
     """
     source, task, names = _check_arguments(path, task, text, encoding)
-    return _stream(open_records(source, task, names, encoding), source, task, names)
+    return _stream(open_records(source, task, names, encoding), source, task, names, encoding)
 
 
 def _stream(
-    records: Iterator[Record], source: str, task: str | None, text: list[str]
+    records: Iterator[Record], source: str, task: str | None, named: list[str], encoding: str | None
 ) -> Iterator[Any]:
     first = next(records, None)
     if first is None:
         return
     columns = Columns(source, first.names)
-    text = columns.text(text, ())
-    task = task or _task_of_inputs(first, columns, text, ())
+    text = columns.text(named, (), task)
+    if task is None:
+        task = _task_of_inputs(first, columns, text, ())
+        if task is None and len(text) == 1 and SPANS & columns.names.keys():
+            task = "token_classification"
+        if _needs_verbatim(source, task, first, text):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # The first reading gave them.
+                records = open_records(source, task, named, encoding)
+                first = next(records)
     yield from map(_input_reader(first, columns, text, task), chain([first], records))
+
+
+def _needs_verbatim(source: str, task: str | None, first: Record, text: Sequence[str]) -> bool:
+    """Whether offsets point into text that was tidied before the task was known."""
+    return task in WITH_OFFSETS and tidies_text(source) and not _holds_words(first, text)
 
 
 def _holds_words(record: Record, text: Sequence[str]) -> bool:

@@ -64,7 +64,7 @@ def read_targets(
         types = {label for row in spans for _, _, label in row}
         return spans, sort_tags(["O", *(f"{edge}-{name}" for name in types for edge in "BI")])
     if task == "multi_label":
-        sets = [_label_set(record, column) for record in records]
+        sets = _label_sets(records, column)
         return sets, _label_names(records, sets)
     names = [as_label(record, column, record[column]) for record in records]
     return names, _label_names(records, [[name] for name in names])
@@ -74,17 +74,25 @@ def _split(cell: str) -> list[str]:
     return [part.strip() for part in _SEPARATOR.split(cell) if part.strip()]
 
 
-def _label_set(record: Record, column: str) -> list[str]:
+def _label_list(record: Record, column: str) -> list[str]:
     value = unpack(record[column])
     if isinstance(value, str):
         value = _split(value)
     items = value if isinstance(value, list) else [value]
-    names = [as_label(record, column, item) for item in items]
-    if len(names) > 2 and set(names) <= {"0", "1"}:
-        raise record.error(
-            column, f"holds the 0/1 vector {show(value)}. List the labels that apply, by name"
-        )
-    return list(dict.fromkeys(names))
+    return [as_label(record, column, item) for item in items]
+
+
+def _label_sets(records: Sequence[Record], column: str) -> list[list[str]]:
+    lists = [_label_list(record, column) for record in records]
+    # Beside lists such as [1] or [2, 5], the list [0, 1] names two labels.
+    all_vectors = all(len(names) == 2 and set(names) <= {"0", "1"} for names in lists if names)
+    for record, names in zip(records, lists, strict=True):
+        if names and set(names) <= {"0", "1"} and (all_vectors or len(set(names)) < len(names)):
+            raise record.error(
+                column,
+                f"holds the 0/1 vector {show(record[column])}. List the labels that apply, by name",
+            )
+    return [list(dict.fromkeys(names)) for names in lists]
 
 
 def _label_names(records: Sequence[Record], targets: Sequence[list[str]]) -> list[str]:

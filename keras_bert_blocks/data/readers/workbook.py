@@ -14,7 +14,7 @@ from .tables import HEADER_ROWS, Row, filled, find_header
 _NO_RESULT = Unreadable("is a formula with no saved result. Open and save the file in Excel")
 
 
-def workbook_rows(path: Path, named: Sequence[str]) -> list[Row]:
+def workbook_rows(path: Path, named: Sequence[str], verbatim: bool) -> list[Row]:
     """The rows of the one visible sheet that holds examples."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -43,7 +43,11 @@ def workbook_rows(path: Path, named: Sequence[str]) -> list[Row]:
         warnings.warn(
             f"{path}: read the sheet {show(tables[0])} and skipped {listing(others)}.", stacklevel=2
         )
-    return sheets[tables[0]]
+    return [(at, [_line_ends(cell, verbatim) for cell in row]) for at, row in sheets[tables[0]]]
+
+
+def _line_ends(value: Any, verbatim: bool) -> Any:
+    return value if verbatim or not isinstance(value, str) else re.sub(r"\r\n?", "\n", value)
 
 
 def _damaged(path: Path, error: Exception) -> ValueError:
@@ -98,5 +102,5 @@ def _value(cell: Any) -> Any:
         return Unreadable(f"holds a date or time, {value}. Format the cell as text and retype it")
     if isinstance(value, str):
         # Excel stores the carriage return of a pasted line break as an escape.
-        return re.sub(r"(_x000D_|\r)\n?", "\n", value)
+        return value.replace("_x000D_", "\r")
     return value

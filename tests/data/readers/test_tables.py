@@ -56,6 +56,17 @@ def test_windows_1252_is_found_on_the_last_line(write):
         assert read_examples(path).inputs[-1] == "“café”"
 
 
+@pytest.mark.parametrize("text", ["„groß“", "groß…", "süß…", "CAFÉ…", "«\xa0café\xa0»"])
+def test_windows_1252_that_is_utf8_by_chance(write, text):
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert read_examples(write("a.txt", text.encode("cp1252"))).inputs == [text]
+
+
+@pytest.mark.parametrize("text", ["„groß“", "ߒߞߏ", "kɔ", "są", "a頻"])
+def test_rare_utf8_stays_utf8(write, text):
+    assert read_examples(write("a.txt", text)).inputs == [text]
+
+
 def test_another_code_page_has_to_be_named(write):
     path = write("a.csv", "text,label\nхорошо,1\n".encode("cp1251"))
     with pytest.raises(ValueError, match=r"line 2: .*give its encoding"):

@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from keras_bert_blocks.data.readers import Examples, decoding, iter_inputs, read_examples
@@ -80,6 +81,8 @@ def test_unlabelled_files(write, name, content):
     [
         ("a.txt", "-DOCSTART- X O\n\nZoë N B-PER\nleft V O\n\n\n# S O\n1 C O"),
         ("a.tsv", "# id = 1\r\nZoë\tB-PER\r\nleft\tO\r\n\t\r\n#\tO\r\n1\tO\r\n"),
+        ("a.bio", "B-PER\tZoë\nO\tleft\n\nO\t#\nO\t1\n"),
+        ("a.txt", "B-PER Zoë\nO left\n\nO #\nO 1\n"),
         ("a.conll", "Zoë  B-PER \nleft O\n\n# O\n1 O\n"),
         (
             "a.jsonl",
@@ -114,6 +117,69 @@ def test_character_spans(write):
         ["O", "B-LOC", "B-PER", "I-LOC", "I-PER"],
         "token_classification",
     )
+
+
+@pytest.mark.parametrize("task", [None, "token_classification"])
+@pytest.mark.parametrize(("gap", "column"), [(",", "spans"), ("\t", "spans"), (",", "label")])
+def test_text_under_spans_is_verbatim(write, task, gap, column):
+    rows = [
+        ("text", column),
+        ('"Hi\r\nthere\r\nAnn lives here"', '"[[11, 14, ""PER""]]"'),
+        ("  I Ann lives here", '"[[4, 7, ""PER""]]"'),
+    ]
+    path = write("a.csv", "".join(gap.join(row) + "\r\n" for row in rows))
+    examples = read_examples(path, task=task)
+    assert examples.inputs == ["Hi\r\nthere\r\nAnn lives here", "  I Ann lives here"]
+    assert examples.targets == [[(11, 14, "PER")], [(4, 7, "PER")]]
+    if task or column == "spans":
+        assert list(iter_inputs(path, task=task)) == examples.inputs
+
+
+def test_padding_that_the_header_shows_is_not_text(write):
+    path = write("a.csv", 'id, text, spans\n1, Ann left, "[[0, 3, ""PER""]]"\n')
+    assert read_examples(path).inputs == ["Ann left"]
+
+
+def test_xlsx_keeps_carriage_returns_only_under_offsets(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "spans"])
+    book.active.append(["Hi_x000D_\nAnn", '[[4, 7, "PER"]]'])
+    book.save(tmp_path / "a.xlsx")
+    assert read_examples(tmp_path / "a.xlsx").inputs == ["Hi\r\nAnn"]
+    assert read_examples(tmp_path / "a.xlsx", task="encoder").inputs == ["Hi\nAnn"]
+
+
+@pytest.mark.parametrize("header", ["question,answer,label", "query,text,score"])
+def test_both_halves_of_a_pair_are_read(write, header):
+    path = write("a.csv", f"{header}\na,b,1\n")
+    assert read_examples(path) == Examples([("a", "b")], ["1"], ["1"], "classification")
+    assert list(iter_inputs(path)) == [("a", "b")]
+
+
+def test_an_answer_is_a_text_or_a_label_as_asked(write):
+    path = write("a.csv", "question,answer\na,b\n")
+    assert read_examples(path, task="embedding").inputs == [("a", "b")]
+    assert read_examples(path, label="answer") == Examples(["a"], ["b"], ["b"], "classification")
+    assert read_examples(write("b.csv", "question,passage,answer\na,b,no\n")).targets == ["no"]
+
+
+@pytest.mark.parametrize("task", [None, "embedding"])
+def test_unused_negatives_are_announced(write, task):
+    with pytest.warns(UserWarning, match="negatives in 'negative' are not used"):
+        examples = read_examples(write("a.csv", "anchor,positive,negative\na,b,c\n"), task=task)
+    assert (examples.inputs, examples.targets) == ([("a", "b")], None)
+
+
+def test_label_numbers_are_not_taken_for_vectors(write):
+    assert read_examples(write("a.jsonl", labelled([0, 1], [2]))).targets == [["0", "1"], ["2"]]
+
+
+def test_answers_and_offsets_in_columns(write):
+    header = "question,context,answer,answer_start\n"
+    path = write("a.csv", f"{header}Where?,{CONTEXT},Oslo,15.0\nWhy?,{CONTEXT},,-1\n")
+    assert read_examples(path) == ANSWERED
+    path = write("b.csv", f'{header}Q,"See\r\n[1]",[1],5\n')
+    assert read_examples(path).targets == [[{"text": "[1]", "start": 5}]]
 
 
 def squad(start):
@@ -151,6 +217,11 @@ def test_squad_and_its_hugging_face_layout(write):
         ("a.jsonl", labelled("0,5", "1.234"), "line 2: .*decimals or thousands"),
         ("a.jsonl", labelled("art", "art;war"), "line 2: .*one label or several"),
         ("a.jsonl", labelled([0, 1, 0]), "0/1 vector"),
+        ("a.jsonl", labelled([1, 0], [0, 1]), r"line 1: .*0/1 vector \[1, 0\]"),
+        ("a.csv", "question,answer\na,b\n", "'answer' may be the label or the second text"),
+        ("a.csv", "context,text,label\na,b,1\n", "'text', 'context' may be a pair"),
+        ("a.csv", "question,context,answer,answer_start\na,bc,c,0\n", "first occurs at 1"),
+        ("a.conll", "B-X a N\nO b V\n", "the tags come first"),
         ("a.jsonl", labelled([[0, 2, "X"]]), "outside the text"),
         ("a.jsonl", labelled([[0, 1, "X"], [0, 1, "Y"]]), "overlapping"),
         ("a.jsonl", [{"tokens": ["a", "b"], "tags": ["O"]}], "1 tags for 2 words"),

@@ -13,7 +13,8 @@ PathLike = str | os.PathLike[str]
 @contextlib.contextmanager
 def atomic_path(destination: PathLike) -> Iterator[Path]:
     """Yields a scratch path. The file or folder written there then replaces `destination`."""
-    destination = Path(destination).expanduser().resolve()
+    destination = Path(os.path.abspath(Path(destination).expanduser()))  # noqa: PTH100
+    # Links are not followed: a checkpoint's files may point into the shared download cache.
     destination.parent.mkdir(parents=True, exist_ok=True)
     # Beside the destination, because a rename is only atomic within one file system.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=destination.parent) as scratch:

@@ -102,6 +102,11 @@ def build_bert(
     return model
 
 
+def own_labels(source: Any, task: str) -> list[str] | None:
+    """The labels of the source's head, if it has one that suits `task`."""
+    return _match_head(_open_source(source, True, None), task, None)[1]
+
+
 def _open_source(source: Any, pretrained: bool, revision: str | None) -> Source:
     is_path = isinstance(source, str | os.PathLike)
     is_file = is_path and str(source).endswith(".keras")

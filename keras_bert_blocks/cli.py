@@ -10,128 +10,34 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn, TextIO
+from typing import Any, TextIO
 
 import keras
 import numpy as np
 
-from keras_bert_blocks.atomic import atomic_path, check_replaceable
-from keras_bert_blocks.builder import build_bert
+from keras_bert_blocks import checks
+from keras_bert_blocks.atomic import atomic_path
+from keras_bert_blocks.builder import build_bert, own_labels
+from keras_bert_blocks.checkpoints.writer import check_folder
+from keras_bert_blocks.cli_arguments import parse
 from keras_bert_blocks.data.readers import iter_inputs, read_examples
 from keras_bert_blocks.data.writers import Record, write_json_lines, write_table
 from keras_bert_blocks.export.saved_model import export_saved_model
 from keras_bert_blocks.export.tflite import export_tflite, load_tflite
-from keras_bert_blocks.models import TASKS
 from keras_bert_blocks.presets import PRESETS
-from keras_bert_blocks.text.encoding import KEEP
 from keras_bert_blocks.training.strategy import get_strategy
-from keras_bert_blocks.version import __version__
 
 _TEXTS_PER_CHUNK = 512  # Enough to sort by length, few enough that results appear early.
-_MODEL_HELP = "a preset, a Hugging Face Hub id, a checkpoint folder or a .keras file"
-_DATA_HELP = "a CSV, TSV, JSON Lines, xlsx, CoNLL, SQuAD or text file"
-_EXAMPLE = """example:
-  bert-blocks train bert-tiny reviews.csv reviews.keras
-  bert-blocks export reviews.keras reviews.tflite --quantization int8
-  echo "A wonderful film." | bert-blocks predict reviews.tflite"""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="bert-blocks",
-        description="Train, score, run and export BERT models.",
-        epilog=_EXAMPLE,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-
-    def command(run: Any, model_help: str | None = None, reads: bool = False) -> Any:
-        sub = commands.add_parser(run.__name__[1:], help=run.__doc__, description=run.__doc__)
-        sub.set_defaults(run=run)
-        sub.add_argument("--json", action="store_true", help="print results as JSON")
-        if model_help:
-            sub.add_argument("model", help=model_help)
-            sub.add_argument(
-                "--task",
-                choices=TASKS,
-                metavar="TASK",
-                help=f"{', '.join(TASKS)} (default: the {'data' if run is _train else 'model'}'s)",
-            )
-            sub.add_argument(
-                "--max-length", type=int, metavar="N", help="most tokens in a sequence"
-            )
-            sub.add_argument(
-                "--long-text", choices=[*KEEP, "windows"], help="what to read of longer texts"
-            )
-        if reads:
-            sub.add_argument(
-                "--text",
-                action="append",
-                metavar="COLUMN",
-                help="the text column; give it twice for pairs",
-            )
-            sub.add_argument("--encoding", help="the file's encoding, if it is an unusual one")
-        if reads and run is not _predict:
-            sub.add_argument("data", help=_DATA_HELP)
-            sub.add_argument(
-                "--label",
-                action="append",
-                metavar="COLUMN",
-                help="the label column; repeat it for 0/1 columns",
-            )
-        if reads:
-            sub.add_argument(
-                "--batch-size", type=int, metavar="N", help="examples in a step (default: 32)"
-            )
-        return sub.add_argument
-
-    command(_presets)
-    add = command(_train, _MODEL_HELP, reads=True)
-    add("output", help="a .keras file, or a folder for transformers to load")
-    add("--validation", metavar="FILE", help="examples to score after each epoch")
-    add("--epochs", type=int, default=3, metavar="N", help="passes over the data (default: 3)")
-    add(
-        "--learning-rate", type=float, metavar="RATE", help="the peak rate (default: by model size)"
-    )
-    add(
-        "--checkpoint-dir", metavar="FOLDER", help="save there as training goes, and resume from it"
-    )
-    add("--seed", type=int, default=0, metavar="N", help="seeds every random choice (default: 0)")
-    command(_evaluate, f"{_MODEL_HELP}, or a .tflite file", reads=True)
-    add = command(_predict, f"{_MODEL_HELP}, or a .tflite file", reads=True)
-    add("data", nargs="?", default="-", help=f"{_DATA_HELP} (default: lines of standard input)")
-    add(
-        "-o",
-        "--output",
-        metavar="FILE",
-        help="a .csv, .tsv or .jsonl file (default: CSV on standard output)",
-    )
-    add = command(_export, _MODEL_HELP)
-    add("output", help="a .tflite file, or a folder for a SavedModel")
-    add(
-        "--quantization",
-        choices=["float32", "float16", "int8"],
-        help="of a .tflite file's weights (default: float32)",
-    )
-    add("--sequence-length", type=int, metavar="N", help="give a .tflite file this fixed length")
-    add("--samples", metavar="FILE", help="texts like the real ones, to calibrate and check on")
-    return parser
 
 
 def main(argv: list[str] | None = None) -> int:
     """Runs the command. Results go to standard output, and everything else to standard error."""
-    arguments = _parser().parse_args(argv)
+    arguments = parse(argv)
     results = sys.stdout
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            arguments.run(arguments, results)
+            _COMMANDS[arguments.command](arguments, results)
             results.flush()
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
@@ -186,7 +92,6 @@ def _read(path: str, task: str | None, arguments: argparse.Namespace) -> Any:
 
 
 def _presets(arguments: argparse.Namespace, results: TextIO) -> None:
-    """List the named models."""
     if arguments.json:
         rows = [
             {"name": n, "repository": p.repository, **dataclasses.asdict(p.config)}
@@ -200,12 +105,15 @@ def _presets(arguments: argparse.Namespace, results: TextIO) -> None:
 
 
 def _train(arguments: argparse.Namespace, results: TextIO) -> None:
-    """Fine-tune a model on a file of examples."""
     is_file = arguments.output.endswith(".keras")
     if not is_file:
         if Path(arguments.output).suffix in (".tflite", ".h5"):
             raise ValueError("Train to a .keras file or a folder, then run `bert-blocks export`.")
-        check_replaceable(arguments.output, "config.json", "a checkpoint folder")
+        check_folder(arguments.output)
+    checks.check_integer("--epochs", arguments.epochs)
+    parent = next(path for path in Path(arguments.output).absolute().parents if path.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise OSError(f"Cannot write {arguments.output}: {parent} is not a writable folder.")
     examples = _read(arguments.data, arguments.task, arguments)
     if examples.task == "encoder":
         raise ValueError(
@@ -215,8 +123,10 @@ def _train(arguments: argparse.Namespace, results: TextIO) -> None:
     held_out = arguments.validation and _read(arguments.validation, examples.task, arguments)
     keras.utils.set_random_seed(arguments.seed)
     with get_strategy().scope(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The .* head on")  # It is about to be trained.
-        model = _build(arguments, examples.task, examples.labels)
+        warnings.filterwarnings("ignore", "The .* head on .* predictions.$")  # If none was there.
+        own = own_labels(arguments.model, examples.task)
+        covered = own and set(examples.labels or ()) <= set(own)
+        model = _build(arguments, examples.task, own if covered else examples.labels)
     if arguments.learning_rate is not None:
         model.compile(learning_rate=arguments.learning_rate)
     _say(f"Training for {examples.task} on {len(examples):,} examples.")
@@ -234,7 +144,6 @@ def _train(arguments: argparse.Namespace, results: TextIO) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
-    """Score a model on a file of examples."""
     model = _open(arguments)
     examples = _read(arguments.data, model.task, arguments)
     if model.task == "masked_lm" and isinstance(model, keras.Model):
@@ -248,7 +157,6 @@ def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
 
 
 def _predict(arguments: argparse.Namespace, results: TextIO) -> None:
-    """Run a model on texts, writing results as they come."""
     output = arguments.output and Path(arguments.output)
     if output and output.exists() and arguments.data != "-" and output.samefile(arguments.data):
         raise ValueError(f"--output {output} is the input file. Choose another name.")
@@ -311,7 +219,6 @@ def _results(model: Any, inputs: list[Any], batch_size: int | None) -> list[Reco
 
 
 def _export(arguments: argparse.Namespace, results: TextIO) -> None:
-    """Write a TFLite file or a SavedModel, checked against the model."""
     is_tflite = arguments.output.endswith(".tflite")
     if not is_tflite and (arguments.quantization or arguments.sequence_length):
         raise ValueError(
@@ -337,3 +244,12 @@ def _export(arguments: argparse.Namespace, results: TextIO) -> None:
         json.dumps(dataclasses.asdict(report), default=str) if arguments.json else report,
         file=results,
     )
+
+
+_COMMANDS = {
+    "presets": _presets,
+    "train": _train,
+    "evaluate": _evaluate,
+    "predict": _predict,
+    "export": _export,
+}

@@ -74,9 +74,17 @@ def test_predict_gives_each_tasks_results(run, tmp_path, task):
     assert record.items() <= result.items()
 
 
+def test_training_on_some_of_a_models_labels_keeps_its_head(run, tmp_path):
+    tiny_model(num_layers=1, labels=["a", "b", "c"]).save(tmp_path / "m.keras")
+    write_csv(tmp_path / "data.csv", [("text", "label"), ("good", "a"), ("bad", "c")])
+    assert "warning" not in run("train m.keras data.csv out --epochs 1").err
+    result = run("predict out --json data.csv").out.splitlines()[0]
+    assert list(json.loads(result)["scores"]) == ["a", "b", "c"]
+
+
 def test_text_in_a_csv_cannot_be_a_formula(run, tmp_path):
     tiny_model(num_layers=1, labels=["=bad()", "-worse"]).save(tmp_path / "m.keras")
-    texts = ["=1+1", " +1", "@SUM(A1)", "-2", "\t=x", "＝1", "fine;=1+1"]
+    texts = ["=1+1", " +1", "@SUM(A1)", "-2+3", "\t=x", "＝1", "fine;=1+1"]
     (tmp_path / "in.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
     run("predict m.keras in.jsonl -o out.csv")
     rows = list(csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text())))

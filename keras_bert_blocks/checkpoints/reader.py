@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tokenizers import normalizers
 
+from keras_bert_blocks import checks
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES
 from keras_bert_blocks.checkpoints.source import Source, announce_unused
@@ -81,17 +82,25 @@ class Checkpoint(Source):
         """Returns the name of the bias that transformers would really use."""
         if "roberta" in self.config.family and self.config.activation != "gelu":
             raise ValueError(f"The head of {self.name} needs another activation than its layers.")
-        (table_copy, table), *bias_copy = self._family.copies.items()
-        if not self.config.tie_embeddings:
-            return next((name for name, _ in bias_copy if name in self._tensors), bias)
-        if table_copy in self._tensors and not np.array_equal(
-            self._tensors[table_copy].read(), self._tensors[table].read()
-        ):
+        (table_copy, table), *bias_copies = self._family.copies.items()
+        if self.config.tie_embeddings and self._differ(table_copy, table):
             raise ValueError(
                 f"{self.name} says that `{table_copy}` is tied to the token table, but they "
                 "differ. Set tie_word_embeddings to false in its config.json."
             )
+        for bias_copy, _ in bias_copies:
+            if self._differ(bias_copy, bias):
+                if self.config.tie_embeddings:  # The published ALBERT v2 files are like this.
+                    checks.announce(
+                        f"{self.name} stores two different output biases. As in transformers, "
+                        f"`{bias_copy}` is used and `{bias}` is not."
+                    )
+                return bias_copy
         return bias
+
+    def _differ(self, copy: str, original: str) -> bool:
+        stored = self._tensors
+        return copy in stored and not np.array_equal(stored[copy].read(), stored[original].read())
 
     def check_leftovers(self, reshaped: bool) -> None:
         family = self._family

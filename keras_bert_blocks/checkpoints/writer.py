@@ -1,7 +1,8 @@
 """Writes a folder that transformers or sentence-transformers loads."""
 
+import contextlib
 import json
-import shutil
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 from tokenizers import normalizers, pre_tokenizers
 
-from keras_bert_blocks.atomic import PathLike, atomic_path, check_replaceable
+from keras_bert_blocks.atomic import PathLike, atomic_path
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
 from keras_bert_blocks.checkpoints.source import model_weights
@@ -20,19 +21,22 @@ from keras_bert_blocks.text.tokenizer import Tokenizer
 
 _NOT_COMPUTATION = {"family", "recompute", "attention_dropout", "head_dropout"}
 # What an earlier checkpoint in the same folder may have left, and a loader might prefer.
-_STALE = (
-    "model*.safetensors*",
-    "pytorch_model*.bin*",
-    "*token*.json",
-    "vocab.*",
-    "merges.txt",
-    "s*piece*.model",
-    "modules.json",
+_STALE = re.compile(
+    r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
+    r"|(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|modules)\.json"
+    r"|vocab\.txt|merges\.txt|spiece\.model|sentencepiece\.bpe\.model"
 )
 
 
+def check_folder(folder: PathLike) -> None:
+    """Refuses a folder whose config.json belongs to something else."""
+    config = Path(folder).expanduser() / "config.json"
+    if config.parent.is_file() or (config.exists() and b"model_type" not in config.read_bytes()):
+        raise FileExistsError(f"{folder} exists and is not a checkpoint folder. Choose another.")
+
+
 def save_pretrained(model: TaskModel, folder: PathLike) -> None:
-    check_replaceable(folder, "config.json", "a checkpoint folder")
+    check_folder(folder)
     settings = _settings(model)
     files = {"config.json": settings}
     if model.tokenizer is not None:
@@ -40,14 +44,19 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
         files["tokenizer_config.json"] = _tokenizer_settings(model.tokenizer, model)
     if model.task == "embedding":
         files |= translate.embedder_files(model.options, model.config.hidden_dim, model.max_length)
-    with atomic_path(folder) as partial:
-        if (old := Path(folder).expanduser()).is_dir():  # A model card or a .git folder stays.
-            shutil.copytree(old, partial, ignore=shutil.ignore_patterns(*_STALE))
+    tensors = _tensors(model, settings["model_type"])
+    folder = Path(folder).expanduser()
+    # The folder may hold other things of the user's, so files are replaced one by one, though
+    # only once all of them have been written.
+    with contextlib.ExitStack() as stack:
         for name, content in files.items():
-            (partial / name).parent.mkdir(parents=True, exist_ok=True)
-            (partial / name).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
-        tensors = _tensors(model, settings["model_type"])
-        safetensors.numpy.save_file(tensors, partial / "model.safetensors", {"format": "pt"})
+            partial = stack.enter_context(atomic_path(folder / name))
+            partial.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+        partial = stack.enter_context(atomic_path(folder / "model.safetensors"))
+        safetensors.numpy.save_file(tensors, partial, {"format": "pt"})
+    for path in folder.iterdir():
+        if _STALE.fullmatch(path.name) and path.name not in (*files, "model.safetensors"):
+            path.unlink()
 
 
 def _reads_pooler(model: TaskModel) -> bool:

@@ -1,12 +1,23 @@
 """Tells what the elements of a text dataset are."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_bert_blocks import checks
+from keras_bert_blocks.text.inputs import is_one_text
+
+
+def list_if_examples(x: Any) -> Any:
+    """Lists an iterator of texts or pairs, such as `zip(a, b)`. One of batches stays a stream."""
+    if not isinstance(x, Iterator):
+        return x
+    first = list(itertools.islice(x, 1))
+    whole = itertools.chain(first, x)
+    return list(whole) if all(map(is_one_text, first)) else whole
 
 
 def batch_dataset(dataset: Any, batch_size: int | None, default: int, word_lists: bool) -> Any:
@@ -31,8 +42,13 @@ def _holds_single_examples(spec: Any, word_lists: bool) -> bool:
         return True  # A pair, with one target.
     if word_lists and rest:
         return rest[0].shape.rank == 1  # Words, with a tag for each.
-    # `batch` leaves the size unknown, so two strings by themselves are a pair.
-    return x.shape[0] == 2 and not rest
+    # `batch` leaves the size unknown, so exactly two strings are a pair.
+    if x.shape[0] == 2 and rest and rest[0].shape[0] == 2:
+        raise ValueError(
+            "Each element of the dataset could be one pair or a batch of two texts. Batch it "
+            "yourself, without `drop_remainder`."
+        )
+    return x.shape[0] == 2
 
 
 def unpack_element(element: Any, is_label: Callable[[bytes], bool]) -> tuple[Any, Any, Any]:
@@ -48,7 +64,7 @@ def unpack_element(element: Any, is_label: Callable[[bytes], bool]) -> tuple[Any
         element = tuple(element)
     if not isinstance(element, tuple):
         return element, None, None
-    if _is_two_string_columns(element) and not all(map(is_label, element[1])):
+    if _is_two_string_columns(element) and not any(map(is_label, element[1])):
         element = (element,)
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(element)
     if _is_two_string_columns(x):

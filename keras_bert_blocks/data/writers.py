@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any, TextIO
@@ -38,4 +39,4 @@ def _cell(value: Any) -> Any:
         return value
     start = unicodedata.normalize("NFKC", value.lstrip()[:1])
     is_risky = start.startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r", "\n"))
-    return f"'{value}" if is_risky else value
+    return f"'{value}" if is_risky and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?", value) else value

@@ -120,7 +120,7 @@ def _signatures(model: TaskModel, layer: Any) -> dict[str, Any]:
         tokens = layer(texts if len(texts) == 2 else texts[0])
         outputs = from_tokens(*(tokens[name] for name in TOKEN_INPUTS))
         if model.task in _PER_TOKEN_TASKS:  # The caller needs to know what the positions are.
-            outputs = {**outputs, **{name: tokens[name] for name in TOKEN_INPUTS[:2]}}
+            outputs = {**outputs, **{name: tokens[name] for name in TOKEN_INPUTS}}
         return outputs
 
     signatures = {"serving_default": from_tokens, "tokens": from_tokens}

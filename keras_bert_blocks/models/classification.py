@@ -12,6 +12,8 @@ from keras_bert_blocks.models.sequence import SequenceModel, SequenceTask
 from keras_bert_blocks.models.task import softmax
 from keras_bert_blocks.training import scores
 
+_ONE_HOT_LOSSES = (keras.losses.CategoricalCrossentropy, keras.losses.CategoricalFocalCrossentropy)
+
 
 @dataclasses.dataclass(frozen=True)
 class Classification:
@@ -40,7 +42,9 @@ class Classifying(SequenceTask):
         index = LabelIndex(self.labels)
         if np.size(targets[0]) == 1:
             labels = (np.ravel(target)[0] if np.ndim(target) else target for target in targets)
-            return np.array([index(label, f"`y[{i}]`") for i, label in enumerate(labels)], "int32")
+            y = np.array([index(label, f"`y[{i}]`") for i, label in enumerate(labels)], "int32")
+            takes_rows = isinstance(getattr(self, "loss", None), _ONE_HOT_LOSSES)
+            return np.eye(len(self.labels), dtype="float32")[y] if takes_rows else y
         rows = finite_numbers(targets, "y")
         if rows.shape[1:] != (len(self.labels),):
             raise ValueError(

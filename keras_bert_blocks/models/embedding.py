@@ -32,6 +32,7 @@ class Embedding(Task):
         "normalize": True,
         "max_score": None,
     }
+    _fitted_scale: float | None = None
 
     @classmethod
     def _check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -69,16 +70,17 @@ class Embedding(Task):
 
     def _as_cosines(self, y: np.ndarray, purpose: str) -> np.ndarray:
         highest = float(np.abs(y).max())
-        scale = self.options["max_score"] or max(math.ceil(highest), 1)
+        scale = self.options["max_score"] or self._fitted_scale or max(math.ceil(highest), 1)
+        if purpose != "fit":
+            return y / np.float32(max(scale, math.ceil(highest)))
         if highest > scale:
             raise ValueError(
                 f"`y` has a score of {highest:g}, but {scale:g} is taken to mean the same meaning. "
                 "Pass `build_bert` the top of your scale as `max_score`."
             )
-        if purpose == "fit" and self.options["max_score"] is None:
-            self.options["max_score"] = scale
-            if scale > 1:
-                checks.announce(f"Scores are divided by {scale} to give cosines; see `max_score`.")
+        if scale > 1 and not (self.options["max_score"] or self._fitted_scale):
+            checks.announce(f"Scores are divided by {scale} to give cosines; see `max_score`.")
+        self._fitted_scale = scale  # A dataset's later batches and the validation data share it.
         return y / np.float32(scale)
 
     def _score(self, similarities: list[np.ndarray], truth: list[Any]) -> dict[str, Any]:
@@ -124,6 +126,11 @@ class TextEmbedder(Embedding, TaskModel):
                 count if pooling == "mean" else ops.sqrt(count)
             )
         return _unit_length(vectors) if self.options["normalize"] else vectors
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """As `DistributedModel.fit`."""
+        self._fitted_scale = None
+        return super().fit(*args, **kwargs)
 
     def compute_loss(
         self, x: Any, y: Any, y_pred: Tensor, sample_weight: Any = None, training: bool = True

@@ -38,13 +38,13 @@ def _name(label: Any) -> str:
 
 
 class LabelIndex:
-    """Looks up a label by its name or, unless the names are numbers themselves, by its index."""
+    """Looks up a label by its name or, unless some names are numbers themselves, by its index."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
         self._indices = {name: index for index, name in enumerate(names)}
         # With the labels 1 to 5, a target of 1 is the first class, not the second.
-        if not all(re.fullmatch(r"-?\d+", name) for name in names):
+        if not any(re.fullmatch(r"-?\d+", name) for name in names):
             self._indices = {str(index): index for index in range(len(names))} | self._indices
         for flag in (False, True):
             if str(int(flag)) in self._indices:

@@ -134,6 +134,8 @@ class MaskedLanguageModel(FillingMasks, TaskModel):
                 used = (
                     np.ones_like(positions) if sample_weight is None else as_arrays(sample_weight)
                 )
+                if not np.isin(used, (0, 1)).all():
+                    raise ValueError("With `mask_positions`, each weight must be 0 or 1.")
                 rows, slots = np.nonzero(used)
                 targets = np.full(np.shape(x.get("token_ids", x.get("input_ids"))), IGNORED)
                 targets[rows, positions[rows, slots]] = np.asarray(as_arrays(y))[rows, slots]

@@ -1,6 +1,7 @@
 """The task `question_answering`: finds the answer as a span of the context."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -147,15 +148,22 @@ class Answering(Task):
         if purpose == "fit" and not all(answers) and self.options["allow_no_answer"] is None:
             self.options["allow_no_answer"] = True
         passages = self._read(inputs)
-        y = [
+        positions = [
             _answer_positions(passage.spans, window, found)
             for passage, found in zip(passages, answers, strict=True)
             for window in passage.windows
         ]
-        if weights is not None:
-            weights = weights[owners_of([passage.windows for passage in passages]), None]
+        y = np.array(positions, "int32")
+        owners = owners_of([passage.windows for passage in passages])
+        if purpose == "fit" and (lost := sum(map(bool, answers)) - len(set(owners[y.any(axis=1)]))):
+            checks.announce(
+                f"{lost} answers fit in no window, so they are learnt as if there were none. "
+                "Raise `max_length` or `window_overlap`."
+            )
+        weights = None if weights is None else weights[owners, None]
+        allow_none = not all(answers) if self.options["allow_no_answer"] is None else None
         truth = [[text for text, _ in found] for found in answers]
-        return self._answer_rows(passages, None, np.array(y, "int32"), weights, truth=truth)
+        return self._answer_rows(passages, allow_none, y, weights, truth=truth)
 
     def _score(self, answers: list[Any], truth: list[Any]) -> dict[str, Any]:
         if isinstance(answers[0], Answer):
@@ -211,11 +219,17 @@ def _as_answers(target: Any, context: str, where: str) -> list[tuple[str, int]]:
     text = target[0].decode() if isinstance(target[0], bytes) else str(target[0])
     if not text.strip():
         return []
-    start = context.find(text) if target[1] is None else int(target[1])
+    start = _find(text, context) if target[1] is None else int(target[1])
     if start < 0 or context[start : start + len(text)] != text:
         place = "in its context" if target[1] is None else f"at character {start} of its context"
         raise ValueError(f"The answer {text!r} in {where} is not {place}.")
     return [(text, start)]
+
+
+def _find(text: str, context: str) -> int:
+    """Prefers "rome" by itself to the one in "chrome"."""
+    whole = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", context)
+    return whole.start() if whole else context.find(text)
 
 
 def _answer_positions(spans: np.ndarray, window: Window, answers: list[tuple[str, int]]) -> Any:

@@ -104,9 +104,9 @@ class Task:
         room = self.max_length - tokenizer.template.size(pair=len(parts) == 2)
         if room < len(parts):
             raise ValueError(f"`max_length={self.max_length}` is too short for a pair.")
-        if len(parts) == 2 and sum(map(len, parts)) > room and len(parts[0]) > room // 2:
-            tokenizer.announce_truncation(f"The first text of a pair was cut to {room // 2} tokens")
-            parts = [parts[0][: room // 2], parts[1]]
+        if len(parts) == 2 and len(parts[0]) > (most := max(room // 2, room - len(parts[1]))):
+            tokenizer.announce_truncation(f"The first text of a pair was cut to {most} tokens")
+            parts = [parts[0][:most], parts[1]]
         return slide(tokenizer.template, parts, self.max_length, self.options["window_overlap"])
 
     def _split(self, texts: list[Any]) -> Any:

@@ -13,26 +13,26 @@ from keras_bert_blocks.atomic import PathLike
 from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.data.packing import READ_INPUTS
 from keras_bert_blocks.data.rows import map_arrays
-from keras_bert_blocks.data.streams import batch_dataset, unpack_element
+from keras_bert_blocks.data.streams import batch_dataset, list_if_examples, unpack_element
 from keras_bert_blocks.data.tensors import as_encodings, is_tokenized
 from keras_bert_blocks.data.token_rows import TokenRows
 from keras_bert_blocks.layers.common import Tensor, as_rows, standard_inputs
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.labels import LabelIndex, label_names
+from keras_bert_blocks.models.recipe import RecipeModel
 from keras_bert_blocks.models.task import Task, example_weights, unpack_examples
 from keras_bert_blocks.text.encoding import KEEP, Encoding
 from keras_bert_blocks.text.inputs import as_list
 from keras_bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.training import loops
-from keras_bert_blocks.training.distributed_model import DEFAULT_BATCH_SIZE, DistributedModel
-from keras_bert_blocks.training.feed import is_tf_dataset
-from keras_bert_blocks.training.optimizer import create_optimizer
+from keras_bert_blocks.training.distributed_model import DEFAULT_BATCH_SIZE
+from keras_bert_blocks.training.feed import Feed, is_tf_dataset
 
 FORMAT_VERSION = 1
 _TOKENIZER_FILE = "tokenizer.json"
 
 
-class TaskModel(Task, DistributedModel):
+class TaskModel(Task, RecipeModel):
     """An encoder with a task's head, which takes text and comes compiled.
 
     Attributes:
@@ -70,7 +70,6 @@ class TaskModel(Task, DistributedModel):
         keep = self.options["long_text"] if self.options["long_text"] in KEEP else "head"
         self.tokenizer = tokenizer and tokenizer.limited(self.max_length, keep)
         self.supports_masking = True
-        self._rate_is_default = False
         self.build({"token_ids": (None, None)})
         if compile:
             self.compile()
@@ -163,70 +162,6 @@ class TaskModel(Task, DistributedModel):
         outputs = self(inputs, training=False)
         return outputs if isinstance(outputs, dict) else {"logits": outputs}
 
-    # The recipe
-
-    def _default_loss(self) -> Any:
-        return None
-
-    def _default_metrics(self) -> list[Any] | None:
-        return None
-
-    def _default_learning_rate(self) -> float:
-        """Wider models need lower rates, shared layers lower still, and a head alone far higher."""
-        if not self.encoder.trainable_weights:
-            return 2e-3
-        rate = min(3e-4 * (128 / self.config.hidden_dim) ** 1.3, 1e-3)
-        return float(f"{rate:.1g}")
-
-    def compile(
-        self,
-        optimizer: Any = None,
-        loss: Any = None,
-        loss_weights: Any = None,
-        metrics: Any = None,
-        weighted_metrics: Any = None,
-        *args: Any,
-        learning_rate: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        """As in Keras, except that whatever is left out keeps the task's default.
-
-        `compile(learning_rate=...)` by itself changes the peak rate and nothing else.
-        """
-        given = (optimizer, loss, loss_weights, metrics, weighted_metrics)
-        if learning_rate is not None and optimizer is not None:
-            raise ValueError("Pass `learning_rate` or `optimizer`, not both.")
-        self._rate_is_default = optimizer is None and learning_rate is None
-        alone = not args and not kwargs and all(argument is None for argument in given)
-        if learning_rate is not None and not callable(learning_rate):
-            checks.check_fraction("learning_rate", learning_rate)
-            if alone and self.compiled:
-                self.optimizer.learning_rate = learning_rate
-                return
-        with self._cluster.scope():
-            if optimizer is None:
-                rate = self._default_learning_rate() if learning_rate is None else learning_rate
-                optimizer = create_optimizer(rate)
-            loss = self._default_loss() if loss is None else loss
-            metrics = self._default_metrics() if metrics is None else metrics
-            super().compile(
-                optimizer, loss, loss_weights, metrics, weighted_metrics, *args, **kwargs
-            )
-
-    def get_compile_config(self) -> dict[str, Any]:
-        config = super().get_compile_config()
-        return config and {**config, "rate_is_default": self._rate_is_default}
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        config = dict(config)
-        self._rate_is_default = config.pop("rate_is_default")
-        super().compile_from_config(config)
-
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        if self.compiled and self._rate_is_default:
-            self.optimizer.learning_rate = self._default_learning_rate()
-
     # Data
 
     def _as_inputs(self, x: Any) -> list[Any]:
@@ -253,6 +188,9 @@ class TaskModel(Task, DistributedModel):
         rows = self._rows(x.tolist(), targets, sample_weight, class_weight, purpose)
         rows.fit_static_width(self.max_length, streamed)
         return rows
+
+    def _feed(self, purpose: str, data: tuple[Any, Any, Any], *args: Any) -> Feed:
+        return super()._feed(purpose, (list_if_examples(data[0]), *data[1:]), *args)
 
     def _batched(self, stream: Any, batch_size: int | None) -> Any:
         if not is_tf_dataset(stream):

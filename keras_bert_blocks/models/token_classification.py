@@ -35,6 +35,7 @@ class Entity:
 class _Document(NamedTuple):
     words: Words
     windows: list[Window]
+    tokens: Encoding
 
     def word_logits(self, results: list[np.ndarray], outside: int | None) -> np.ndarray:
         """A word without tokens, such as a zero-width space or one cut off, is outside."""
@@ -96,6 +97,7 @@ class Tagging(Task):
             _Document(
                 find_words(item, tokens) if isinstance(item, str) else locate_words(item, tokens),
                 self._windows([tokens]),
+                tokens,
             )
             for item, (tokens,) in zip(inputs, self._split(texts), strict=True)
         ]
@@ -156,7 +158,27 @@ class Tagging(Task):
                 zip(inputs, documents, targets, strict=True)
             )
         ]
+        for number, item in enumerate(inputs):
+            if purpose == "fit" and not isinstance(item, str):
+                documents[number], tags[number] = self._with_inner_words(
+                    " ".join(item), documents[number], tags[number]
+                )
         return self._word_rows(documents, tags, weights, class_weights)
+
+    def _with_inner_words(
+        self, text: str, document: _Document, tags: np.ndarray
+    ) -> tuple[_Document, np.ndarray]:
+        """Also teaches the later parts of words such as "Jean-Paul", which `tag` will read."""
+        if any(name[:2] in ("E-", "S-", "L-", "U-") for name in self.labels):
+            return document, tags  # The first part's own tag would have to change too.
+        parts = find_words(text, document.tokens)
+        owners = np.searchsorted(document.words.spans[:, 1], parts.spans[:, 0], "right")
+        inner = tags[owners]
+        for part in np.flatnonzero(np.diff(owners, prepend=-1) == 0):
+            name = self.labels[inner[part]]
+            if name.startswith("B-") and f"I-{name[2:]}" in self.labels:
+                inner[part] = self.labels.index(f"I-{name[2:]}")
+        return document._replace(words=parts), inner
 
     def _score(self, logits: list[np.ndarray], truth: list[np.ndarray]) -> dict[str, Any]:
         predicted = [row.argmax(axis=-1) for row in logits]
@@ -165,6 +187,8 @@ class Tagging(Task):
             [set(scores.chunks(self._names(row))) for row in rows] for rows in (truth, predicted)
         ]
         accuracy = float(right.sum() / max(len(right), 1))
+        if all(name.isdigit() for name in self.labels):
+            return {"accuracy": accuracy}  # Numbers do not say where an entity starts.
         return {"accuracy": accuracy, **scores.entity_scores(*entities)}
 
 

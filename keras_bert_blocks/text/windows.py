@@ -35,7 +35,7 @@ def slide(
     if overlap is None:
         overlap = min(128, max_length // 3)
     overlap = min(overlap, room // 2)  # A long first text leaves less room, but must not stall.
-    starts = range(0, max(len(text) - overlap, 1), room - overlap)
+    starts = range(0, max(len(text) - overlap, 1), max(room - overlap, 1))
     cuts = [0, *(start + overlap // 2 for start in starts[1:]), len(text)]
     windows = []
     for number, start in enumerate(starts):

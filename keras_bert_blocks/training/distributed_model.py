@@ -18,7 +18,7 @@ from keras_bert_blocks.data.rows import (
     count_rows,
     take_rows,
 )
-from keras_bert_blocks.layers.common import Tensor, serializable
+from keras_bert_blocks.layers.common import serializable
 from keras_bert_blocks.text.encoding import pad
 from keras_bert_blocks.training import keras_internals, loops
 from keras_bert_blocks.training.cluster import Cluster
@@ -72,6 +72,9 @@ class DistributedModel(keras.Model):
         if self.graph is None:
             raise NotImplementedError("Pass `inputs` and `outputs`, or define `call`.")
         return self.graph(inputs, training=training)
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> keras.Layer:
+        return keras.Model.get_layer(self.graph or self, name, index)
 
     def get_config(self) -> dict[str, Any]:
         if self.graph is None:
@@ -136,24 +139,26 @@ class DistributedModel(keras.Model):
         if self._traced_for == tuple(map(id, self.trainable_weights)):
             return
         if self.optimizer.built:
-            with self._cluster.scope():
-                self.optimizer = keras.optimizers.deserialize(
-                    keras.optimizers.serialize(self.optimizer)
-                )
+            self._renew_optimizer()
         self._start_afresh()
+
+    def _renew_optimizer(self, **changes: Any) -> None:
+        saved = keras.optimizers.serialize(self.optimizer)
+        saved["config"].get("inner_optimizer", saved)["config"].update(changes)
+        with self._cluster.scope():
+            self.optimizer = keras.optimizers.deserialize(saved)
 
     # Steps
 
-    def train_step(self, data: Any, mask: Tensor | None = None) -> Any:
-        """As in Keras. `mask` is false for the rows that only fill out the batch."""
+    def train_step(self, data: Any) -> Any:
         from keras_bert_blocks.training import step
 
-        return step.train_step(self, data, mask, self._runner.accumulator)
+        return step.train_step(self, data, self._runner.accumulator)
 
-    def test_step(self, data: Any, mask: Tensor | None = None) -> Any:
+    def test_step(self, data: Any) -> Any:
         from keras_bert_blocks.training import step
 
-        return step.test_step(self, data, mask)[0]
+        return step.test_step(self, data)[0]
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         keras_internals.update_metrics(self, y, y_pred, sample_weight)
@@ -287,6 +292,8 @@ class DistributedModel(keras.Model):
         if held_out is not None:
             batch_size = validation_batch_size or batch_size
             validation = self._feed("evaluate", held_out, batch_size, validation_steps)
+            if validation.is_one_shot and not validation_steps:
+                raise ValueError("A generator as `validation_data` needs `validation_steps`.")
             validation.peek()  # Fails now, rather than after an epoch, if the data is bad.
 
         def validate(epoch: int, callbacks: Any) -> dict[str, Any]:
@@ -365,7 +372,7 @@ class DistributedModel(keras.Model):
         """One step on one global batch."""
         self._check_trainable("train_on_batch")
         self._follow_freezing()
-        feed = self._feed("fit", (x, y, sample_weight), _WHOLE, class_weight=class_weight)
+        feed = self._feed("fit", (x, y, sample_weight), _WHOLE, None, class_weight)
         feed.seed = int(keras.ops.convert_to_numpy(self.optimizer.iterations))
         draw = feed.peek()
         self._runner.build(draw, targets=True, training=True)

@@ -15,6 +15,9 @@ from keras_bert_blocks.training.cluster import Cluster
 class Feed:
     """Yields an epoch's global batches, and cuts each into the replicas' shares."""
 
+    #: Whether reading the data uses it up.
+    is_one_shot = False
+
     def __init__(self, cluster: Cluster, static: bool, steps: int | None) -> None:
         self.cluster = cluster
         self.static = static
@@ -121,6 +124,7 @@ class StreamFeed(Feed):
         self._stream = stream
         self._make_rows = make_rows
         self._largest_batch = 0
+        self.is_one_shot = isinstance(stream, Iterator)
         if self._is_endless() and not self._limit:
             raise ValueError(
                 "The dataset repeats for ever. Pass `steps_per_epoch`, `validation_steps` or "
@@ -128,7 +132,7 @@ class StreamFeed(Feed):
             )
 
     def peek(self) -> Draw:
-        if not isinstance(self._stream, Iterator):
+        if not self.is_one_shot:
             return super().peek()
         self._stream, rest = itertools.tee(self._stream)
         try:
@@ -163,13 +167,20 @@ class StreamFeed(Feed):
                 yield self._draw(rows, indices, batch_size, number)._replace(offset=offset)
             offset += len(rows)
 
+    def identity(self) -> dict[str, Any]:
+        sizes = {
+            "batches": self._pass_length(False),
+            "batch_size": self.peek().rows.example_count(),
+        }
+        return {**super().identity(), **sizes}
+
     def _is_endless(self) -> bool:
         if isinstance(self._stream, keras.utils.PyDataset):
             return self._stream.num_batches is None
         return is_tf_dataset(self._stream) and int(self._stream.cardinality()) == -1
 
     def _pass_length(self, count: bool) -> int | None:
-        if isinstance(self._stream, Iterator):
+        if self.is_one_shot:
             return None  # Counting would use it up.
         length = getattr(self._stream, "num_batches", None)
         if is_tf_dataset(self._stream):

@@ -1,6 +1,7 @@
 """The loops behind `fit`, `evaluate` and `predict`."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import math
@@ -93,6 +94,9 @@ class Fit:
         updates = None
         if steps and not self._has(keras_callbacks.LearningRateScheduler):
             updates = len(self.epochs) * math.ceil(steps / model._batches_per_update)
+        optimizer = inner_optimizer(model.optimizer)
+        if not steps and isinstance(optimizer, BertAdamW) and not optimizer.total_steps:
+            checks.announce("Without `steps_per_epoch`, a generator trains with no rate schedule.")
         self._plan(updates)
         try:
             if self._resume():
@@ -103,6 +107,11 @@ class Fit:
         model.optimizer.finalize_variable_values(model.trainable_weights)
         self.cluster.gather(None)  # The chief may now delete a backup, so all must be done with it.
         self.callbacks.on_train_end(logs)
+        for callback in self.callbacks.callbacks:
+            if isinstance(callback, keras_callbacks.EarlyStopping) and logs:
+                # Running the script again should give these weights, which may be the best ones.
+                self.progress.stopped_early |= bool(callback.stopped_epoch)
+                self._save(logs)
         return model.history
 
     def _has(self, kind: type) -> bool:
@@ -117,9 +126,14 @@ class Fit:
             return False
         data = {**self.feed.identity(), "initial_epoch": self.epochs.start}
         self.folder = CheckpointFolder(self.checkpoint_dir, self.model, self.cluster, data)
+        rate = inner_optimizer(self.model.optimizer).get_config()["learning_rate"]
+        rate = self.progress.learning_rate = rate if isinstance(rate, float) else None
         if (progress := self.folder.restore()) is None:
             return False
-        self.progress = progress
+        if rate is not None and progress.learning_rate not in (rate, None):
+            self._plan(None, restart=False)
+            self.model.optimizer.learning_rate = rate
+        self.progress = dataclasses.replace(progress, learning_rate=rate)
         if self.callbacks.params.get("verbose"):
             done = f"{progress.total_steps} steps ({progress.epoch} whole epochs)"
             print(f"Resuming from {self.checkpoint_dir} after {done}.")
@@ -130,12 +144,15 @@ class Fit:
         model.stop_training = False
         self.feed.seed = progress.seed
         self.callbacks.on_train_begin()
+        progress.restore_watchers(self.callbacks.callbacks)
         progress.epoch = max(progress.epoch, keras_internals.take_restored_epoch(model) or 0)
         self.runner.separate_dropout()
         logs = None
         for epoch, past in enumerate(progress.history, self.epochs.start):
             model.history.on_epoch_end(epoch, logs := past)
-        for epoch in self.epochs if progress.epoch < self.epochs.stop else ():
+        if progress.stopped_early or progress.epoch >= self.epochs.stop:
+            return logs
+        for epoch in self.epochs:
             draws = self.feed.training_epoch()
             # Reading past the finished steps puts any stream back where it was, shuffling and all.
             for _ in itertools.islice(
@@ -188,6 +205,7 @@ class Fit:
 
     def _save(self, logs: Logs) -> None:
         if self.folder is not None and math.isfinite(logs.get("loss", 0)):
+            self.progress.note_watchers(self.callbacks.callbacks)
             self.folder.save(self.progress)
 
     def _report_loss(self, loss: float) -> None:

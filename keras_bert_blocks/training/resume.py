@@ -22,6 +22,7 @@ from keras_bert_blocks.training.cluster import Cluster
 from keras_bert_blocks.training.optimizer import inner_optimizer
 
 FORMAT_VERSION = 1
+_WATCHER_STATE = ("best", "wait", "best_epoch", "cooldown_counter")
 _KEPT = 2  # The older one is the fallback if the disk damages the newer.
 
 
@@ -34,6 +35,28 @@ class Progress:
     step_in_epoch: int = 0
     total_steps: int = 0
     history: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    #: The rate that the script asked for, before any callback changed it.
+    learning_rate: float | None = None
+    #: The best value so far, and the patience used up, of the callbacks that watch a metric.
+    watchers: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    stopped_early: bool = False
+
+    def note_watchers(self, callbacks: list[Any]) -> None:
+        for name, callback in _watchers(callbacks).items():
+            values = {key: getattr(callback, key, None) for key in _WATCHER_STATE}
+            self.watchers[name] = {
+                k: np.asarray(v).item() for k, v in values.items() if v is not None
+            }
+
+    def restore_watchers(self, callbacks: list[Any]) -> None:
+        for name, callback in _watchers(callbacks).items():
+            vars(callback).update(
+                {k: v for k, v in self.watchers.get(name, {}).items() if k in _WATCHER_STATE}
+            )
+
+
+def _watchers(callbacks: list[Any]) -> dict[str, Any]:
+    return {f"{type(c).__name__} {c.monitor}": c for c in callbacks if hasattr(c, "monitor")}
 
 
 class NonFiniteError(ValueError, FloatingPointError):

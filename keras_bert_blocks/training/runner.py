@@ -1,6 +1,5 @@
 """Traces a model's steps once, and runs them on every local replica."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +22,7 @@ class Runner:
         self.on_tpu = isinstance(
             cluster.strategy, tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy
         )
-        self._functions: dict[Any, tuple[Any, Any]] = {}
+        self._functions: dict[Any, tuple[Any, Any, Any]] = {}
         self._has_metrics = False
 
     def check_scope(self) -> None:
@@ -59,6 +58,8 @@ class Runner:
                         model.compute_loss(x, y, y_pred, sample_weight)
                         model.compute_metrics(x, y, y_pred, sample_weight)
                     self._has_metrics = True
+            if training:  # A subclassed model may only now have made its weights.
+                model._traced_for = tuple(map(id, model.trainable_weights))
             if training and not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
             if training and model._batches_per_update > 1 and self.accumulator is None:
@@ -116,12 +117,13 @@ class Runner:
             return {}, ()
         if kind == "predict":
             return {}, step.compiled(self.model, lambda: self.model.predict_step((batch.x,)))()
-        if kind == "score":
-            return step.test_step(self.model, data, batch.mask)
-        method = self.model.train_step if kind == "train" else self.model.test_step
-        # A subclass may have Keras's signature.
-        extra = {"mask": batch.mask} if "mask" in inspect.signature(method).parameters else {}
-        return method(data, **extra), ()
+        step.current_batch.mask = batch.mask
+        try:
+            if kind == "score":
+                return step.test_step(self.model, data)
+            return (self.model.train_step if kind == "train" else self.model.test_step)(data), ()
+        finally:
+            step.current_batch.mask = None
 
     def _on_cluster(self, kind: str, batches: list[Batch]) -> tuple[Any, Any]:
         strategy = self.cluster.strategy
@@ -142,7 +144,7 @@ class Runner:
         if self.model.run_eagerly:
             logs, outputs = self._on_cluster(kind, map_arrays(tf.convert_to_tensor, batches))
         else:
-            arrays = [array for array in tf.nest.flatten(batches) if array is not None]
+            arrays = [tf.constant(a) for a in tf.nest.flatten(batches) if a is not None]
             with self.cluster.watching_peers():
                 logs, outputs = self._function(kind, draw, batches[0])(*arrays)
         return logs, [map_arrays(keras.ops.convert_to_numpy, output) for output in outputs]
@@ -156,7 +158,7 @@ class Runner:
         specs = [] if draw is None else _specs(batch, draw)
         layout = map_arrays(lambda array: f"{array.dtype} of rank {array.ndim}", batch)
         key = kind, repr(layout), tuple(specs) if draw and draw.size else None
-        known, function = self._functions.get(key, (specs, None))
+        known, _, function = self._functions.get(key, (specs, None, None))
         if function is not None and all(map(tf.TensorSpec.is_subtype_of, specs, known)):
             return function
         specs = [a.most_specific_common_supertype([b]) for a, b in zip(specs, known, strict=True)]
@@ -176,8 +178,9 @@ class Runner:
             jit_compile=compile_whole or None,
             autograph=False,
         )
-        self._functions[key] = specs, function
-        return function
+        # Called as a concrete function, it is faster and cannot be traced again.
+        self._functions[key] = specs, function, function.get_concrete_function()
+        return self._functions[key][2]
 
 
 def _specs(batch: Batch, draw: Draw) -> list[tf.TensorSpec]:

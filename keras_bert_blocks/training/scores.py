@@ -54,17 +54,17 @@ def chunks(tags: Sequence[str]) -> list[tuple[int, int, str]]:
     found: list[tuple[int, int, str]] = []
     open_kind = None
     for index, tag in enumerate(tags):
-        prefix, kind = (tag[0], tag[2:]) if re.match(r"[BIESLU]-.", tag) else ("I", tag)
+        prefix, kind = (tag[0], tag[2:]) if re.match(r"[BIMESLU]-.", tag) else ("I", tag)
         if tag in ("B", "I"):
             prefix, kind = tag, ""
         if tag == "O":
             open_kind = None
             continue
-        if kind == open_kind and prefix in "IEL":
+        if kind == open_kind and prefix in "IMEL":
             found[-1] = (found[-1][0], index + 1, kind)
         else:
             found.append((index, index + 1, kind))
-        open_kind = kind if prefix in "BI" else None
+        open_kind = kind if prefix in "BIM" else None
     return found
 
 

@@ -10,6 +10,7 @@ gradients are added up. Here the order is:
 """
 
 import inspect
+import threading
 from typing import Any
 
 import keras
@@ -19,14 +20,18 @@ from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.training import keras_internals
 from keras_bert_blocks.training.optimizer import densify
 
+#: `.mask` is false for the rows that only fill out this replica's batch. Each replica has its own
+#: thread, and passing it here lets subclasses override the steps with Keras's signatures.
+current_batch = threading.local()
 
-def train_step(model: Any, data: Any, mask: Tensor | None, accumulator: Any = None) -> Any:
+
+def train_step(model: Any, data: Any, accumulator: Any = None) -> Any:
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     variables = model.trainable_weights
 
     def forward_and_backward() -> Any:
         with tf.GradientTape() as tape:
-            y_pred, masks, loss, count = _forward(model, x, y, sample_weight, mask, training=True)
+            y_pred, masks, loss, count = _forward(model, x, y, sample_weight, training=True)
             scaled_loss = model.optimizer.scale_loss(loss)
         gradients = tape.gradient(scaled_loss, [variable.value for variable in variables])
         return y_pred, masks, loss, count, [densify(gradient) for gradient in gradients]
@@ -43,11 +48,11 @@ def train_step(model: Any, data: Any, mask: Tensor | None, accumulator: Any = No
     return _record(model, x, y, _with_masks(y_pred, masks), sample_weight, loss, count)
 
 
-def test_step(model: Any, data: Any, mask: Tensor | None) -> tuple[Any, Any]:
+def test_step(model: Any, data: Any) -> tuple[Any, Any]:
     """Returns the logs and the predictions."""
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     y_pred, masks, loss, count = compiled(
-        model, lambda: _forward(model, x, y, sample_weight, mask, training=False)
+        model, lambda: _forward(model, x, y, sample_weight, training=False)
     )()
     return _record(model, x, y, _with_masks(y_pred, masks), sample_weight, loss, count), y_pred
 
@@ -59,12 +64,12 @@ def compiled(model: Any, function: Any) -> Any:
 
 
 def _forward(
-    model: Any, x: Any, y: Any, sample_weight: Any, mask: Tensor | None, training: bool
+    model: Any, x: Any, y: Any, sample_weight: Any, training: bool
 ) -> tuple[Any, list[Tensor | None], Tensor, Tensor]:
     """Returns the predictions, their masks, this replica's mean loss, and that mean's weight."""
     y_pred = model(x, training=training)
     outputs = tf.nest.flatten(y_pred)
-    masks = [_output_mask(output, mask) for output in outputs]
+    masks = [_output_mask(output, getattr(current_batch, "mask", None)) for output in outputs]
     takes_training = "training" in inspect.signature(model.compute_loss).parameters
     extra = {"training": training} if takes_training else {}
     loss = model.compute_loss(x, y, _with_masks(y_pred, masks), sample_weight, **extra)
@@ -150,6 +155,10 @@ class Accumulator:
                 total.assign_add(tf.cast(gradient, tf.float32) * count)
 
     def apply(self, optimizer: Any) -> None:
+        if not any(self._has_gradient):
+            raise ValueError(
+                "Gradient accumulation needs `train_step` to call `super().train_step`."
+            )
         used = zip(self._totals, self._has_gradient, strict=True)
         totals = [total.read_value() if has_gradient else None for total, has_gradient in used]
         apply_reduced(optimizer, _global_mean(totals, self._count.read_value()), self._variables)

@@ -81,6 +81,8 @@ def test_what_transformers_cannot_compute_is_refused(tmp_path):
 def test_saving_again_keeps_the_users_files_and_drops_stale_ones(tmp_path):
     tiny_model("embedding").save_pretrained(tmp_path)
     (tmp_path / "README.md").write_text("card")
+    tiny_model("embedding").save_pretrained(tmp_path / "earlier")
     tiny_model("regression").save_pretrained(tmp_path)
+    assert build_bert(tmp_path / "earlier", task="auto").tokenizer.tokenize("good") == ["good"]
     assert (tmp_path / "README.md").read_text() == "card"
     assert build_bert(tmp_path, task="auto").task == "regression"

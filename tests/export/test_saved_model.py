@@ -87,7 +87,8 @@ def test_keras_own_exports(tmp_path):
     model = tiny_model(num_layers=1)
     tokens = model.tokenizer(TEXTS)
     model.export(tmp_path / "m", verbose=False)
-    assert_close(tf.saved_model.load(tmp_path / "m").serve(tokens), model(tokens))
+    loaded = tf.saved_model.load(tmp_path / "m")
+    assert_close(loaded.serve(tokens), model(tokens))
     model.export(tmp_path / "m.tflite", format="litert", verbose=False)
     (logits,) = (
         Interpreter(str(tmp_path / "m.tflite"))

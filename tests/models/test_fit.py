@@ -74,6 +74,7 @@ def test_every_form_of_pairs(model):
     columns = (TEXTS, TEXTS[::-1])
     for x in (
         pd.DataFrame(pairs),
+        zip(*columns, strict=True),
         Dataset.from_tensor_slices(np.array(pairs)),
         Dataset.from_tensor_slices(columns),
         Dataset.from_tensor_slices((np.array(pairs), LABELS)).batch(2),
@@ -179,6 +180,18 @@ def test_compile_keeps_the_defaults_that_it_omits(model):
     assert (figures["loss"], figures["top2"]) == pytest.approx((losses(model).mean(), 1))
     assert isinstance(other.optimizer, keras.optimizers.SGD)
     assert float(other.optimizer.learning_rate) == 0.5
+
+
+def test_a_loss_by_name_reads_logits_and_a_schedule_changes_only_the_rate(model):
+    other = tiny_model(dropout=0)
+    other.compile("sgd", "categorical_crossentropy")
+    for rate in (keras.optimizers.schedules.CosineDecay(0.25, 9), 0.25):
+        other.compile(learning_rate=rate)
+        assert (type(other.optimizer), float(other.optimizer.learning_rate)) == (
+            keras.optimizers.SGD,
+            0.25,
+        )
+    assert other.evaluate(TEXTS, LABELS, verbose=0)[0] == pytest.approx(losses(model).mean())
 
 
 def test_ordinary_callbacks_and_the_progress_bar(tmp_path, capsys):

@@ -113,6 +113,15 @@ def test_spans_words_and_tokens_are_the_same_targets():
         assert model.evaluate(x, y, verbose=0)[0] == pytest.approx(expected, abs=1e-5)
 
 
+def test_training_on_word_lists_teaches_the_parts_that_tag_reads():
+    model = tiny_model("token_classification", num_layers=1, dropout=0)
+    model.compile(learning_rate=0.0)
+    loss = model.fit([["ann-bob", "lives"]], [["B-PER", "O"]], verbose=0).history["loss"]
+    assert loss == pytest.approx(
+        model.evaluate(["ann-bob lives"], [[(0, 7, "PER")]], verbose=0)[:1]
+    )
+
+
 def test_answers_come_from_any_window_and_may_be_empty():
     model = build_bert(trained("question_answering"), task="auto", max_length=14)
     context = "very " * 300 + "😀 very very very Bob lives in Rome"
@@ -140,7 +149,7 @@ def test_every_window_trains_on_its_own_answer_positions():
 
 
 def test_the_embedders_two_losses():
-    model = tiny_model("embedding", normalize=False)
+    model = tiny_model("embedding", normalize=False, dropout=0)
     pairs = [("good", "great film"), ("bad plot", "dull"), ("ann", "bob lives")]
     first, second = (model.embed(side) for side in zip(*pairs, strict=True))
     cosines = first @ second.T / np.outer(*(np.linalg.norm(v, axis=1) for v in (first, second)))

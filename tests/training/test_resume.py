@@ -98,6 +98,23 @@ def test_a_non_finite_loss_is_reported_and_not_saved(folder):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
+def test_a_changed_rate_is_used(folder, finished):
+    model = tiny_model(num_layers=1)
+    model.compile(learning_rate=0.0)
+    assert len(model.fit(X, Y, 3, 4, checkpoint_dir=folder, verbose=0).epoch) == 4
+    assert_close(model.get_weights(), finished[1].get_weights(), 0)
+
+
+def test_callbacks_keep_their_best_and_an_early_stop_stays_stopped(tmp_path):
+    def run(*others):
+        stop = keras.callbacks.EarlyStopping("loss", min_delta=9, patience=2, mode="min")
+        return fit(epochs=9, checkpoint_dir=tmp_path, callbacks=[stop, *others])[1]["loss"]
+
+    with pytest.raises(KeyboardInterrupt):
+        run(Crash(12))
+    assert len(run()) == len(run(Crash(1))) == 3
+
+
 def test_backup_and_restore(tmp_path):
     backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
     with pytest.raises(KeyboardInterrupt):

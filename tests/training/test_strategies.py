@@ -72,7 +72,7 @@ def test_static_batches_compile_once_and_train_alike(task):
     model = tiny_model(task, dropout=0)
     model.compile(learning_rate=1e-3, jit_compile=True)
     model.fit(*examples(task, 9), batch_size=4, epochs=2, shuffle=False, verbose=0)
-    ((_, (specs, function)),) = model._runner._functions.items()
+    ((_, (specs, function, _)),) = model._runner._functions.items()
     # XLA compiles once for each set of shapes, and this signature admits only one.
     assert function.experimental_get_tracing_count() == 1
     assert all(spec.shape.is_fully_defined() for spec in specs)
@@ -142,7 +142,28 @@ def test_keras_signature_of_train_step_can_be_overridden():
 
     with mirrored(2).scope():
         model = user_model(Counting)
-    assert model.fit(np.ones((4, 3), int), np.ones(4), verbose=0).history["parts"] == [2]
+    x, y = np.arange(1, 16).reshape(5, 3), np.arange(5) % 2
+    found, expected = (
+        m.fit(x, y, 4, shuffle=False, verbose=0).history
+        for m in (model, user_model(DistributedModel))
+    )
+    assert (found["parts"], found["loss"]) == ([2], pytest.approx(expected["loss"]))
+
+
+def test_a_subclass_that_builds_lazily_keeps_its_optimizer():
+    class Line(DistributedModel):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(1)
+
+        def call(self, x):
+            return self.dense(x)
+
+    model, optimizer = Line(), keras.optimizers.Adam()
+    model.compile(optimizer, "mse")
+    for _ in range(2):
+        model.fit(np.ones((3, 1)), np.ones(3), batch_size=1, verbose=0)
+    assert (model.optimizer, int(optimizer.iterations)) == (optimizer, 6)
 
 
 def test_bad_setups():

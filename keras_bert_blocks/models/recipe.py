@@ -1,0 +1,111 @@
+"""How a task model is compiled when the user says little or nothing."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_bert_blocks import checks
+from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.training.distributed_model import DistributedModel
+from keras_bert_blocks.training.optimizer import create_optimizer, inner_optimizer
+
+_HEAD_ALONE_RATE = 2e-3
+_CROSS_ENTROPIES = {
+    "sparse_categorical_crossentropy": keras.losses.SparseCategoricalCrossentropy,
+    "categorical_crossentropy": keras.losses.CategoricalCrossentropy,
+    "binary_crossentropy": keras.losses.BinaryCrossentropy,
+}
+
+
+class RecipeModel(DistributedModel):
+    """Fills in whatever `compile` is not given. Tasks define their loss and metrics."""
+
+    encoder: BertEncoder
+    _rate_is_default = False
+
+    def _default_loss(self) -> Any:
+        return None
+
+    def _default_metrics(self) -> list[Any] | None:
+        return None
+
+    def _default_learning_rate(self) -> float:
+        return self._fine_tuning_rate() if self.encoder.trainable_weights else _HEAD_ALONE_RATE
+
+    def _fine_tuning_rate(self) -> float:
+        """A curve through the usual rates of BERT-tiny (3e-4), -base (3e-5) and -large (2e-5)."""
+        return float(f"{min(3e-4 * (128 / self.encoder.config.hidden_dim) ** 1.3, 1e-3):.1g}")
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *args: Any,
+        learning_rate: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As in Keras, except that whatever is left out keeps the task's default.
+
+        `compile(learning_rate=...)` by itself changes the peak rate and nothing else.
+        """
+        given = (optimizer, loss, loss_weights, metrics, weighted_metrics)
+        if learning_rate is not None and optimizer is not None:
+            raise ValueError("Pass `learning_rate` or `optimizer`, not both.")
+        self._rate_is_default = optimizer is None and learning_rate is None
+        alone = not args and not kwargs and all(argument is None for argument in given)
+        if learning_rate is not None and alone and self.compiled:
+            self._change_rate(learning_rate)
+            return
+        with self._cluster.scope():
+            if optimizer is None:
+                rate = self._default_learning_rate() if learning_rate is None else learning_rate
+                optimizer = create_optimizer(rate)
+            loss = self._default_loss() if loss is None else self._loss_on_logits(loss)
+            metrics = self._default_metrics() if metrics is None else metrics
+            super().compile(
+                optimizer, loss, loss_weights, metrics, weighted_metrics, *args, **kwargs
+            )
+
+    def _change_rate(self, rate: Any) -> None:
+        if not callable(rate):
+            checks.check_fraction("learning_rate", rate)
+        if callable(rate) or self._peak_rate() is None:
+            self._renew_optimizer(learning_rate=rate if callable(rate) else float(rate))
+            self._start_afresh()
+        else:
+            self.optimizer.learning_rate = rate
+
+    def _peak_rate(self) -> float | None:
+        """`None` if the optimizer has a Keras schedule."""
+        rate = inner_optimizer(self.optimizer).get_config()["learning_rate"]
+        return rate if isinstance(rate, float) else None
+
+    def _loss_on_logits(self, loss: Any) -> Any:
+        """Keras's cross-entropies expect probabilities unless they are told otherwise."""
+        if not getattr(self._default_loss(), "from_logits", False):
+            return loss
+        if isinstance(loss, str) and loss in _CROSS_ENTROPIES:
+            return _CROSS_ENTROPIES[loss](from_logits=True)
+        if getattr(loss, "from_logits", None) is False:
+            checks.announce("The model gives logits, so the loss needs `from_logits=True`.")
+        return loss
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        return config and {**config, "rate_is_default": self._rate_is_default}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = dict(config)
+        self._rate_is_default = config.pop("rate_is_default")
+        super().compile_from_config(config)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        if self.compiled and self._rate_is_default:  # Freezing changes the rate that suits.
+            defaults = [_HEAD_ALONE_RATE, self._fine_tuning_rate()]
+            if np.isclose(self._peak_rate() or 0, defaults, atol=0).any():
+                self.optimizer.learning_rate = self._default_learning_rate()

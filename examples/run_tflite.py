@@ -28,6 +28,8 @@ def main() -> None:
     run = Interpreter(model_path=arguments.path).get_signature_runner()
     length = run.get_input_details()["token_ids"]["shape_signature"][1]
     if length > 0:  # A static graph takes one length. A dynamic one cuts long text by itself.
+        if settings["tokenizer"]["keep"] == "both":
+            parser.error("This file keeps both ends of a long text. Use load_tflite.")
         cut_from = "left" if settings["tokenizer"]["keep"] == "tail" else "right"
         tokenizer.enable_truncation(settings["max_length"], direction=cut_from)
         tokenizer.enable_padding(length=length)

@@ -71,7 +71,7 @@ def check_ids(name: str, ids: np.ndarray, size: int) -> None:
 def check_length(length: int, limit: int) -> None:
     if length > limit:
         raise ValueError(
-            f"The inputs have {length} positions but the position table holds {limit}. "
+            f"The inputs have {length} positions but the model takes at most {limit}. "
             f"Shorten them to {limit} tokens, or pass text, which is truncated for you."
         )
 

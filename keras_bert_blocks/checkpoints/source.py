@@ -120,5 +120,10 @@ def announce_unused(source: str, names: list[str]) -> None:
 
 
 def model_weights(model: TaskModel) -> dict[str, keras.Variable]:
+    if any("lora_" in w.name or not w.dtype.startswith(("float", "bfloat")) for w in model.weights):
+        raise ValueError(
+            "The model has LoRA adapters or quantized weights, which cannot be copied or exported. "
+            "To merge adapters, save it as a .keras file and pass that to `build_bert`."
+        )
     head = {} if model.head is None else named_weights(model.head)
     return named_weights(model.encoder) | {f"head/{name}": weight for name, weight in head.items()}

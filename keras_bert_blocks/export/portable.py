@@ -1,6 +1,7 @@
 """A model as an export needs it: float32, on one device, and apart from the original."""
 
 import concurrent.futures
+import random
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,6 +30,8 @@ def check_exportable(model: Any) -> None:
 
 def float32_copy(model: TaskModel) -> TaskModel:
     """Call it outside any strategy's scope, for instance through `on_plain_thread`."""
+    originals = model_weights(model)
+    state = random.getstate()  # New layers draw seeds, which would change a later `fit`.
     copy = type(model)(
         BertEncoder(model.config, dtype="float32"),
         tokenizer=model.tokenizer,
@@ -37,7 +40,7 @@ def float32_copy(model: TaskModel) -> TaskModel:
         options=dict(model.options),
         compile=False,
     )
-    originals = model_weights(model)
+    random.setstate(state)
     for name, weight in model_weights(copy).items():
         weight.assign(keras.ops.convert_to_numpy(originals[name]))
     return copy

@@ -66,7 +66,7 @@ class MultiLabelling(SequenceTask):
         }
 
     def _from_served(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
-        probabilities = np.clip(outputs["scores"].astype("float64"), 1e-30, 1 - 1e-15)
+        probabilities = np.clip(outputs["scores"].astype("float64"), 1e-30, 1 - 2**-24)
         return (np.log(probabilities) - np.log1p(-probabilities)).astype("float32")
 
 

@@ -25,8 +25,8 @@ from keras_bert_blocks.text.encoding import KEEP, Encoding
 from keras_bert_blocks.text.inputs import as_list
 from keras_bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.training import loops
-from keras_bert_blocks.training.distributed_model import DEFAULT_BATCH_SIZE
 from keras_bert_blocks.training.feed import Feed, is_tf_dataset
+from keras_bert_blocks.training.feeding import DEFAULT_BATCH_SIZE
 
 FORMAT_VERSION = 1
 _TOKENIZER_FILE = "tokenizer.json"

@@ -83,6 +83,18 @@ def test_a_tokenizer_that_differs_in_the_graph_is_caught(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_lora_adapters_are_not_dropped(tmp_path):
+    model = tiny_model(num_layers=1)
+    dense = model.encoder.pooler.dense
+    dense.enable_lora(2)
+    dense.lora_kernel_b.assign(np.ones((2, 16)))
+    with pytest.raises(ValueError, match="LoRA"):
+        export_saved_model(model, tmp_path / "m")
+    model.save(tmp_path / "m.keras")
+    merged = build_bert(tmp_path / "m.keras", task="auto")
+    assert_close(merged(model.tokenizer(TEXTS)), model(model.tokenizer(TEXTS)))
+
+
 def test_keras_own_exports(tmp_path):
     model = tiny_model(num_layers=1)
     tokens = model.tokenizer(TEXTS)

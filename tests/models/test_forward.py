@@ -44,9 +44,7 @@ def test_heads(tmp_path, family, task):
 
 def test_mobilebert_at_its_published_size(tmp_path):
     torch.manual_seed(0)
-    reference = transformers.MobileBertModel(
-        transformers.MobileBertConfig()
-    ).eval()
+    reference = transformers.MobileBertModel(transformers.MobileBertConfig()).eval()
     reference.save_pretrained(tmp_path)
     inputs = {"input_ids": np.array([[101, 2023, 2003, 1037, 3231, 102]])}
     model, expected = build_bert(tmp_path), run_torch(reference, inputs)

@@ -73,14 +73,24 @@ def _plain(number: Any) -> Any:
 
 def read(path: Path) -> tuple[bytes, Settings, Tokenizer | None]:
     """Returns the file's content and what `write` was given."""
-    content = path.read_bytes()
+    try:
+        return _read(path, path.read_bytes())
+    except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is damaged or was edited. Copy or export it again.") from error
+
+
+def _read(path: Path, content: bytes) -> tuple[bytes, Settings, Tokenizer | None]:
     if content[4:8] != b"TFL3":
         raise ValueError(f"{path} is not a TFLite file. Pass one that `export_tflite` wrote.")
     damaged = f"{path} is damaged or was edited. Copy or export it again."
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            files = {name: archive.read(name) for name in archive.namelist()}
-    except (zipfile.BadZipFile, NotImplementedError, RuntimeError, ValueError, EOFError) as error:
+            files = {
+                entry.filename: archive.read(entry)
+                for entry in archive.infolist()
+                if entry.compress_type == zipfile.ZIP_STORED  # As `write` leaves them.
+            }
+    except (zipfile.BadZipFile, OSError, RuntimeError, ValueError, EOFError) as error:
         if SETTINGS_FILE.encode() in content:
             raise ValueError(damaged) from error
         files = {}

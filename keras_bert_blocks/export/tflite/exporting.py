@@ -170,8 +170,8 @@ def _doubt(
     """A warning, if quantizing has changed the answers."""
     if quantization == "float32":
         return None
-    # Among a few texts, one near tie that falls the other way says nothing.
-    least_agreement = min(_LEAST_AGREEMENT, 1 - 1.5 / max(len(reference.encodings), 16))
+    # Among a few decisions, one near tie that falls the other way says nothing.
+    least_agreement = min(_LEAST_AGREEMENT, 1 - 1.5 / max(reference.decisions, 2))
     if found.label_agreement is not None and found.label_agreement < least_agreement:
         fact = f"agrees with the model on only {found.label_agreement:.1%} of labels"
     elif found.cosine is not None and found.cosine < _LEAST_COSINE:

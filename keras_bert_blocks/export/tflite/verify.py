@@ -26,6 +26,10 @@ class Reference:
 
     def __init__(self, model: TaskModel, encodings: list[Encoding]) -> None:
         self.task = model.task
+        labels = list(model.labels or ())
+        self._outside = labels.index("O") if "O" in labels and not model.reads_first_token else -1
+        #: How many decisions the last comparison's agreement is a share of.
+        self.decisions = 0
         self.encodings = sorted(encodings, key=len, reverse=True)
         self.expected: list[Arrays] = []
         while rest := self.encodings[len(self.expected) :]:
@@ -52,6 +56,8 @@ class Reference:
         count = len(self.encodings)
         rows = list(range(count)) if every else [0, count // 2, count - 1]
         for name, found, expected in self._run(runtime, rows):
+            if name == "scores":  # Confident probabilities would hide a large error in the logits.
+                found, expected = self._logits(found), self._logits(expected)
             if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
                 raise ValueError(
                     f"In LiteRT, `{name}` differs from the model's by up to "
@@ -59,6 +65,12 @@ class Reference:
                     "nothing was written. Check that TensorFlow and ai-edge-litert are versions "
                     "that this package supports."
                 )
+
+    def _logits(self, scores: np.ndarray) -> np.ndarray:
+        scores = np.maximum(scores.astype("float64"), 1e-12)
+        if self.task == "multi_label":  # Nearer to 1, float32 no longer tells logits apart.
+            return np.log(scores / np.maximum(1 - scores, 1e-3))
+        return np.log(scores)
 
     def compare(self, runtime: Runtime) -> Comparison:
         results = self._run(runtime, list(range(len(self.encodings))))
@@ -74,9 +86,14 @@ class Reference:
                 products = (found * expected).sum(axis=-1)
                 cosines.append(np.ravel((products + 1e-24) / (lengths + 1e-24)))
             elif self.task == "multi_label":
-                same.append((found > 0.5) == (expected > 0.5))
+                # Labels that neither gives, like words outside entities below, are too easy.
+                same.append(((found > 0.5) == (expected > 0.5))[np.maximum(found, expected) > 0.5])
             elif name not in ("values", "pooled_output"):
-                same.append(np.ravel(found.argmax(axis=-1) == expected.argmax(axis=-1)))
+                ours, theirs = (np.ravel(x.argmax(axis=-1)) for x in (found, expected))
+                same.append((ours == theirs)[(ours != self._outside) | (theirs != self._outside)])
+        self.decisions = sum(map(len, same))
+        if same and not self.decisions:
+            same = [np.ones(1)]
         return Comparison(
             max(float(np.abs(found - expected).max()) for _, found, expected in results),
             *(float(np.concatenate(x).mean()) if x else None for x in (same, cosines)),

@@ -67,8 +67,9 @@ def test_a_static_file_suits_the_gpu_delegate(exported, task, capsys):
     [
         {"num_segments": 0, "pooler": False, "position_type": "sinusoidal"},
         {"num_segments": 1, "position_offset": 2, "activation": "gelu_approximate"},
+        {"bottleneck_dim": 8, "num_feed_forwards": 2, "embedding_dim": 4, "activation": "relu"},
     ],
-    ids=["distilbert", "roberta"],
+    ids=["distilbert", "roberta", "mobilebert"],
 )
 def test_every_family_has_the_same_three_inputs_in_order(exported, overrides):
     model, report = exported("classification", num_layers=2, **overrides)

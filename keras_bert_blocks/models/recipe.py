@@ -86,11 +86,11 @@ class RecipeModel(DistributedModel):
 
     def _loss_on_logits(self, loss: Any) -> Any:
         """Keras's cross-entropies expect probabilities unless they are told otherwise."""
-        if not getattr(self._default_loss(), "from_logits", False):
+        if not _from_logits(self._default_loss()):
             return loss
         if isinstance(loss, str) and loss in _CROSS_ENTROPIES:
             return _CROSS_ENTROPIES[loss](from_logits=True)
-        if getattr(loss, "from_logits", None) is False:
+        if _from_logits(loss) is False:
             checks.announce("The model gives logits, so the loss needs `from_logits=True`.")
         return loss
 
@@ -109,3 +109,8 @@ class RecipeModel(DistributedModel):
             defaults = [_HEAD_ALONE_RATE, self._fine_tuning_rate()]
             if np.isclose(self._peak_rate() or 0, defaults, atol=0).any():
                 self.optimizer.learning_rate = self._default_learning_rate()
+
+
+def _from_logits(loss: Any) -> bool | None:
+    """`None` for a loss that is not one of Keras's cross-entropies."""
+    return loss.get_config().get("from_logits") if isinstance(loss, keras.losses.Loss) else None

@@ -170,7 +170,7 @@ class StreamFeed(Feed):
     def identity(self) -> dict[str, Any]:
         sizes = {
             "batches": self._pass_length(False),
-            "batch_size": self.peek().rows.example_count(),
+            "batch_size": self._largest_batch,
         }
         return {**super().identity(), **sizes}
 

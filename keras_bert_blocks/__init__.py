@@ -2,6 +2,7 @@
 
 from keras_bert_blocks.builder import build_bert
 from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.data.pretraining import pretraining_dataset
 from keras_bert_blocks.data.readers import read_examples
 from keras_bert_blocks.export.saved_model import export_saved_model
 from keras_bert_blocks.export.tflite import export_tflite, load_tflite
@@ -16,7 +17,9 @@ from keras_bert_blocks.layers import (
     TransformerBlock,
     TransformerEncoder,
 )
+from keras_bert_blocks.models.distiller import Distiller
 from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.models.student import make_student
 from keras_bert_blocks.plots import plot_attention, plot_confusion_matrix, plot_history
 from keras_bert_blocks.presets import list_presets
 from keras_bert_blocks.text.graph import TokenizerLayer
@@ -30,6 +33,7 @@ __all__ = [
     "BertConfig",
     "BertEmbeddings",
     "BertEncoder",
+    "Distiller",
     "DistributedModel",
     "FactorizedEmbedding",
     "MaskedLMHead",
@@ -49,8 +53,10 @@ __all__ = [
     "get_strategy",
     "list_presets",
     "load_tflite",
+    "make_student",
     "plot_attention",
     "plot_confusion_matrix",
     "plot_history",
+    "pretraining_dataset",
     "read_examples",
 ]

@@ -45,8 +45,8 @@ def build_bert(
             `.keras` file, a `BertConfig`, a KerasHub backbone or a model of this package. The
             weights of those last two are copied.
         task: `"encoder"`, `"classification"`, `"multi_label"`, `"regression"`,
-            `"token_classification"`, `"question_answering"`, `"masked_lm"`, `"embedding"`, or
-            `"auto"` for the source's own.
+            `"token_classification"`, `"question_answering"`, `"masked_lm"`, `"embedding"`,
+            `"pretraining"`, or `"auto"` for the source's own.
         labels: The names, or a count. The source's head is kept if they are left out, are its
             own names in any order or case, or are as many as its unnamed outputs.
         pretrained: `False` gives random weights. With a preset it needs no network, and so
@@ -87,7 +87,7 @@ def build_bert(
     if tokenizer is not None and model_class.default_options["long_text"] == "head":
         options.setdefault("long_text", tokenizer.keep)
     options |= {name: value for name, value in overrides.items() if name not in FIELDS}
-    options = model_class._check_options(options)
+    options = model_class._check_options(model_class._family_options(config, options))
     max_length = model_class._check_length(config, tokenizer, max_length, options)
 
     loads_weights = pretrained and not isinstance(source, BertConfig)
@@ -147,8 +147,8 @@ def load_keras_file(path: PathLike, compile: bool) -> TaskModel:
 
 def _match_head(origin: Source, task: str, labels: Any) -> tuple[bool, Any, list[int] | None]:
     """Returns whether the source's head fits, the labels, and the order to take its outputs in."""
-    if task == "masked_lm":  # Pretraining checkpoints often do not declare theirs.
-        return origin.task == task or isinstance(origin, Checkpoint), labels, None
+    if HEADS.get(task) == "ForMaskedLM":  # Pretraining checkpoints often do not declare theirs.
+        return HEADS.get(origin.task) == HEADS[task] or isinstance(origin, Checkpoint), labels, None
     if HEADS.get(task) != HEADS.get(origin.task):
         return False, labels, None
     if (task == "regression") != (origin.task == "regression"):

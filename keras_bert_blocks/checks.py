@@ -23,10 +23,10 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     return f"{hint}Choose from: {', '.join(choices[:40])}{', ...' if len(choices) > 40 else '.'}"
 
 
-def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
     choices = list(choices)
     if value not in choices:
-        raise ValueError(f"Unknown `{name}` {value!r}. {suggest(value, choices)}")
+        raise ValueError(f"Unknown `{name}` {value!r}. {suggest(value, map(str, choices))}")
 
 
 def check_keywords(names: Iterable[str], known: Iterable[str]) -> None:
@@ -48,6 +48,13 @@ def check_fraction(name: str, value: Any) -> None:
         raise TypeError(f"`{name}` must be a number. Received: {name}={value!r}")
     if not 0 <= float(value) < 1:
         raise ValueError(f"`{name}` must be at least 0 and below 1. Received: {name}={value!r}")
+
+
+def check_weight(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"`{name}` must be a number. Received: {name}={value!r}")
+    if not 0 <= float(value) < np.inf:
+        raise ValueError(f"`{name}` must be finite and at least 0. Received: {name}={value!r}")
 
 
 def check_divides(part_name: str, part: int, whole_name: str, whole: int) -> None:

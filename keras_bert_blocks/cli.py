@@ -146,7 +146,7 @@ def _train(arguments: argparse.Namespace, results: TextIO) -> None:
 def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
     model = _open(arguments)
     examples = _read(arguments.data, model.task, arguments)
-    if model.task == "masked_lm" and isinstance(model, keras.Model):
+    if model.task in ("masked_lm", "pretraining") and isinstance(model, keras.Model):
         figures = model.evaluate(
             examples, batch_size=arguments.batch_size, verbose=0, return_dict=True
         )
@@ -211,7 +211,7 @@ def _results(model: Any, inputs: list[Any], batch_size: int | None) -> list[Reco
         case "question_answering":
             answers = plain(model.answer(inputs, batch_size=batch_size))
             return [{"answer": answer.pop("text"), **answer} for answer in answers]
-        case "masked_lm":
+        case "masked_lm" | "pretraining":
             return [{"masks": m} for m in plain(model.fill_mask(inputs, batch_size=batch_size))]
         case "embedding":
             return [{"embedding": v} for v in model.embed(inputs, batch_size=batch_size).tolist()]

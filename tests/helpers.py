@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 ALL_TASKS = list(TASKS)
 TRAINABLE_TASKS = [task for task in TASKS if task != "encoder"]
+UNLABELLED = ("encoder", "masked_lm", "pretraining")
 
 WORDS = (
     "the a film plot is was good great bad dull not very and in ann bob paris rome lives who where"
@@ -66,7 +67,14 @@ def examples(task, count=11, seed=0):
     random = np.random.default_rng(seed)
     rows = [_example(task, random) for _ in range(count)]
     targets = [target for _, target in rows]
-    return [text for text, _ in rows], None if task in ("masked_lm", "encoder") else targets
+    return [text for text, _ in rows], None if task in UNLABELLED else targets
+
+
+def write_corpus(path, documents=12, seed=0):
+    """Documents of a few sentences, with blank lines between them."""
+    stories = examples("pretraining", 3 * documents, seed)[0]
+    path.write_text("\n\n".join(". ".join(stories[n::documents]) for n in range(documents)))
+    return path
 
 
 def _example(task, random):
@@ -79,6 +87,8 @@ def _example(task, random):
     liked = verdict in ("good", "great")
     review = f"the {subject} was {filler}{verdict}"
     story = f"{filler}{person} lives in {place}"
+    if task == "pretraining":  # Some have too few sentences for a pair.
+        return f"{review}. {story}." if filler else review, None
     if task == "multi_label":
         return review, ["praise" if liked else "blame"] + ["plot"] * (subject == "plot")
     # No two alike, because rounding would decide the ranks of equal predictions.
@@ -94,6 +104,16 @@ def _example(task, random):
         other = pick("good bad")
         return (distinct, f"a {other} film"), float(liked == (other == "good"))
     return review, "positive" if liked else "negative"
+
+
+class Crash(keras.callbacks.Callback):
+    def __init__(self, after_steps):
+        self.left = after_steps
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.left -= 1
+        if not self.left:
+            raise KeyboardInterrupt
 
 
 def to_numpy(nest):

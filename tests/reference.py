@@ -44,6 +44,7 @@ AUTO_CLASSES = {
     "token_classification": "AutoModelForTokenClassification",
     "question_answering": "AutoModelForQuestionAnswering",
     "masked_lm": "AutoModelForMaskedLM",
+    "pretraining": "AutoModelForPreTraining",
 }
 
 

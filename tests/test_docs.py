@@ -60,6 +60,9 @@ EXPECTED = {
     "tasks/token_classification.py": "Laura PER 0 5\nMadrid LOC 15 21",
     "tasks/question_answering.py": "1932 35 39\neight years",
     "tasks/embedding.py": "Track a delivery",
+    "tasks/pretraining.py": r"in order: (0\.[5-9]|1\.0)\d\nswapped: 0\.[0-4]",
+    "adapt_to_domain.py": "The held-out loss fell",
+    "distil_for_phone.py": r"agrees with the teacher on (8|9|10)\d%",
     "tasks/masked_lm.py": r"\n.*'(film|story|comedy)'",
 }
 
@@ -71,7 +74,8 @@ def test_every_task_has_an_example_that_is_run():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
-def test_example(name, tmp_path, capsys):
+def test_example(name, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", [name])
     with contextlib.chdir(tmp_path):
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert re.search(EXPECTED[name], capsys.readouterr().out)

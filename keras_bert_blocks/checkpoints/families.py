@@ -14,6 +14,7 @@ HEADS = {
     "token_classification": "ForTokenClassification",
     "question_answering": "ForQuestionAnswering",
     "masked_lm": "ForMaskedLM",
+    "pretraining": "ForMaskedLM",
 }
 _LEAVES = {"kernel": "weight", "gamma": "weight", "embeddings": "weight", "beta": "bias"}
 
@@ -121,8 +122,8 @@ _BERT = Family(
             "cls.predictions.transform.LayerNorm",
             "cls.predictions.bias",
             "cls.predictions.decoder",
-        ),
-        "ForPreTraining": {"head/sentence/dense": "cls.seq_relationship"},
+        )
+        | {"sentence_head/dense": "cls.seq_relationship"},
     },
     copies=_copies("cls.predictions.decoder", "cls.predictions.bias"),
 )
@@ -172,8 +173,8 @@ _ALBERT = Family(
         **_HEADS,
         "ForMaskedLM": _masked_lm(
             "predictions.dense", "predictions.LayerNorm", "predictions.bias", "predictions.decoder"
-        ),
-        "ForPreTraining": {"head/sentence/dense": "sop_classifier.classifier"},
+        )
+        | {"sentence_head/dense": "sop_classifier.classifier"},
     },
     copies=_copies("predictions.decoder", "predictions.bias"),
 )

@@ -102,7 +102,7 @@ def find_task(settings: Settings) -> tuple[str | None, list[str] | None]:
     architecture = "".join(settings.get("architectures") or ())
     task = next((task for task, head in HEADS.items() if architecture.endswith(head)), None)
     if architecture.endswith("ForPreTraining"):
-        task = "masked_lm"
+        task = "pretraining"
     if task not in ("classification", "token_classification"):
         return task, None
     names = settings.get("id2label") or {

@@ -45,7 +45,7 @@ class Source:
         weights = model_weights(model)
         missing = []
         for name, weight in weights.items():
-            values = self.read(name, head) if head or not name.startswith("head/") else None
+            values = self.read(name, head) if head or "head/" not in name else None
             if values is None:
                 missing.append(name)
                 continue
@@ -64,7 +64,7 @@ class Source:
     def _check_missing(self, model: TaskModel, missing: list[str], names: list[str]) -> None:
         """A head or a pooler may be absent as a whole. Nothing else may."""
         fresh = []
-        for part in ("pooler", "head"):
+        for part in ("pooler", *model.head_names):
             members = [name for name in names if name.startswith(f"{part}/")]
             if members and set(members) <= set(missing):
                 missing = [name for name in missing if name not in members]
@@ -79,6 +79,10 @@ class Source:
             checks.announce(
                 f"The {model.task} head on {self.name} is new, so train the model before you use "
                 f"its predictions.{hint}"
+            )
+        elif "sentence_head" in fresh:
+            checks.announce(
+                f"The sentence head on {self.name} is new, so `follows` needs training."
             )
         elif fresh and (model.reads_first_token or model.task == "encoder"):
             checks.announce(
@@ -110,7 +114,7 @@ class ModelSource(Source):
 
     def check_leftovers(self, reshaped: bool) -> None:
         announce_unused(
-            self.name, [name for name in self._unread if not re.match("head/|pooler/", name)]
+            self.name, [name for name in self._unread if not re.match(r"\w*head/|pooler/", name)]
         )
 
 
@@ -125,5 +129,8 @@ def model_weights(model: TaskModel) -> dict[str, keras.Variable]:
             "The model has LoRA adapters or quantized weights, which cannot be copied or exported. "
             "To merge adapters, save it as a .keras file and pass that to `build_bert`."
         )
-    head = {} if model.head is None else named_weights(model.head)
-    return named_weights(model.encoder) | {f"head/{name}": weight for name, weight in head.items()}
+    weights = named_weights(model.encoder)
+    for part in model.head_names:
+        if (head := getattr(model, part)) is not None:
+            weights |= {f"{part}/{name}": weight for name, weight in named_weights(head).items()}
+    return weights

@@ -9,15 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 import safetensors.numpy
-from tokenizers import normalizers, pre_tokenizers
 
+from keras_bert_blocks import checks
 from keras_bert_blocks.atomic import PathLike, atomic_path
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
 from keras_bert_blocks.checkpoints.source import model_weights
 from keras_bert_blocks.config import FIELDS
 from keras_bert_blocks.models import TaskModel
-from keras_bert_blocks.text.tokenizer import Tokenizer
 
 _NOT_COMPUTATION = {"family", "recompute", "attention_dropout", "head_dropout"}
 # What an earlier checkpoint in the same folder may have left, and a loader might prefer.
@@ -40,8 +39,7 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
     settings = _settings(model)
     files = {"config.json": settings}
     if model.tokenizer is not None:
-        files["tokenizer.json"] = json.loads(model.tokenizer.backend.to_str())
-        files["tokenizer_config.json"] = _tokenizer_settings(model.tokenizer, model)
+        files |= model.tokenizer.files(segments=model.config.num_segments > 1)
     if model.task == "embedding":
         files |= translate.embedder_files(model.options, model.config.hidden_dim, model.max_length)
     tensors = _tensors(model, settings["model_type"])
@@ -60,7 +58,13 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
 
 
 def _reads_pooler(model: TaskModel) -> bool:
-    return model.reads_first_token or model.head is None
+    return model.reads_first_token or model.head is None or _has_sentence_head(model)
+
+
+def _has_sentence_head(model: TaskModel) -> bool:
+    """Whether it has one that its family's transformers class has too."""
+    heads = FAMILIES[model.config.family].heads["ForMaskedLM"]
+    return bool(model.options.get("sentence_task")) and "sentence_head/dense" in heads
 
 
 def _settings(model: TaskModel) -> dict[str, Any]:
@@ -79,7 +83,7 @@ def _settings(model: TaskModel) -> dict[str, Any]:
         different = [
             f for f in FIELDS if f not in ignored and getattr(again, f) != getattr(config, f)
         ]
-        if model.task == "masked_lm" and "roberta" in model_type and config.activation != "gelu":
+        if "mask_rate" in model.options and "roberta" in model_type and config.activation != "gelu":
             different.append("activation")
         if not different:
             break
@@ -90,7 +94,8 @@ def _settings(model: TaskModel) -> dict[str, Any]:
             f"No transformers class computes this model, because of {fields}. "
             "Use `model.save` to keep it as a .keras file."
         )
-    settings["architectures"] = [FAMILIES[model_type].class_name + HEADS.get(model.task, "Model")]
+    head = "ForPreTraining" if _has_sentence_head(model) else HEADS.get(model.task, "Model")
+    settings["architectures"] = [FAMILIES[model_type].class_name + head]
     if model.task in translate.PROBLEM_TYPES:
         settings["problem_type"] = translate.PROBLEM_TYPES[model.task]
     if model.label_use != "unused":
@@ -102,17 +107,24 @@ def _settings(model: TaskModel) -> dict[str, Any]:
 
 def _tensors(model: TaskModel, model_type: str) -> dict[str, np.ndarray]:
     family, head = FAMILIES[model_type], HEADS.get(model.task)
-    tensors = {}
+    tensors, left_out = {}, set()
     for name, weight in model_weights(model).items():
         if name.startswith("pooler/") and not _reads_pooler(model):
             continue
+        if not (names := family.tensor_names(name, head)):
+            left_out.add(name.partition("/")[0])
+            continue
         values = keras.ops.convert_to_numpy(weight).astype("float32")
-        names = family.tensor_names(name, head)
         parts = np.split(values.T if name.endswith("/kernel") else values, len(names))
         for stored, part in zip(names, parts, strict=True):
             tensors[stored if head else stored.removeprefix(family.prefix)] = np.ascontiguousarray(
                 part
             )
+    for part in sorted(left_out):
+        checks.announce(
+            f"transformers has no `{part}` for this model, so the folder leaves it out. "
+            "`model.save` keeps it."
+        )
     if not model.config.tie_embeddings:  # transformers then unties the biases too.
         tensors |= {
             copy: tensors[name]
@@ -120,20 +132,3 @@ def _tensors(model: TaskModel, model_type: str) -> dict[str, np.ndarray]:
             if name in tensors and copy not in tensors and head
         }
     return tensors
-
-
-def _tokenizer_settings(tokenizer: Tokenizer, model: TaskModel) -> dict[str, Any]:
-    inputs = ["input_ids", "token_type_ids", "attention_mask"]
-    settings = {
-        # This class takes tokenizer.json as it is. The families' own classes rebuild it.
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": tokenizer.max_length,
-        "model_input_names": inputs if model.config.num_segments > 1 else inputs[::2],
-        "truncation_side": "left" if tokenizer.keep == "tail" else "right",
-        **{f"{role}_token": token for role, token in tokenizer.special_tokens.items()},
-    }
-    if isinstance(normalizer := tokenizer.backend.normalizer, normalizers.BertNormalizer):
-        settings["do_lower_case"] = normalizer.lowercase
-    if isinstance(splitter := tokenizer.backend.pre_tokenizer, pre_tokenizers.ByteLevel):
-        settings["add_prefix_space"] = splitter.add_prefix_space
-    return settings

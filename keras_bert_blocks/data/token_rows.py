@@ -59,6 +59,10 @@ class TokenRows(Rows):
             rounded = -(-self.static_width // _WIDTH_STEP) * _WIDTH_STEP
             self.static_width = max(self.static_width, limit if streamed else min(rounded, limit))
 
+    def weigh(self, example_weights: np.ndarray | None) -> None:
+        """Gives rows that were made without targets their examples' weights."""
+        self.weights = None if example_weights is None else example_weights[self.owners]
+
     def __len__(self) -> int:
         return len(self.encodings)
 
@@ -125,37 +129,48 @@ class PositionRows(TokenRows):
     ) -> None:
         super().__init__(encodings, *args, **kwargs)
         self.reads = reads
-        self._most_reads = max(map(len, reads or ()), default=1)
+        self.most_reads = max(map(len, reads or ()), default=1)
 
-    def _example(self, row: int, draw: Draw) -> tuple[Encoding, Any, Any, Any]:
+    @property
+    def has_targets(self) -> bool:
+        return self.targets is not None
+
+    def weigh(self, example_weights: np.ndarray | None) -> None:
+        if example_weights is not None:
+            counts = self.lengths if self.reads is None else map(len, self.reads)
+            self.weights = list(map(np.full, counts, example_weights[self.owners]))
+
+    def example(self, row: int, draw: Draw) -> tuple[Encoding, Any, Any, Any]:
         """A row's tokens, positions, targets and weights."""
         columns = (self.reads, self.targets, self.weights)
         reads, targets, weights = (column and column[row] for column in columns)
         return self.encodings[row], reads, targets, weights
 
-    def _static_reads(self) -> int:
-        return self.static_width if self.streamed or self.reads is None else self._most_reads
+    def static_reads(self) -> int:
+        return self.static_width if self.streamed or self.reads is None else self.most_reads
+
+    def pack_reads(
+        self, encodings: list[Encoding], reads: Any, draw: Draw, most: int
+    ) -> tuple[Any, Any]:
+        """As `pack`. In a static batch, every row has room for `most` reads."""
+        x, found = self._pack(encodings, reads, draw)
+        if draw.size and reads is not None:
+            x["read_positions"] = pad(list(x["read_positions"]), 0, most)
+            found = [row * most + np.arange(len(index)) for row, index in enumerate(found)]
+        return x, found
 
     def collate(self, indices: np.ndarray, draw: Draw) -> Batch:
         rows, _ = fill(indices, draw)
         encodings, reads, targets, weights = zip(
-            *(self._example(r, draw) for r in rows), strict=True
+            *(self.example(r, draw) for r in rows), strict=True
         )
-        x, found = self._pack(list(encodings), None if reads[0] is None else list(reads), draw)
+        most = max(self.static_reads(), 1)
+        x, found = self.pack_reads(list(encodings), None if reads[0] is None else reads, draw, most)
         count = sum(map(len, found[: len(indices)]))
-        total = max(count, 1)
-        if draw.size:
-            most = max(self._static_reads(), 1)
-            total = draw.size * most
-            if "read_positions" in x:
-                x["read_positions"] = pad(list(x["read_positions"]), 0, most)
-                found = [row * most + np.arange(len(index)) for row, index in enumerate(found)]
-
-        def flat(parts: Any) -> Any:
-            return None if parts[0] is None else pad([np.concatenate(parts)[:count]], 0, total)[0]
-
-        x["read_index"] = flat(found).astype("int32")
-        return Batch(x, flat(targets), flat(weights), np.arange(total) < count)
+        total = draw.size * most if draw.size else max(count, 1)
+        index, y, sample_weight = (listed(each, count, total) for each in (found, targets, weights))
+        x["read_index"] = index.astype("int32")
+        return Batch(x, y, sample_weight, np.arange(total) < count)
 
     def unbatch(self, outputs: Any, indices: np.ndarray) -> list[Any]:
         counts = (
@@ -175,6 +190,11 @@ class PositionRows(TokenRows):
         if self.reads is not None or self.given_lengths[row] == self.lengths[row]:
             return result
         return map_arrays(lambda array: pad([array], 0, self.given_lengths[row])[0], result)
+
+
+def listed(parts: Any, count: int, total: int) -> Any:
+    """The first `count` entries of all the rows, end to end and filled out to `total`."""
+    return None if parts[0] is None else pad([np.concatenate(parts)[:count]], 0, total)[0]
 
 
 def _without_trailing_padding(encoding: Encoding) -> Encoding:

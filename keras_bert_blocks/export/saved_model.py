@@ -19,7 +19,13 @@ from keras_bert_blocks.models import TaskModel
 from keras_bert_blocks.text.graph import TokenizerLayer
 from keras_bert_blocks.text.inputs import as_texts
 
-_PER_TOKEN_TASKS = ("encoder", "token_classification", "question_answering", "masked_lm")
+_PER_TOKEN_TASKS = (
+    "encoder",
+    "token_classification",
+    "question_answering",
+    "masked_lm",
+    "pretraining",
+)
 _TOLERANCE = 1e-3
 # Model-written, to cover case, accents, scripts, spacing and digits.
 _PROBES = [
@@ -134,7 +140,7 @@ def _text_signatures(model: TaskModel, layer: Any) -> dict[str, tuple[str, ...]]
         return {}
     if model.task == "question_answering":
         return {"serving_default": ("question", "context")}
-    takes_pairs = model.reads_first_token or model.task == "encoder"
+    takes_pairs = model.reads_first_token or model.task in ("encoder", "pretraining")
     return {"serving_default": ("text",)} | (
         {"pairs": ("text", "text_pair")} if takes_pairs else {}
     )

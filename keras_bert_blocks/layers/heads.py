@@ -200,3 +200,34 @@ class MaskedLMHead(Block):
     def from_config(cls, config: dict[str, Any]) -> "MaskedLMHead":
         tied = keras.saving.deserialize_keras_object(config["token_embedding"])
         return cls(**{**config, "token_embedding": tied})
+
+
+@serializable
+class SpanBoundaryHead(MaskedLMHead):
+    """SpanBERT's head: predicts a masked token from the two tokens around its span.
+
+    It takes their states, each `[rows, H]`, and the token's distance from the start of the span.
+    """
+
+    config_fields = (*MaskedLMHead.config_fields, "longest_span")
+    _OFFSET_DIM = 200
+
+    def __init__(self, longest_span: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.longest_span = longest_span
+
+    def build(self, before_shape: Shape) -> None:
+        width: Any = before_shape[-1]
+        self.offset_embeddings = self.add_weight(
+            name="offset_embeddings",
+            shape=(self.longest_span, self._OFFSET_DIM),
+            initializer=self._initializer(),
+        )
+        self.span_dense = self._dense("span_dense", 2 * width + self._OFFSET_DIM, width)
+        self.span_norm = self._norm("span_norm", width, self.layer_norm_epsilon)
+        super().build(before_shape)
+
+    def call(self, before: Tensor, after: Tensor, offsets: Tensor) -> Tensor:  # type: ignore[override]
+        places = ops.one_hot(offsets, self.longest_span, dtype=self.compute_dtype)
+        x = ops.concatenate([before, after, ops.matmul(places, self.offset_embeddings)], axis=-1)
+        return super().call(self.span_norm(self._activate(self.span_dense(x))))

@@ -5,6 +5,7 @@ from keras_bert_blocks.models.embedding import TextEmbedder
 from keras_bert_blocks.models.features import FeatureExtractor
 from keras_bert_blocks.models.masked_lm import MaskedLanguageModel
 from keras_bert_blocks.models.multi_label import MultiLabelClassifier
+from keras_bert_blocks.models.pretraining import PretrainingModel
 from keras_bert_blocks.models.question_answering import QuestionAnswerer
 from keras_bert_blocks.models.regression import TextRegressor
 from keras_bert_blocks.models.task_model import TaskModel
@@ -21,5 +22,6 @@ TASKS: dict[str, type[TaskModel]] = {
         QuestionAnswerer,
         MaskedLanguageModel,
         TextEmbedder,
+        PretrainingModel,
     )
 }

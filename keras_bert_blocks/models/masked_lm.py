@@ -9,7 +9,8 @@ import keras
 import numpy as np
 
 from keras_bert_blocks import checks
-from keras_bert_blocks.data.masking import MaskedRows, Masker
+from keras_bert_blocks.data.masking import MASKINGS, MaskedRows, Masker
+from keras_bert_blocks.data.pretraining import Example
 from keras_bert_blocks.data.rows import as_arrays
 from keras_bert_blocks.data.token_rows import PositionRows, TokenRows
 from keras_bert_blocks.layers import MaskedLMHead
@@ -17,7 +18,9 @@ from keras_bert_blocks.layers.common import Tensor, serializable
 from keras_bert_blocks.models.task import Task, softmax
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.models.token_targets import IGNORED, rows_for_token_targets
+from keras_bert_blocks.text.encoding import Encoding
 from keras_bert_blocks.text.inputs import as_texts, is_one_text
+from keras_bert_blocks.text.units import Units
 
 _EITHER_MASK = re.compile(r"\[MASK\]|<mask>")
 
@@ -33,12 +36,17 @@ class Candidate:
 
 class FillingMasks(Task):
     task = "masked_lm"
-    default_options: ClassVar[dict[str, Any]] = {"long_text": "head", "mask_rate": 0.15}
+    default_options: ClassVar[dict[str, Any]] = {
+        "long_text": "head",
+        "mask_rate": 0.15,
+        "masking": "token",
+    }
 
     @classmethod
     def _check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
         options = super()._check_options(options)
         checks.check_fraction("mask_rate", options["mask_rate"])
+        checks.check_choice("masking", options["masking"], MASKINGS)
         return options
 
     def fill_mask(self, texts: Any, top_k: int = 5, *, batch_size: int | None = None) -> Any:
@@ -70,9 +78,22 @@ class FillingMasks(Task):
                 for token_id in np.argsort(-known, kind="stable")[:top_k].tolist()
             ]
 
-        rows = PositionRows(encodings, reads, combine=lambda _, found: list(map(best, found[0])))
+        def decode(example: int, found: list[Any]) -> list[list[Candidate]]:
+            return list(map(best, self._token_logits(found[0])))
+
+        rows = self._for_heads(PositionRows(encodings, reads, combine=decode))
         results = self._infer(rows, batch_size)
         return results[0] if is_one_text(texts) else results
+
+    def _for_heads(self, rows: PositionRows, labels: Any = None, weights: Any = None) -> TokenRows:
+        """Adds what a subclass's other heads read."""
+        return rows
+
+    def _token_logits(self, result: Any) -> np.ndarray:
+        return result
+
+    def _masker(self) -> Masker:
+        return Masker(self._need_tokenizer(), self.options["mask_rate"], self.options["masking"])
 
     def _spell(self, token_id: int) -> str:
         return self._need_tokenizer().decode([token_id], skip_special_tokens=False).strip()
@@ -91,16 +112,38 @@ class FillingMasks(Task):
     def _rows(
         self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
     ) -> TokenRows:
+        return self._token_rows(inputs, targets, weights, class_weight, purpose)
+
+    def _token_rows(
+        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+    ) -> PositionRows:
         self._refuse_class_weight(class_weight)
-        encodings = self._encode(inputs)
+        by_word = self.options["masking"] != "token" and purpose != "predict" and targets is None
+        encodings = self._encode_words(inputs) if by_word else self._encode(inputs)
         if purpose == "predict":
             return PositionRows(encodings, None)
         if targets is None:
-            masker = Masker(self._need_tokenizer(), self.options["mask_rate"])
-            return MaskedRows(encodings, masker, weights)
+            return MaskedRows(encodings, self._masker(), weights)
         if encodings is not inputs:
             raise ValueError("A masked language model makes its own targets from text. Omit `y`.")
         return rows_for_token_targets(encodings, targets, weights, self.config.vocabulary_size)  # type: ignore[attr-defined]
+
+    def _encode_words(self, inputs: list[Any]) -> list[Encoding]:
+        """As `_encode`, with the words numbered."""
+        if inputs and isinstance(inputs[0], Encoding):
+            raise ValueError(
+                f"`masking={self.options['masking']!r}` needs text, to find its words. With token "
+                'ids, pass the targets as `y`, or build the model with `masking="token"`.'
+            )
+        tokenizer = self._need_tokenizer()
+        units, encodings = Units(tokenizer), []
+        for text, parts in zip(inputs, tokenizer.split(inputs, offsets=True), strict=True):
+            words = [
+                Encoding(part.token_ids, word_ids=units.starts(string, part).cumsum(dtype="int32"))
+                for string, part in zip([text] if len(parts) == 1 else text, parts, strict=True)
+            ]
+            encodings.append(tokenizer.template.join(*tokenizer.truncate(words)))
+        return encodings
 
 
 @serializable
@@ -108,16 +151,16 @@ class MaskedLanguageModel(FillingMasks, TaskModel):
     """Gives logits `[B, L, V]`, or `[B, P, V]` if the inputs include `mask_positions` `[B, P]`."""
 
     def _make_head(self, **settings: Any) -> MaskedLMHead:
+        return MaskedLMHead(**self._head_arguments(), **settings)
+
+    def _head_arguments(self) -> dict[str, Any]:
         config = self.config
-        return MaskedLMHead(
-            self.encoder.embeddings if config.tie_embeddings else None,
-            vocabulary_size=config.vocabulary_size,
-            embedding_dim=config.embedding_dim,
-            full_width=config.bottleneck_dim is not None,
-            activation=config.activation,
-            layer_norm_epsilon=config.layer_norm_epsilon,
-            **settings,
-        )
+        names = ("vocabulary_size", "embedding_dim", "activation", "layer_norm_epsilon")
+        return {
+            "token_embedding": self.encoder.embeddings if config.tie_embeddings else None,
+            "full_width": config.bottleneck_dim is not None,
+            **{name: getattr(config, name) for name in names},
+        }
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         if isinstance(inputs, Mapping) and "mask_positions" in inputs:
@@ -140,7 +183,27 @@ class MaskedLanguageModel(FillingMasks, TaskModel):
                 targets = np.full(np.shape(x.get("token_ids", x.get("input_ids"))), IGNORED)
                 targets[rows, positions[rows, slots]] = np.asarray(as_arrays(y))[rows, slots]
                 y, sample_weight = targets, None
-        return super()._as_columns(x, y, sample_weight)
+        return TaskModel._as_columns(self, x, y, sample_weight)
+
+    def _reads_corpus(self, stream: Any) -> bool:
+        theirs, ours = stream.tokenizer.backend, self._need_tokenizer().backend
+        if theirs is not ours and theirs.get_vocab() != ours.get_vocab():
+            raise ValueError(
+                "The dataset was made for a model with another vocabulary. Pass this model to "
+                "`pretraining_dataset`."
+            )
+        checks.check_length(stream.sequence_length, self.config.max_sequence_length)
+        return True
+
+    def _corpus_tokens(self, stream: Any, examples: list[Example]) -> PositionRows:
+        encodings, reads, targets, _ = map(list, zip(*examples, strict=True))
+        rows = PositionRows(encodings, reads, targets)
+        rows.static_width, rows.most_reads = stream.sequence_length, stream.most_masked
+        return rows
+
+    def _corpus_rows(self, stream: Any, examples: list[Example]) -> TokenRows:
+        labels = np.array([example.sentence_label for example in examples])
+        return self._for_heads(self._corpus_tokens(stream, examples), labels)
 
     def _default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

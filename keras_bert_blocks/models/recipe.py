@@ -88,6 +88,8 @@ class RecipeModel(DistributedModel):
         """Keras's cross-entropies expect probabilities unless they are told otherwise."""
         if not _from_logits(self._default_loss()):
             return loss
+        if isinstance(loss, dict):
+            return {name: self._loss_on_logits(each) for name, each in loss.items()}
         if isinstance(loss, str) and loss in _CROSS_ENTROPIES:
             return _CROSS_ENTROPIES[loss](from_logits=True)
         if _from_logits(loss) is False:

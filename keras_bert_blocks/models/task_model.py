@@ -50,6 +50,8 @@ class TaskModel(Task, RecipeModel):
     label_use: ClassVar[str] = "unused"
     #: The length used if none is given and the model allows it.
     preferred_length: ClassVar[int] = 1 << 30
+    #: The attributes that hold the layers above the encoder. Any of them may be `None`.
+    head_names: ClassVar[tuple[str, ...]] = ("head",)
 
     def __init__(
         self,
@@ -65,7 +67,7 @@ class TaskModel(Task, RecipeModel):
         super().__init__(**{"dtype": encoder.dtype_policy, **kwargs})
         self.encoder = encoder
         self.labels = self._check_labels(labels)
-        self.options = self._check_options(options or {})
+        self.options = self._check_options(self._family_options(encoder.config, options or {}))
         self.max_length = self._check_length(encoder.config, tokenizer, max_length, self.options)
         keep = self.options["long_text"] if self.options["long_text"] in KEEP else "head"
         self.tokenizer = tokenizer and tokenizer.limited(self.max_length, keep)
@@ -73,6 +75,11 @@ class TaskModel(Task, RecipeModel):
         self.build({"token_ids": (None, None)})
         if compile:
             self.compile()
+
+    @classmethod
+    def _family_options(cls, config: BertConfig, options: dict[str, Any]) -> dict[str, Any]:
+        """Adds the options whose defaults depend on the model."""
+        return options
 
     @classmethod
     def _check_labels(cls, labels: Any) -> list[str] | None:
@@ -148,7 +155,15 @@ class TaskModel(Task, RecipeModel):
         elif self.reads_first_token:
             states = states[:, 0]
         outputs = self._apply_head(states, mask, packed=index is not None, training=training)
-        return keras.tree.map_structure(_in_float32, outputs)
+        return self._in_float32(outputs)
+
+    def _in_float32(self, outputs: Any) -> Any:
+        def cast(x: Tensor) -> Tensor:
+            if keras.backend.standardize_dtype(x.dtype) == "float32":
+                return x
+            return keras.layers.Activation("linear", dtype="float32")(x)  # It keeps the mask.
+
+        return keras.tree.map_structure(cast, outputs)
 
     def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         """`states` is `[..., H]`: first tokens, chosen positions or whole sequences."""
@@ -274,13 +289,6 @@ class TaskModel(Task, RecipeModel):
         from keras_bert_blocks.checkpoints.writer import save_pretrained
 
         self._cluster.on_chief(lambda: save_pretrained(self, folder))
-
-
-def _in_float32(x: Tensor) -> Tensor:
-    """A layer casts without losing the Keras mask."""
-    if keras.backend.standardize_dtype(x.dtype) == "float32":
-        return x
-    return keras.layers.Activation("linear", dtype="float32")(x)
 
 
 def _column(items: list[Any]) -> np.ndarray:

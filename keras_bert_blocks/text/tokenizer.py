@@ -4,16 +4,19 @@ import copy
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tokenizers
 
 from keras_bert_blocks import checks
-from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.atomic import PathLike, atomic_path
 from keras_bert_blocks.hub import Repository
+from keras_bert_blocks.text.corpus import Corpus
 from keras_bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
 from keras_bert_blocks.text.inputs import Text, as_texts
+from keras_bert_blocks.text.training import KINDS, train_backend
 from keras_bert_blocks.text.vocabulary_files import find_special_tokens, read_tokenizer
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -67,6 +70,60 @@ class Tokenizer:
     def from_pretrained(cls, source: PathLike, *, revision: str | None = None) -> "Tokenizer":
         """Loads the tokenizer of a preset, a Hugging Face Hub id or a checkpoint folder."""
         return cls.from_repository(Repository(source, revision))
+
+    @classmethod
+    def train(
+        cls,
+        files: Any,
+        *,
+        kind: str = "wordpiece",
+        vocabulary_size: int = 30000,
+        lowercase: bool | None = None,
+        max_length: int = 512,
+        text_field: str = "text",
+        encoding: str | None = None,
+    ) -> "Tokenizer":
+        """Learns a vocabulary from text files.
+
+        Args:
+            files, text_field, encoding: As for `pretraining_dataset`.
+            kind: `"wordpiece"` (BERT), `"unigram"` (ALBERT) or byte-level `"bpe"` (RoBERTa).
+            vocabulary_size: The most tokens, the special ones included.
+            lowercase: Whether to ignore case and, except with BPE, accents. The default is to do
+                so except with BPE.
+            max_length: The most tokens in a sequence.
+        """
+        checks.check_choice("kind", kind, KINDS)
+        checks.check_integer("vocabulary_size", vocabulary_size)
+        corpus = Corpus(files, "files", text_field, encoding)
+        lowercase = kind != "bpe" if lowercase is None else lowercase
+        return cls(train_backend(corpus, kind, vocabulary_size, lowercase), max_length=max_length)
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Writes the files that `from_pretrained` and transformers read into `folder`."""
+        for name, content in self.files().items():
+            with atomic_path(Path(folder, name)) as partial:
+                partial.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+
+    def files(self, segments: bool = True) -> dict[str, Any]:
+        """The contents of a folder's two JSON files. `segments` is whether the model reads them."""
+        inputs = ["input_ids", "token_type_ids", "attention_mask"]
+        settings = {
+            # This class takes tokenizer.json as it is. The families' own classes rebuild it.
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_max_length": self.max_length,
+            "model_input_names": inputs if segments else inputs[::2],
+            "truncation_side": "left" if self.keep == "tail" else "right",
+            **{f"{role}_token": token for role, token in self.special_tokens.items()},
+        }
+        if isinstance(normalizer := self.backend.normalizer, tokenizers.normalizers.BertNormalizer):
+            settings["do_lower_case"] = normalizer.lowercase
+        if isinstance(splitter := self.backend.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel):
+            settings["add_prefix_space"] = splitter.add_prefix_space
+        return {
+            "tokenizer.json": json.loads(self.backend.to_str()),
+            "tokenizer_config.json": settings,
+        }
 
     @classmethod
     def from_repository(cls, repository: Repository) -> "Tokenizer":

@@ -1,5 +1,6 @@
 """Global batches, the same on every worker, from examples in memory or from a stream."""
 
+import collections
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -17,6 +18,8 @@ class Feed:
 
     #: Whether reading the data uses it up.
     is_one_shot = False
+    #: Whether a pass can be skipped without reading it.
+    passes_are_independent = False
 
     def __init__(self, cluster: Cluster, static: bool, steps: int | None) -> None:
         self.cluster = cluster
@@ -45,6 +48,12 @@ class Feed:
         if self._limit:
             return itertools.islice(self._endless, self._limit)
         return self.one_pass(next(self._passes))
+
+    def skip_epoch(self) -> None:
+        """Reading past the finished steps puts any stream back where it was, shuffling and all."""
+        draws = self.training_epoch()
+        if self._limit or not self.passes_are_independent:
+            collections.deque(draws, maxlen=0)
 
     def fixed_epoch(self) -> Iterator[Draw]:
         """The same batches every time."""
@@ -81,6 +90,8 @@ class Feed:
 
 class MemoryFeed(Feed):
     """`order` is `"given"`, `"shuffled"` or `"longest first"`."""
+
+    passes_are_independent = True
 
     def __init__(self, rows: Rows, batch_size: int, order: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)

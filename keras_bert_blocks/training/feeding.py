@@ -1,5 +1,6 @@
 """From the arguments of `fit`, `evaluate` and `predict` to a feed of batches."""
 
+import functools
 from typing import Any
 
 import keras
@@ -8,6 +9,7 @@ import numpy as np
 from keras_bert_blocks import checks
 from keras_bert_blocks.data.rows import Rows, as_arrays, check_same_count, count_rows, take_rows
 from keras_bert_blocks.training.cluster import Cluster
+from keras_bert_blocks.training.corpus_feed import CorpusFeed
 from keras_bert_blocks.training.feed import Feed, MemoryFeed, StreamFeed, is_stream
 
 DEFAULT_BATCH_SIZE = 32
@@ -34,6 +36,14 @@ class Feeding:
             weights = np.array([class_weight.get(int(c), 1) for c in classes], "float32")
             sample_weight = weights if sample_weight is None else weights * sample_weight
         return Rows(x, y, sample_weight)
+
+    def _reads_corpus(self, stream: Any) -> bool:
+        """Whether to take the examples of `pretraining_dataset`, rather than its padded batches."""
+        return False
+
+    def _corpus_rows(self, stream: Any, examples: list[Any]) -> Rows:
+        """Rows for examples from `pretraining_dataset`."""
+        raise NotImplementedError
 
     def _batched(self, stream: Any, batch_size: int | None) -> Any:
         """Returns a stream of global batches."""
@@ -68,6 +78,11 @@ class Feeding:
             return self._feed_rows(make_rows(*data, streamed=False), batch_size, steps, order)
         if data[1] is not None or data[2] is not None:
             raise ValueError("A dataset carries its own targets and weights. Pass it alone.")
+        corpus = getattr(data[0], "example_stream", None)
+        if corpus is not None and purpose != "predict" and self._reads_corpus(corpus):
+            rows = functools.partial(self._corpus_rows, corpus)
+            size = batch_size or corpus.batch_size
+            return CorpusFeed(corpus, rows, size, shuffle, **self._feed_settings(steps))
         return StreamFeed(
             self._batched(data[0], batch_size),
             lambda element: make_rows(*self._unpack(element, purpose), streamed=True),

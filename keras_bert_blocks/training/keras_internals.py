@@ -62,6 +62,11 @@ def variable_index(optimizer: Any, variable: Any) -> int:
 
 
 def adam_moments(optimizer: Any, variable: Any) -> tuple[Any, Any]:
-    """The backend variables that hold Adam's two running means for `variable`."""
+    """The variables that hold Adam's two running means for `variable`."""
     index = variable_index(optimizer, variable)
-    return optimizer._momentums[index].value, optimizer._velocities[index].value
+    return optimizer._momentums[index], optimizer._velocities[index]
+
+
+def is_decayed(optimizer: Any, variable: Any) -> bool:
+    """Whether `exclude_from_weight_decay` has left `variable` in."""
+    return optimizer._use_weight_decay(variable)

@@ -153,14 +153,10 @@ class Fit:
         if progress.stopped_early or progress.epoch >= self.epochs.stop:
             return logs
         for epoch in self.epochs:
-            draws = self.feed.training_epoch()
-            # Reading past the finished steps puts any stream back where it was, shuffling and all.
-            for _ in itertools.islice(
-                draws, None if epoch < progress.epoch else progress.step_in_epoch
-            ):
-                pass
             if epoch < progress.epoch:
+                self.feed.skip_epoch()
                 continue
+            draws = itertools.islice(self.feed.training_epoch(), progress.step_in_epoch, None)
             model.reset_metrics()
             self.callbacks.on_epoch_begin(epoch)
             logs = self._train_on(draws)

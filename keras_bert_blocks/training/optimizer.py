@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_bert_blocks import checks
 from keras_bert_blocks.layers.common import Tensor, serializable
-from keras_bert_blocks.training.keras_internals import adam_moments, variable_index
+from keras_bert_blocks.training.keras_internals import adam_moments, is_decayed, variable_index
 
 
 def create_optimizer(
@@ -19,6 +19,7 @@ def create_optimizer(
     clip_norm: float | None = 1.0,
     layer_decay: float | None = None,
     gradient_accumulation_steps: int | None = None,
+    algorithm: str = "adamw",
 ) -> keras.optimizers.Optimizer:
     """AdamW with warm-up, linear decay and clipping, and no weight decay on biases and norms.
 
@@ -31,6 +32,8 @@ def create_optimizer(
         clip_norm: The largest global gradient norm, or `None`.
         layer_decay: Each encoder layer's rate is this times the rate of the layer above it.
         gradient_accumulation_steps: Batches that make one update.
+        algorithm: `"adamw"`, or `"lamb"` for pretraining on large batches, as ALBERT was. LAMB
+            scales each matrix's step to the matrix, and wants a rate some ten times higher.
 
     Example:
 
@@ -38,7 +41,8 @@ def create_optimizer(
     optimizer = create_optimizer(3e-5, total_steps=1000, layer_decay=0.9)
     ```
     """
-    return BertAdamW(
+    checks.check_choice("algorithm", algorithm, ["adamw", "lamb"])
+    return (BertLamb if algorithm == "lamb" else BertAdamW)(
         learning_rate=learning_rate,
         total_steps=total_steps,
         warmup=warmup,
@@ -130,9 +134,13 @@ class BertAdamW(keras.optimizers.AdamW):
     def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
         super().apply([densify(gradient) for gradient in grads], trainable_variables)
 
+    def _rate_of(self, variable: Any, learning_rate: Tensor) -> Tensor:
+        if not self.layer_decay:
+            return learning_rate
+        return learning_rate * self.layer_decay ** self._depths[variable_index(self, variable)]
+
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        if self.layer_decay:
-            learning_rate *= self.layer_decay ** self._depths[variable_index(self, variable)]
+        learning_rate = self._rate_of(variable, learning_rate)
         if keras.backend.backend() != "tensorflow" or self.amsgrad or variable.dtype != "float32":
             super().update_step(gradient, variable, learning_rate)
             return
@@ -143,8 +151,8 @@ class BertAdamW(keras.optimizers.AdamW):
         step = tf.cast(self.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=momentum.handle,
-            v=velocity.handle,
+            m=momentum.value.handle,
+            v=velocity.value.handle,
             beta1_power=self.beta_1**step,
             beta2_power=self.beta_2**step,
             lr=learning_rate,
@@ -157,6 +165,37 @@ class BertAdamW(keras.optimizers.AdamW):
     def get_config(self) -> dict[str, Any]:
         names = ("total_steps", "warmup", "layer_decay")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+@serializable
+class BertLamb(BertAdamW):
+    """LAMB (You et al., 2020), with the same schedule.
+
+    Unlike `keras.optimizers.Lamb`, and like the paper and ALBERT's code, it counts weight decay as
+    part of the step that is scaled, and does not scale the steps of biases and norms.
+    """
+
+    def __init__(self, *args: Any, weight_decay: float = 0.01, **kwargs: Any) -> None:
+        super().__init__(*args, **{"epsilon": 1e-6, "name": "lamb", **kwargs})
+        self.weight_decay = None  # Or Keras would apply it apart.
+        self._decay = weight_decay
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        momentum, velocity = adam_moments(self, variable)
+        step = ops.cast(self.iterations + 1, "float32")
+        gradient, weights = ops.cast(gradient, "float32"), ops.cast(variable, "float32")
+        self.assign_add(momentum, (gradient - momentum) * (1 - self.beta_1))
+        self.assign_add(velocity, (ops.square(gradient) - velocity) * (1 - self.beta_2))
+        mean, square = momentum / (1 - self.beta_1**step), velocity / (1 - self.beta_2**step)
+        update = mean / (ops.sqrt(square) + self.epsilon)
+        if is_decayed(self, variable):
+            update += self._decay * weights
+            size, length = (ops.sqrt(ops.sum(ops.square(x))) for x in (weights, update))
+            update *= ops.where(size * length > 0, size / length, 1.0)
+        self.assign_sub(variable, update * self._rate_of(variable, learning_rate))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "weight_decay": self._decay}
 
 
 def densify(gradient: Tensor | None) -> Tensor | None:

@@ -123,7 +123,7 @@ class Runner:
                 return step.test_step(self.model, data)
             return (self.model.train_step if kind == "train" else self.model.test_step)(data), ()
         finally:
-            step.current_batch.mask = None
+            step.current_batch.mask = step.current_batch.totals = None
 
     def _on_cluster(self, kind: str, batches: list[Batch]) -> tuple[Any, Any]:
         strategy = self.cluster.strategy

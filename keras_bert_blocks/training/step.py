@@ -28,6 +28,7 @@ current_batch = threading.local()
 def train_step(model: Any, data: Any, accumulator: Any = None) -> Any:
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     variables = model.trainable_weights
+    _count_terms()
 
     def forward_and_backward() -> Any:
         with tf.GradientTape() as tape:
@@ -40,7 +41,7 @@ def train_step(model: Any, data: Any, accumulator: Any = None) -> Any:
     y_pred, masks, loss, count, gradients = compiled(model, forward_and_backward)()
     if accumulator is not None:
         accumulator.add(gradients, count)
-    elif tf.distribute.get_strategy().num_replicas_in_sync == 1:
+    elif replica_count() == 1:
         apply_reduced(model.optimizer, gradients, variables)
     else:
         totals = [g if g is None else g * count for g in gradients]
@@ -51,10 +52,25 @@ def train_step(model: Any, data: Any, accumulator: Any = None) -> Any:
 def test_step(model: Any, data: Any) -> tuple[Any, Any]:
     """Returns the logs and the predictions."""
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+    _count_terms()
     y_pred, masks, loss, count = compiled(
         model, lambda: _forward(model, x, y, sample_weight, training=False)
     )()
     return _record(model, x, y, _with_masks(y_pred, masks), sample_weight, loss, count), y_pred
+
+
+def replica_count() -> int:
+    return tf.distribute.get_strategy().num_replicas_in_sync
+
+
+def _count_terms() -> None:
+    """For `SeveralLosses`: sets `.totals` to each term's real rows in the whole global batch."""
+    masks = getattr(current_batch, "mask", None)
+    if isinstance(masks, dict):
+        counts = {name: tf.reduce_sum(tf.cast(mask, tf.float32)) for name, mask in masks.items()}
+        if replica_count() > 1:
+            counts = tf.distribute.get_replica_context().all_reduce("SUM", counts)
+        current_batch.totals = counts
 
 
 def compiled(model: Any, function: Any) -> Any:
@@ -69,12 +85,17 @@ def _forward(
     """Returns the predictions, their masks, this replica's mean loss, and that mean's weight."""
     y_pred = model(x, training=training)
     outputs = tf.nest.flatten(y_pred)
-    masks = [_output_mask(output, getattr(current_batch, "mask", None)) for output in outputs]
+    rows = getattr(current_batch, "mask", None)
+    by_output = tf.nest.flatten(rows) if isinstance(rows, dict) else [rows] * len(outputs)
+    masks = list(map(_output_mask, outputs, by_output))
     takes_training = "training" in inspect.signature(model.compute_loss).parameters
     extra = {"training": training} if takes_training else {}
     loss = model.compute_loss(x, y, _with_masks(y_pred, masks), sample_weight, **extra)
     # Keras has divided by the replica count, unless the loss is a plain sum.
-    loss = tf.cast(loss, tf.float32) * tf.distribute.get_strategy().num_replicas_in_sync
+    loss = tf.cast(loss, tf.float32) * replica_count()
+    if isinstance(rows, dict):  # Its terms are already shares of the global means.
+        weight = current_batch.totals[model._main_term]
+        return y_pred, masks, loss, tf.maximum(weight, 1) / replica_count()
 
     real = tf.ones(_loss_shape(outputs[0])) if masks[0] is None else tf.cast(masks[0], tf.float32)
     reduction = getattr(model.loss, "reduction", None)

@@ -19,7 +19,9 @@ def assert_transformers_agrees(model, folder, inputs):
 
 
 @pytest.mark.parametrize("family", SETTINGS)
-@pytest.mark.parametrize("task", [task for task in ALL_TASKS if task != "embedding"])
+@pytest.mark.parametrize(
+    "task", [task for task in ALL_TASKS if task not in ("embedding", "pretraining")]
+)
 def test_transformers_loads_every_family_and_task(tmp_path, family, task):
     torch_model(family, initializer_range=0.4).save_pretrained(tmp_path / "base")
     model = build_bert(tmp_path / "base", task=task, labels=LABELS.get(task))

@@ -45,7 +45,8 @@ def test_it_learns(task, figure, least):
         assert trained(task).report(*data)[figure] >= least
 
 
-@pytest.mark.parametrize("task", TRAINABLE_TASKS)
+# Pretraining draws its pairs from within each batch of a stream.
+@pytest.mark.parametrize("task", [task for task in TRAINABLE_TASKS if task != "pretraining"])
 def test_a_dataset_gives_the_same_figures_as_lists(task):
     x, y = examples(task)
     if task in ("multi_label", "token_classification"):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_bert_blocks import DistributedModel, create_optimizer
+from keras_bert_blocks import Distiller, DistributedModel, create_optimizer, make_student
 from tests.helpers import ALL_TASKS, assert_close, examples, tiny_model
 
 
@@ -38,6 +38,22 @@ def train(strategy, task, batch_size=4, optimizer=None, compiling=None, form=Non
     texts = [pair[0] for pair in x] if task == "embedding" else x
     run["predictions"] = model.predict(texts, batch_size=4, verbose=0)
     return {**run, "weights": model.get_weights()}
+
+
+def distil(strategy, task, labelled=True, compiling=None):
+    x, y = examples(task, 9)
+    with strategy.scope():
+        teacher = tiny_model(task, dropout=0)
+        student = make_student(teacher, hidden_dim=8)
+        distiller = Distiller(teacher, student)
+        distiller.compile(create_optimizer(1e-3, clip_norm=0.1), **(compiling or {}))
+    data = (x, y) if labelled else (x,)
+    keras.utils.set_random_seed(1)
+    return {
+        "loss": distiller.fit(*data, batch_size=4, epochs=2, verbose=0).history["loss"],
+        "figures": distiller.evaluate(*data, batch_size=4, verbose=0, return_dict=True),
+        "weights": student.get_weights(),
+    }
 
 
 def user_model(cls):
@@ -85,6 +101,11 @@ SCENARIOS = {
     ),
     "accumulation": scenario("token_classification", optimizer=ACCUMULATE),
     "own model": train_user_model,
+    "spans with LAMB": scenario(
+        "pretraining", span_boundary=True, sentence_task="order", optimizer={"algorithm": "lamb"}
+    ),
+    "distilled classifier": functools.partial(distil, task="classification"),
+    "distilled language model": functools.partial(distil, task="masked_lm"),
     "together": scenario("masked_lm", **TOGETHER),
     "together in float16": scenario("classification", dtype="mixed_float16", **TOGETHER),
     "together in bfloat16": scenario("classification", dtype="mixed_bfloat16", **TOGETHER),

@@ -52,4 +52,15 @@ def test_adams_moments_can_be_found():
         moments = keras_internals.adam_moments(optimizer, variables[1].value)
     except AttributeError as error:
         pytest.fail(f"{CHANGED} {error}")
-    assert np.ravel(moments) == pytest.approx([0.2, 0.004]), CHANGED
+    assert np.ravel([m.numpy() for m in moments]) == pytest.approx([0.2, 0.004]), CHANGED
+
+
+def test_exclusions_from_weight_decay_can_be_read():
+    variables, optimizer = [keras.Variable([0.0]), keras.Variable([0.0])], keras.optimizers.AdamW()
+    optimizer.exclude_from_weight_decay(variables[:1])
+    optimizer.build(variables)
+    try:
+        found = [keras_internals.is_decayed(optimizer, each.value) for each in variables]
+    except AttributeError as error:
+        pytest.fail(f"{CHANGED} {error}")
+    assert found == [False, True], CHANGED

@@ -92,3 +92,26 @@ def test_a_users_schedule_counts_batches_under_accumulation_as_in_keras():
         )
         results.append(model.get_weights())
     assert_close(*results)
+
+
+def test_lamb_follows_the_paper():
+    random = np.random.default_rng(0)
+    values = [random.normal(size=shape).astype("float32") for shape in [(3, 2), (2,)]]
+    variables = [keras.Variable(value) for value in values]
+    config = keras.optimizers.serialize(
+        create_optimizer(0.1, weight_decay=0.3, clip_norm=None, algorithm="lamb")
+    )
+    optimizer = keras.optimizers.deserialize(config)
+    means, squares = [0, 0], [0, 0]
+    for step in (1, 2, 3):
+        gradients = [random.normal(size=value.shape).astype("float32") for value in values]
+        optimizer.apply(list(map(tf.constant, gradients)), variables)
+        for n, gradient in enumerate(gradients):
+            means[n] = 0.9 * means[n] + 0.1 * gradient
+            squares[n] = 0.999 * squares[n] + 0.001 * gradient**2
+            update = means[n] / (1 - 0.9**step) / (np.sqrt(squares[n] / (1 - 0.999**step)) + 1e-6)
+            if gradient.ndim == 2:
+                update += 0.3 * values[n]
+                update *= np.linalg.norm(values[n]) / np.linalg.norm(update)
+            values[n] = values[n] - 0.1 * update
+    assert_close(variables, values)

@@ -6,19 +6,9 @@ import pytest
 import tensorflow as tf
 
 from keras_bert_blocks import create_optimizer
-from tests.helpers import FIXTURES, assert_close, examples, tiny_model
+from tests.helpers import FIXTURES, Crash, assert_close, examples, tiny_model
 
 X, Y = examples("classification", 14)
-
-
-class Crash(keras.callbacks.Callback):
-    def __init__(self, after_steps):
-        self.left = after_steps
-
-    def on_train_batch_end(self, batch, logs=None):
-        self.left -= 1
-        if not self.left:
-            raise KeyboardInterrupt
 
 
 def fit(form=lambda: {"x": X, "y": Y}, seed=0, accumulation=None, **arguments):

@@ -81,6 +81,15 @@ def test_workers_share_paths_and_data(tmp_path):
     assert not (tmp_path / "backup").exists()
 
 
+def test_workers_split_a_corpus_and_resume_in_it(tmp_path):
+    first, second = run("corpus", tmp_path)
+    for weights in (*first["weights"], second["weights"][1]):
+        assert_close(weights, second["weights"][0])
+    (own, counted), (others, _) = first["tokens"], second["tokens"]
+    assert min(own, others) > 0
+    assert counted == own + others
+
+
 @pytest.mark.parametrize(("count", "killed"), [(1, 0), (2, 1)])
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, count, killed):
     with cluster("resumable", tmp_path, count, KILLED=str(killed)) as processes:

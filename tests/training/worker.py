@@ -1,5 +1,6 @@
 """What each process of a test cluster runs: `python -m tests.training.worker JOB FOLDER INDEX`."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -17,8 +18,9 @@ from keras_bert_blocks import (
     export_tflite,
     get_strategy,
     load_tflite,
+    pretraining_dataset,
 )
-from tests.helpers import examples, tiny_model
+from tests.helpers import Crash, examples, tiny_model, write_corpus
 from tests.training.scenarios import SCENARIOS
 
 X, Y = examples("classification", 14)
@@ -61,6 +63,29 @@ def shared_paths(strategy, folder, index):
         model.evaluate(X[index:], Y[index:])
     except ValueError as error:
         return {"epochs": len(history["loss"]), "scores": scores, "seen": seen, "error": str(error)}
+
+
+def corpus(strategy, folder, index):
+    """Stops in the second epoch and starts again, then returns what an unbroken run gives too."""
+    path = write_corpus(folder / f"corpus-{index}.txt", documents=7)
+
+    def fit(*callbacks, **options):
+        with strategy.scope():
+            model = tiny_model("pretraining", num_layers=1, dropout=0)
+        data = pretraining_dataset(path, model, batch_size=5, sequence_length=24)
+        model.fit(data, epochs=2, verbose=0, callbacks=callbacks, **options)
+        return model, data
+
+    unbroken, data = fit()
+    steps = int(unbroken.optimizer.iterations.numpy())
+    saving = {"checkpoint_dir": folder / "checkpoints", "checkpoint_every": 1}
+    with contextlib.suppress(KeyboardInterrupt):
+        fit(Crash(steps - 1), **saving)
+    resumed, _ = fit(**saving)
+    unbroken.evaluate(data, verbose=0)
+    counted = unbroken._term_losses["token_logits"].count.numpy()
+    own = sum(len(example.positions) for example in data.example_stream.examples(0, index, 2))
+    return {"weights": [unbroken.get_weights(), resumed.get_weights()], "tokens": (own, counted)}
 
 
 def count_model():

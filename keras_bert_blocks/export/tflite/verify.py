@@ -11,7 +11,7 @@ from keras_bert_blocks.text.encoding import Encoding
 
 _TOLERANCE = 1e-3
 _TOKENS_PER_BATCH = 512
-_PER_TOKEN = ("logits", "start_logits", "end_logits", "sequence_output")
+_PER_TOKEN = ("logits", "token_logits", "start_logits", "end_logits", "sequence_output")
 _VECTORS = ("embedding", "sequence_output")
 
 

@@ -1,0 +1,193 @@
+"""Cuts documents into pretraining sequences: pairs of sentence runs, or packed sentences."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_bert_blocks.text.corpus import PASSAGE_CHARACTERS, Passage
+from keras_bert_blocks.text.encoding import Encoding
+from keras_bert_blocks.text.sentences import sentence_starts
+from keras_bert_blocks.text.tokenizer import Tokenizer
+from keras_bert_blocks.text.units import Units
+
+SENTENCE_TASKS = ("next", "order", None)
+FOLLOWS, DOES_NOT_FOLLOW, NO_LABEL = 0, 1, -1
+_SHORT_SHARE = 0.1  # As in BERT and ALBERT, so that short texts are not new in fine-tuning.
+_DONORS = 256
+_LINE_BREAKS = re.compile(r"\s*\n\s*")
+_SPACES = re.compile(r"[^\S\n]{2,}|\t")
+
+
+class Sentences(NamedTuple):
+    """A tokenized passage. Sentence `i` is `tokens[edges[i] : edges[i + 1]]`."""
+
+    document: int
+    tokens: Encoding
+    edges: list[int]
+
+    def run_from(self, first: int, room: int, least: int = 1) -> int:
+        """The end of the longest run of sentences from `first` that fits `room`."""
+        fitting = int(np.searchsorted(self.edges, self.edges[first] + room, "right")) - 1
+        return min(max(fitting, first + least), len(self.edges) - 1)
+
+    def run(self, first: int, stop: int) -> Encoding:
+        return self.tokens[self.edges[first] : self.edges[stop]]
+
+
+class Sequence(NamedTuple):
+    tokens: Encoding
+    label: int
+    document: int
+
+
+class Cutter:
+    """Makes sequences of up to `length` tokens for one of `SENTENCE_TASKS`."""
+
+    def __init__(self, tokenizer: Tokenizer, units: Units, length: int, task: str | None) -> None:
+        self._tokenizer = tokenizer
+        self._units = units
+        self.task = task
+        self._room = length - tokenizer.template.size(pair=task is not None)
+        if self._room < 2:
+            raise ValueError(f"A length of {length} leaves no room beside the special tokens.")
+
+    def tokenize(self, passages: Iterable[Passage]) -> Iterator[Sentences]:
+        """Works on several passages at once, which the tokenizer shares among the cores."""
+        for group in _in_groups(passages):
+            texts = [_SPACES.sub(" ", _LINE_BREAKS.sub("\n", p.text.strip())) for p in group]
+            encoded = self._tokenizer.split([t.replace("\n", " ") for t in texts], offsets=True)
+            for passage, text, (tokens,) in zip(group, texts, encoded, strict=True):
+                if len(tokens):
+                    starts = self._units.starts(text, tokens)
+                    words = Encoding(tokens.token_ids, word_ids=starts.cumsum(dtype="int32"))
+                    yield Sentences(passage.document, words, self._edges(text, tokens, starts))
+
+    def _edges(self, text: str, tokens: Any, starts: np.ndarray) -> list[int]:
+        """Long sentences are cut between words, so that any two fit a pair and nothing is lost."""
+        longest = self._room if self.task is None else self._room // 2
+        found = np.searchsorted(tokens.offsets[:, 1], sentence_starts(text), "right")
+        edges = [0]
+        for edge in [*found.tolist(), len(tokens)]:
+            if edge < len(tokens) and not starts[edge]:
+                continue
+            while edge - edges[-1] > longest:
+                word_starts = np.flatnonzero(starts[edges[-1] + 1 : edges[-1] + longest + 1])
+                edges.append(
+                    edges[-1] + (int(word_starts[-1]) + 1 if len(word_starts) else longest)
+                )
+            if edge > edges[-1]:
+                edges.append(edge)
+        return edges
+
+    def sequences(
+        self,
+        passages: Iterable[Sentences],
+        donors: list[Sentences],
+        cuts: np.random.Generator,
+        choices: np.random.Generator,
+    ) -> Iterator[Sequence]:
+        """`cuts` alone decides how many there are. `donors` are other documents to start with."""
+        if self.task is None:
+            yield from self._packed(passages)
+            return
+        donors = list(donors)
+        for passage in passages:
+            if self.task == "next":
+                _offer(donors, passage, choices)
+            first = 0
+            while first < len(passage.edges) - 1:
+                short = cuts.random() < _SHORT_SHARE
+                room = int(cuts.integers(2, self._room + 1)) if short else self._room
+                stop = passage.run_from(first, room, least=2)
+                parts, label = self._pair(passage, first, stop, donors, choices)
+                yield Sequence(self._tokenizer.template.join(*parts), label, passage.document)
+                first = stop
+
+    def _pair(
+        self, passage: Sentences, first: int, stop: int, donors: list[Sentences], random: Any
+    ) -> tuple[list[Encoding], int]:
+        if stop - first == 1:
+            return [passage.run(first, stop)], NO_LABEL
+        middle = int(random.integers(first + 1, stop))
+        parts = [passage.run(first, middle), passage.run(middle, stop)]
+        if self.task == "next" and len(donors) < 2:
+            return parts, NO_LABEL
+        if random.random() < 0.5:
+            return parts, FOLLOWS
+        if self.task == "order":
+            return parts[::-1], DOES_NOT_FOLLOW
+        others = [donor for donor in donors if donor.document != passage.document]
+        # By length, as if any sentence of theirs were drawn, so that headings are not favoured.
+        sizes = np.cumsum([len(donor.tokens) for donor in others])
+        donor = others[np.searchsorted(sizes, random.integers(sizes[-1]), "right")]
+        # It gets about the length of the run that it replaces, or length would give it away.
+        wanted = min(len(parts[1]) + _half_sentence(donor), self._room - len(parts[0]))
+        latest = np.searchsorted(donor.edges, len(donor.tokens) - len(parts[1]), "right")
+        start = int(random.integers(max(latest, 1)))
+        second = donor.run(start, donor.run_from(start, wanted))
+        return [parts[0], second[: self._room - len(parts[0])]], DOES_NOT_FOLLOW
+
+    def _packed(self, passages: Iterable[Sentences]) -> Iterator[Sequence]:
+        """RoBERTa's full sentences: they run on into the next document, after a separator."""
+        template = self._tokenizer.template
+        ids = np.array(template.end[-1:], "int32")
+        separator = Encoding(ids, word_ids=np.full_like(ids, -1))
+        parts: list[Any] = []
+        used = document = 0
+
+        def joined() -> Sequence:
+            ids, words = ([getattr(p, name) for p in parts] for name in ("token_ids", "word_ids"))
+            tokens = Encoding(np.concatenate(ids), word_ids=np.concatenate(words))
+            return Sequence(template.join(tokens), NO_LABEL, document)
+
+        for passage in passages:
+            first = 0
+            while first < len(passage.edges) - 1:
+                gap = [separator] * (used > 0 and passage.document != document)
+                stop = passage.run_from(first, self._room - used - len(ids) * len(gap), least=0)
+                if stop == first:
+                    yield joined()
+                    parts, used = [], 0
+                    continue
+                parts += [*gap, passage.run(first, stop)]
+                used, first, document = sum(map(len, parts)), stop, passage.document
+        if parts:
+            yield joined()
+
+
+def _half_sentence(passage: Sentences) -> int:
+    return len(passage.tokens) // (2 * (len(passage.edges) - 1))
+
+
+def _offer(donors: list[Sentences], passage: Sentences, random: np.random.Generator) -> None:
+    """Keeps a bounded sample of recent documents, with one passage of each."""
+    documents = [donor.document for donor in donors]
+    if passage.document in documents:
+        donors[documents.index(passage.document)] = passage
+    elif len(donors) < _DONORS:
+        donors.append(passage)
+    else:
+        donors[random.integers(_DONORS)] = passage
+
+
+def first_donors(passages: Iterable[Passage]) -> list[Passage]:
+    """The start of each of the first few documents. Long ones are read past only to find two."""
+    found: dict[int, Passage] = {}
+    for count, passage in enumerate(passages):
+        found.setdefault(passage.document, passage)
+        if len(found) > 1 and count >= _DONORS // 4:
+            break
+    return list(found.values())
+
+
+def _in_groups(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
+    def characters_so_far(passage: Passage) -> int:
+        nonlocal total
+        total += len(passage.text) + 20
+        return total // (4 * PASSAGE_CHARACTERS)
+
+    total = 0
+    return (list(group) for _, group in itertools.groupby(passages, characters_so_far))

@@ -1,0 +1,76 @@
+"""Groups tokens into the words or phrases that are masked together."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from keras_bert_blocks.text.encoding import Encoding
+from keras_bert_blocks.text.inputs import as_texts
+from keras_bert_blocks.text.tokenizer import Tokenizer
+
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+
+
+class Units:
+    """The tokenizer's words, joined wherever a listed phrase or a segmenter's word spans them."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        phrases: Iterable[str] | None = None,
+        segmenter: Callable[[str], Iterable[str]] | None = None,
+    ) -> None:
+        if segmenter is not None and not callable(segmenter):
+            raise TypeError(
+                f"`segmenter` must be a function from a text to its words. Received: {segmenter!r}"
+            )
+        self._segmenter = segmenter
+        listed: list[Any] = (
+            []
+            if phrases is None
+            else as_texts(phrases if isinstance(phrases, str) else list(phrases), "phrases")
+        )
+        # Matched as tokens, phrases ignore case and accents exactly where the tokenizer does.
+        spellings = [space + phrase.strip() for phrase in listed for space in ("", " ")]
+        self._phrases = {tuple(e.token_ids.tolist()) for (e,) in tokenizer.split(spellings)} - {()}
+        self._lengths: dict[int, list[int]] = {}
+        for first, length in sorted({(ids[0], len(ids)) for ids in self._phrases}, reverse=True):
+            self._lengths.setdefault(first, []).append(length)
+
+    def starts(self, text: str, tokens: Encoding) -> np.ndarray:
+        """Marks the tokens that start a unit. `tokens` must have offsets."""
+        offsets: Any = tokens.offsets
+        starts = np.diff(tokens.word_ids, prepend=-1) != 0  # type: ignore[arg-type]
+        # In scripts without spaces, most tokenizers take a whole clause for one word.
+        unspaced = [match.start() for match in _UNSPACED.finditer(text)]
+        if unspaced:
+            starts |= np.isin(offsets[:, 0], unspaced) & (np.diff(offsets[:, 0], prepend=-1) > 0)
+        if self._segmenter is not None:
+            starts &= ~self._inside_words(text)[offsets[:, 0]]
+        if self._phrases:
+            self._join_phrases(tokens.token_ids.tolist(), starts)
+        starts[:1] = True
+        return starts
+
+    def _inside_words(self, text: str) -> np.ndarray:
+        inside, end = np.zeros(len(text) + 1, bool), 0
+        for word in self._segmenter(text):  # type: ignore[misc]
+            if not isinstance(word, str) or (start := text.find(word.strip(), end)) < 0:
+                raise ValueError(
+                    "`segmenter` must return the text's words unchanged and in order, but "
+                    f"{word!r:.40} is not in {text[end : end + 40]!r}."
+                )
+            end = start + len(word.strip())
+            inside[start + 1 : end] = True
+        return inside
+
+    def _join_phrases(self, ids: list[int], starts: np.ndarray) -> None:
+        """From the left, and the longest phrase first."""
+        for first in np.flatnonzero(starts).tolist():
+            for length in self._lengths.get(ids[first], ()) if starts[first] else ():
+                stop = first + length
+                if tuple(ids[first:stop]) in self._phrases and starts[stop : stop + 1].all():
+                    starts[first + 1 : stop] = False
+                    break

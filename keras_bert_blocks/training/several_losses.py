@@ -1,0 +1,102 @@
+"""A model whose loss is a weighted sum of means over different things."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.training import keras_internals
+
+
+class SeveralLosses:
+    """Logs each term apart, and keeps each an exact mean however the batch is shared out.
+
+    One replica may hold a third of the masked tokens and half of the sentence pairs, so no single
+    weight for its loss is right. `step.py` therefore counts each term's entries over all replicas
+    first. The model's outputs, and a batch's targets, weights and masks, are dicts by term.
+    """
+
+    def _track(self, weights: dict[str, float], accuracies: list[str]) -> None:
+        """Names the terms and their weights. Call it from the constructor."""
+        self._term_weights = weights
+        self._main_term = next(iter(weights))  # Accumulation weighs batches by its entries.
+        self._term_losses = {n: keras.metrics.Mean(name=f"{_short(n)}_loss") for n in weights}
+        self._accuracies = {n: keras.metrics.Mean(name=f"{_short(n)}_accuracy") for n in accuracies}
+
+    def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **kwargs: Any) -> None:
+        if (args[0] if args else kwargs.get("loss_weights")) is not None:
+            raise ValueError(
+                "This model's terms are weighted when it is made: by `sentence_weight` in "
+                "`build_bert`, or `loss_weights` in `Distiller`."
+            )
+        super().compile(optimizer, loss, *args, **kwargs)  # type: ignore[misc]
+
+    def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
+        """For each term, the loss of each entry."""
+        raise NotImplementedError
+
+    def compute_loss(
+        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
+    ) -> Tensor:
+        from keras_bert_blocks.training.step import current_batch, replica_count
+
+        totals = getattr(current_batch, "totals", None)
+        loss = sum(ops.cast(each, "float32") for each in self.losses) / replica_count()  # type: ignore[attr-defined]
+        for name, entries in self._terms(x, y, y_pred).items():
+            real = self._real(y_pred[name])
+            entries = ops.reshape(ops.cast(entries, "float32"), ops.shape(real))
+            if sample_weight is not None and name in sample_weight:
+                entries *= _aligned(sample_weight[name], real)
+            self._term_losses[name].update_state(entries, real)
+            count = ops.sum(real)
+            if totals is not None:  # A row may hold several entries, such as a start and an end.
+                count = totals[name] * math.prod(real.shape[1:])
+            loss += self._term_weights[name] * ops.sum(entries * real) / ops.maximum(count, 1)
+        return loss
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        for name, accuracy in self._accuracies.items():
+            if y and name in y:
+                accuracy.update_state(_is_best(y[name], y_pred[name]), self._real(y_pred[name]))
+        if arguments := self._for_compiled_metrics(y, y_pred, sample_weight):
+            keras_internals.update_metrics(self, *arguments)
+        return self.get_metrics_result()
+
+    def _for_compiled_metrics(self, y: Any, y_pred: Any, sample_weight: Any) -> Any:
+        return y, y_pred, sample_weight
+
+    @staticmethod
+    def _entry_losses(loss: Any, y: Tensor, y_pred: Tensor) -> Tensor:
+        """Applies a Keras loss without its reduction."""
+        loss = keras.losses.get(loss)
+        return getattr(loss, "call", loss)(y, y_pred)
+
+    @staticmethod
+    def _real(output: Tensor) -> Tensor:
+        """1 for each entry that counts, and 0 for filler."""
+        mask = keras_internals.get_mask(output)
+        return ops.ones_like(output[..., 0]) if mask is None else ops.cast(mask, "float32")
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        """The logged loss is the sum of the logged terms, whatever the batch size."""
+        results = super().get_metrics_result()  # type: ignore[misc]
+        terms = self._term_losses
+        loss = sum(self._term_weights[name] * results[terms[name].name] for name in terms)
+        return {**results, "loss": loss}
+
+
+def _short(name: str) -> str:
+    return name.removesuffix("_logits")
+
+
+def _aligned(weights: Tensor, real: Tensor) -> Tensor:
+    weights = ops.cast(weights, "float32")
+    return weights[(..., *[None] * (len(real.shape) - len(weights.shape)))]
+
+
+def _is_best(targets: Tensor, logits: Tensor) -> Tensor:
+    """Over a vocabulary, a maximum is several times faster than an argmax."""
+    chosen = ops.take_along_axis(logits, ops.expand_dims(targets, -1), axis=-1)[..., 0]
+    return ops.cast(chosen >= ops.max(logits, axis=-1), "float32")

@@ -17,6 +17,7 @@ from keras_bert_blocks.checkpoints.source import ModelSource, Source
 from keras_bert_blocks.config import FIELDS, BertConfig
 from keras_bert_blocks.hub import Repository
 from keras_bert_blocks.models import TASKS, TaskModel
+from keras_bert_blocks.models.abilities import check_task
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.labels import label_names
 from keras_bert_blocks.presets import PRESETS
@@ -46,7 +47,7 @@ def build_bert(
             weights of those last two are copied.
         task: `"encoder"`, `"classification"`, `"multi_label"`, `"regression"`,
             `"token_classification"`, `"question_answering"`, `"masked_lm"`, `"embedding"`,
-            `"pretraining"`, or `"auto"` for the source's own.
+            `"pretraining"`, `"causal_lm"`, `"seq2seq"`, or `"auto"` for the source's own.
         labels: The names, or a count. The source's head is kept if they are left out, are its
             own names in any order or case, or are as many as its unnamed outputs.
         pretrained: `False` gives random weights. With a preset it needs no network, and so
@@ -73,6 +74,8 @@ def build_bert(
     origin = _open_source(source, pretrained, revision)
     model_class = TASKS[origin.task if task == "auto" else task]
     config = origin.config.replace(**{k: v for k, v in overrides.items() if k in FIELDS})
+    check_task(model_class.task, config)
+    _check_memory(config)
 
     use_head, labels, label_order = _match_head(origin, model_class.task, labels)
     labels = model_class._check_labels(labels)
@@ -93,13 +96,27 @@ def build_bert(
     loads_weights = pretrained and not isinstance(source, BertConfig)
     if loads_weights:
         origin.open()
-    encoder = BertEncoder(config, dtype=dtype)
+    encoder = BertEncoder(config, dtype=dtype, _about_to_load=loads_weights)
     model = model_class(
         encoder, tokenizer=tokenizer, labels=labels, max_length=max_length, options=options
     )
     if loads_weights:
         origin.load_into(model, label_order, use_head)
     return model
+
+
+def _check_memory(config: BertConfig) -> None:
+    """GPT-3's sizes would otherwise fill the machine before they failed."""
+    if "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ()):
+        needed, memory = (
+            4 * config.count_params(),
+            os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"),
+        )
+        if needed > memory:
+            raise ValueError(
+                f"The model's weights need {needed / 1e9:.0f} GB, and this machine has "
+                f"{memory / 1e9:.0f} GB. `BertConfig.from_preset` describes it without building it."
+            )
 
 
 def own_labels(source: Any, task: str) -> list[str] | None:
@@ -147,7 +164,7 @@ def load_keras_file(path: PathLike, compile: bool) -> TaskModel:
 
 def _match_head(origin: Source, task: str, labels: Any) -> tuple[bool, Any, list[int] | None]:
     """Returns whether the source's head fits, the labels, and the order to take its outputs in."""
-    if HEADS.get(task) == "ForMaskedLM":  # Pretraining checkpoints often do not declare theirs.
+    if TASKS[task].scores_vocabulary:  # Pretraining checkpoints often do not declare theirs.
         return HEADS.get(origin.task) == HEADS[task] or isinstance(origin, Checkpoint), labels, None
     if HEADS.get(task) != HEADS.get(origin.task):
         return False, labels, None

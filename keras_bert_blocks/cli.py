@@ -101,7 +101,7 @@ def _presets(arguments: argparse.Namespace, results: TextIO) -> None:
         return
     for name, (repository, config) in PRESETS.items():
         size = f"{config.num_layers:2} layers, width {config.hidden_dim:4}"
-        print(f"{name:23} {size}  {repository}", file=results)
+        print(f"{name:23} {size}  {repository or 'no public weights'}", file=results)
 
 
 def _train(arguments: argparse.Namespace, results: TextIO) -> None:
@@ -146,7 +146,7 @@ def _train(arguments: argparse.Namespace, results: TextIO) -> None:
 def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
     model = _open(arguments)
     examples = _read(arguments.data, model.task, arguments)
-    if model.task in ("masked_lm", "pretraining") and isinstance(model, keras.Model):
+    if model.scores_vocabulary and isinstance(model, keras.Model):
         figures = model.evaluate(
             examples, batch_size=arguments.batch_size, verbose=0, return_dict=True
         )
@@ -213,6 +213,8 @@ def _results(model: Any, inputs: list[Any], batch_size: int | None) -> list[Reco
             return [{"answer": answer.pop("text"), **answer} for answer in answers]
         case "masked_lm" | "pretraining":
             return [{"masks": m} for m in plain(model.fill_mask(inputs, batch_size=batch_size))]
+        case "causal_lm" | "seq2seq":
+            return [{"generated": text} for text in model.generate(inputs, batch_size=batch_size)]
         case "embedding":
             return [{"embedding": v} for v in model.embed(inputs, batch_size=batch_size).tolist()]
     raise ValueError("The model has no head to predict with. Train one, or pass --task embedding.")

@@ -5,9 +5,19 @@ from typing import Any
 
 from keras_bert_blocks import checks
 
-FAMILIES = ("bert", "albert", "roberta", "xlm-roberta", "distilbert", "mobilebert")
+FAMILIES = (
+    "bert",
+    "albert",
+    "roberta",
+    "xlm-roberta",
+    "distilbert",
+    "mobilebert",
+    "gpt2",
+    "bart",
+    "xlnet",
+)
 ACTIVATIONS = ("gelu", "gelu_approximate", "relu", "silu", "tanh")
-POSITION_TYPES = ("learned", "sinusoidal")
+POSITION_TYPES = ("learned", "sinusoidal", "relative")
 SHARING = ("none", "all", "attention", "feed_forward")
 
 
@@ -24,7 +34,7 @@ class BertConfig:
         embedding_dim: Width of the embeddings, which are then projected to `hidden_dim`
             (ALBERT). `None` means `hidden_dim` and no projection.
         max_sequence_length: The most tokens in one sequence.
-        position_type: `"learned"` or `"sinusoidal"`.
+        position_type: `"learned"`, `"sinusoidal"`, or `"relative"`, which makes the model an XLNet.
         position_offset: Unused rows at the start of the position table (RoBERTa has 2).
         num_segments: Rows in the segment table. With 0 or 1, segment ids are ignored.
         sharing: What layers share: `"none"`, `"all"`, `"attention"` or `"feed_forward"`.
@@ -32,9 +42,14 @@ class BertConfig:
         bottleneck_dim: Makes the model a MobileBERT whose layers are this wide inside, with
             trigram embeddings and NoNorm.
         num_feed_forwards: Feed-forward networks in each of MobileBERT's layers.
-        pooler: Whether the first token passes through a dense layer to give `pooled_output`.
-        hidden_head: Whether a classifier has a ReLU layer before its output layer (DistilBERT).
-        tie_embeddings: Whether a masked-token head scores with the token table.
+        causal: Whether a token reads only itself and those before it (GPT-2).
+        pre_norm: Whether each norm comes before its sublayer rather than after it (GPT-2).
+        num_decoder_layers: Layers of a decoder that reads the encoder's output (BART).
+        decoder_start_token_id: The token that the decoder's inputs start with.
+        pooler: Whether the summary token passes through a dense layer to give `pooled_output`.
+        hidden_head: Whether a classifier has a layer before its output: ReLU as in DistilBERT,
+            or tanh as in BART and XLNet if the summary token is the last.
+        tie_embeddings: Whether a language model's head scores with the token table.
         activation: `"gelu"` (exact), `"gelu_approximate"` (the tanh form), `"relu"`,
             `"silu"` or `"tanh"`.
         layer_norm_epsilon: Added to the variance in every layer norm.
@@ -68,6 +83,10 @@ class BertConfig:
     num_groups: int = 1
     bottleneck_dim: int | None = None
     num_feed_forwards: int = 1
+    causal: bool = False
+    pre_norm: bool = False
+    num_decoder_layers: int = 0
+    decoder_start_token_id: int = 2
     pooler: bool = True
     hidden_head: bool = False
     tie_embeddings: bool = True
@@ -84,7 +103,12 @@ class BertConfig:
         sizes = "vocabulary_size num_layers num_heads hidden_dim intermediate_dim num_groups"
         for name in (*sizes.split(), "max_sequence_length"):
             checks.check_integer(name, getattr(self, name))
-        for name in ("position_offset", "num_segments"):
+        for name in (
+            "position_offset",
+            "num_segments",
+            "num_decoder_layers",
+            "decoder_start_token_id",
+        ):
             checks.check_integer(name, getattr(self, name), minimum=0)
         if self.embedding_dim is not None:
             checks.check_integer("embedding_dim", self.embedding_dim)
@@ -93,7 +117,7 @@ class BertConfig:
         for name in ("attention_dropout", "head_dropout"):
             if getattr(self, name) is not None:
                 checks.check_fraction(name, getattr(self, name))
-        for name in ("pooler", "hidden_head", "tie_embeddings", "recompute"):
+        for name in ("causal", "pre_norm", "pooler", "hidden_head", "tie_embeddings", "recompute"):
             if not isinstance(value := getattr(self, name), bool):
                 raise TypeError(f"`{name}` must be True or False. Received: {name}={value!r}")
         checks.check_choice("position_type", self.position_type, POSITION_TYPES)
@@ -102,6 +126,43 @@ class BertConfig:
         checks.check_divides("num_heads", self.num_heads, "hidden_dim", self.hidden_dim)
         check_sharing(self.sharing, self.num_groups, self.num_layers)
         check_bottleneck(self.bottleneck_dim, self.num_feed_forwards, self.num_heads, self.sharing)
+        self._check_one_shape()
+
+    def _check_one_shape(self) -> None:
+        shapes = {
+            "causal": self.causal,
+            "num_decoder_layers": self.num_decoder_layers,
+            'position_type="relative"': self.position_type == "relative",
+            "bottleneck_dim": self.bottleneck_dim,
+        }
+        chosen = [name for name, is_set in shapes.items() if is_set]
+        if self.pre_norm and (self.bottleneck_dim or self.position_type == "relative"):
+            chosen.append("pre_norm")
+        if self.embedding_dim and self.summary_is_last:
+            chosen.append("embedding_dim")
+        if self.sharing != "none" and self.num_decoder_layers:
+            chosen.append("sharing")
+        if len(chosen) > 1:
+            raise ValueError(f"`{chosen[0]}` and `{chosen[1]}` do not go together. Drop one.")
+
+    @classmethod
+    def from_preset(cls, name: str) -> "BertConfig":
+        """Returns a preset's architecture, without the network and without building it."""
+        from keras_bert_blocks.presets import PRESETS
+
+        checks.check_choice("name", name, PRESETS)
+        return PRESETS[name].config
+
+    @property
+    def summary_is_last(self) -> bool:
+        """Whether a classifier reads a sequence's last token rather than its first."""
+        return bool(self.causal or self.num_decoder_layers or self.position_type == "relative")
+
+    def count_params(self) -> int:
+        """The parameters of the encoder, with any pooler or decoder, without making them."""
+        from keras_bert_blocks.sizes import count_parameters
+
+        return count_parameters(self)
 
     def replace(self, **overrides: Any) -> "BertConfig":
         """Returns a copy with some fields changed.

@@ -23,7 +23,11 @@ class Repository:
         self._listing: set[str] = set()
         # A preset's name wins over a folder that happens to have it; "./name" means the folder.
         if isinstance(source, str) and source in PRESETS:
-            self.name = PRESETS[source].repository
+            if (published := PRESETS[source].repository) is None:
+                raise ValueError(
+                    f"No weights of {source} are public. `pretrained=False` gives its architecture."
+                )
+            self.name = published
         elif (path := Path(source).expanduser()).is_dir():
             self._folder = path
             if revision is not None:

@@ -6,7 +6,8 @@ from keras_bert_blocks.config import BertConfig
 
 
 class Preset(NamedTuple):
-    repository: str
+    #: `None` if no weights have been published.
+    repository: str | None
     config: BertConfig
 
 
@@ -54,6 +55,51 @@ MOBILEBERT = BertConfig(
     dropout=0.0,
     attention_dropout=0.1,
 )
+GPT2 = BertConfig(
+    family="gpt2",
+    vocabulary_size=50257,
+    max_sequence_length=1024,
+    num_segments=0,
+    causal=True,
+    pre_norm=True,
+    pooler=False,
+    activation="gelu_approximate",
+    layer_norm_epsilon=1e-5,
+)
+BART = BertConfig(
+    family="bart",
+    vocabulary_size=50265,
+    num_layers=6,
+    num_decoder_layers=6,
+    max_sequence_length=1024,
+    position_offset=2,
+    num_segments=0,
+    pooler=False,
+    hidden_head=True,
+    layer_norm_epsilon=1e-5,
+    head_dropout=0.0,
+)
+XLNET = BertConfig(
+    family="xlnet",
+    vocabulary_size=32000,
+    position_type="relative",
+    num_segments=5,
+    pooler=False,
+    hidden_head=True,
+    head_dropout=0.1,
+)
+# Layers, width and heads from Brown et al. (2020), table 2.1. Two of its rows do not divide: with
+# its heads of 128, XL has 16 heads rather than 24, and 13B is 5120 wide rather than 5140.
+_GPT3_SIZES = {
+    "small": (12, 768, 12),
+    "medium": (24, 1024, 16),
+    "large": (24, 1536, 16),
+    "xl": (24, 2048, 16),
+    "2.7b": (32, 2560, 32),
+    "6.7b": (32, 4096, 32),
+    "13b": (40, 5120, 40),
+    "175b": (96, 12288, 96),
+}
 
 PRESETS = {
     "bert-tiny": Preset("google/bert_uncased_L-2_H-128_A-2", _sized(BERT, 2, 128)),
@@ -83,6 +129,15 @@ PRESETS = {
         "distilbert/distilbert-base-cased", DISTILBERT.replace(vocabulary_size=28996)
     ),
     "mobilebert": Preset("google/mobilebert-uncased", MOBILEBERT),
+    "gpt2": Preset("openai-community/gpt2", GPT2),
+    "distilgpt2": Preset("distilbert/distilgpt2", GPT2.replace(num_layers=6)),
+    "bart-base": Preset("facebook/bart-base", BART),
+    "bart-large": Preset("facebook/bart-large", _sized(BART, 12, 1024, num_decoder_layers=12)),
+    "xlnet-base": Preset("xlnet/xlnet-base-cased", XLNET),
+    **{
+        f"gpt3-{name}": Preset(None, _sized(GPT2, *size, num_heads=heads, max_sequence_length=2048))
+        for name, (*size, heads) in _GPT3_SIZES.items()
+    },
 }
 
 

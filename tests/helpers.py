@@ -18,7 +18,31 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 ALL_TASKS = list(TASKS)
 TRAINABLE_TASKS = [task for task in TASKS if task != "encoder"]
-UNLABELLED = ("encoder", "masked_lm", "pretraining")
+UNLABELLED = ("encoder", "masked_lm", "pretraining", "causal_lm")
+SHAPES = {
+    "causal_lm": {
+        "family": "gpt2",
+        "causal": True,
+        "pre_norm": True,
+        "num_segments": 0,
+        "pooler": False,
+    },
+    "seq2seq": {
+        "family": "bart",
+        "num_decoder_layers": 1,
+        "position_offset": 2,
+        "num_segments": 0,
+        "pooler": False,
+        "layer_norm_epsilon": 1e-5,
+    },
+}
+XLNET = {
+    "family": "xlnet",
+    "position_type": "relative",
+    "num_segments": 5,
+    "pooler": False,
+    "hidden_head": True,
+}
 
 WORDS = (
     "the a film plot is was good great bad dull not very and in ann bob paris rome lives who where"
@@ -58,7 +82,12 @@ def tiny_tokenizer(**settings):
 def tiny_model(task="classification", seed=0, **overrides):
     """The same weights for the same seed."""
     keras.utils.set_random_seed(seed)
-    settings = {"labels": LABELS.get(task), "tokenizer": tiny_tokenizer(), **overrides}
+    settings = {
+        "labels": LABELS.get(task),
+        "tokenizer": tiny_tokenizer(),
+        **SHAPES.get(task, {}),
+        **overrides,
+    }
     return build_bert(TINY, task=task, **settings)
 
 
@@ -89,6 +118,8 @@ def _example(task, random):
     story = f"{filler}{person} lives in {place}"
     if task == "pretraining":  # Some have too few sentences for a pair.
         return f"{review}. {story}." if filler else review, None
+    if task == "seq2seq":
+        return story, f"{place} {person}" + " !" * bool(filler)
     if task == "multi_label":
         return review, ["praise" if liked else "blame"] + ["plot"] * (subject == "plot")
     # No two alike, because rounding would decide the ranks of equal predictions.

@@ -89,3 +89,31 @@ def comparable(task, outputs, mask):
         outputs = np.stack([outputs["start_logits"], outputs["end_logits"]], axis=-1)
     outputs = np.asarray(getattr(outputs, "logits", outputs))
     return outputs[mask > 0] if outputs.ndim == 3 else outputs
+
+
+_IDS = {"vocab_size": len(VOCABULARY), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+RELATIVES = {
+    "gpt2": {**_IDS, "n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 40},
+    "bart": {
+        **_IDS,
+        **{f"{side}_attention_heads": 2 for side in ("encoder", "decoder")},
+        **{f"{side}_ffn_dim": 24 for side in ("encoder", "decoder")},
+        "d_model": 16,
+        "encoder_layers": 1,
+        "decoder_layers": 2,
+        "max_position_embeddings": 40,
+        "decoder_start_token_id": 3,
+        "forced_eos_token_id": 3,
+    },
+    "xlnet": {**_IDS, "d_model": 16, "n_layer": 2, "n_head": 2, "d_inner": 24},
+}
+
+
+def relative(family, auto):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **RELATIVES[family])
+    model = getattr(transformers, auto).from_config(config).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.normal_(float(parameter.ndim == 1 and parameter.mean() == 1), 0.4)
+    return model

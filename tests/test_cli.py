@@ -69,6 +69,8 @@ def test_predict_gives_each_tasks_results(run, tmp_path, task):
         "question_answering": lambda: (result["answer"], model.answer("who", text).text),
         "masked_lm": lambda: (result["masks"], [[vars(c) for c in model.fill_mask(text)[0]]]),
         "pretraining": lambda: (result["masks"][0][0], vars(model.fill_mask(text)[0][0])),
+        "causal_lm": lambda: (result["generated"], model.generate(text)),
+        "seq2seq": lambda: (result["generated"], model.generate(text)),
         "embedding": lambda: (result["embedding"], model.embed(text).tolist()),
     }[task]()
     assert found == expected

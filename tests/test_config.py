@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from keras_bert_blocks import BertConfig, BertEncoder, list_presets
 from keras_bert_blocks.presets import PRESETS
+from tests.helpers import TINY
 
 PARAMETERS = {
     "bert-tiny": 4_385_920,
@@ -28,8 +29,11 @@ def test_parameter_counts_match_the_published_models(preset):
 
 
 def test_presets_point_at_their_publishers():
-    owners = {PRESETS[name].repository.split("/")[0] for name in list_presets()}
-    assert owners == {"google", "google-bert", "albert", "FacebookAI", "distilbert"}
+    owners = {
+        PRESETS[name].repository.split("/")[0] for name in list_presets() if "gpt3" not in name
+    }
+    relatives = {"openai-community", "facebook", "xlnet"}
+    assert owners == {"google", "google-bert", "albert", "FacebookAI", "distilbert", *relatives}
 
 
 @pytest.mark.parametrize(
@@ -61,3 +65,41 @@ def test_zero_dropout_turns_off_all_but_what_is_given():
         dropout=0, head_dropout=0.5
     )
     assert (config.dropout, config.attention_dropout, config.head_dropout) == (0, None, 0.5)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"sharing": "attention", "num_groups": 2, "num_layers": 4, "position_type": "sinusoidal"},
+        {"sharing": "feed_forward", "embedding_dim": 4, "pre_norm": True},
+        {"bottleneck_dim": 4, "num_feed_forwards": 3, "embedding_dim": 6},
+        {"num_decoder_layers": 3, "pre_norm": True},
+        {"position_type": "relative", "sharing": "all"},
+    ],
+)
+def test_counting_without_building(overrides):
+    config = TINY.replace(**overrides)
+    assert config.count_params() == BertEncoder(config).count_params()
+
+
+@pytest.mark.parametrize(
+    ("preset", "count"),
+    [("gpt2", 124_439_808), ("bart-base", 139_420_416), ("xlnet-base", 116_718_336)],
+)
+def test_the_relatives_have_their_published_sizes(preset, count):
+    assert BertConfig.from_preset(preset).count_params() == count
+
+
+def test_gpt3_sizes_are_near_the_papers():
+    paper = {
+        "small": 0.125,
+        "medium": 0.35,
+        "large": 0.76,
+        "xl": 1.3,
+        "2.7b": 2.7,
+        "6.7b": 6.7,
+        "13b": 13,
+        "175b": 175,
+    }
+    found = {name: BertConfig.from_preset(f"gpt3-{name}").count_params() / 1e9 for name in paper}
+    assert found == pytest.approx(paper, rel=0.02)

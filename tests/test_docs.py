@@ -9,6 +9,7 @@ import shlex
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_bert_blocks
 from keras_bert_blocks import cli
@@ -49,7 +50,7 @@ def test_links_lead_somewhere():
 def test_docstring(name, tmp_path):
     with contextlib.chdir(tmp_path):
         for block in python_blocks(inspect.getdoc(PUBLIC[name])):
-            exec(compile(block, name, "exec"), {"keras": keras, "np": np, **PUBLIC})
+            exec(compile(block, name, "exec"), {"keras": keras, "np": np, "tf": tf, **PUBLIC})
 
 
 EXPECTED = {
@@ -63,6 +64,8 @@ EXPECTED = {
     "tasks/pretraining.py": r"in order: (0\.[5-9]|1\.0)\d\nswapped: 0\.[0-4]",
     "adapt_to_domain.py": "The held-out loss fell",
     "distil_for_phone.py": r"agrees with the teacher on (8|9|10)\d%",
+    "tasks/causal_lm.py": "A warm and funny",
+    "tasks/seq2seq.py": "(?i)bridge",
     "tasks/masked_lm.py": r"\n.*'(film|story|comedy)'",
 }
 

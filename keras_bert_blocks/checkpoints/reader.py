@@ -14,7 +14,7 @@ from keras_bert_blocks.checkpoints.tensors import StoredTensor, open_tensors
 from keras_bert_blocks.hub import Repository
 from keras_bert_blocks.text.tokenizer import Tokenizer
 
-_BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")  # Ranges and zeros.
+_INSIDE_ENCODER = re.compile(r"(embeddings|encoder|decoder|transformer|h|layer)\.")
 
 
 class Checkpoint(Source):
@@ -29,6 +29,7 @@ class Checkpoint(Source):
         super().__init__(repository.name, translate.to_config(settings, repository.name))
         self._repository = repository
         self._family = FAMILIES[self.config.family]
+        self._settings = settings
         self._own_settings = settings.get(translate.OWN_KEY, {})
         self._tensors: dict[str, StoredTensor] = {}
         self._read: set[str] = set()
@@ -37,9 +38,15 @@ class Checkpoint(Source):
         self.task = "embedding" if translate.is_embedder(repository) else declared or "encoder"
 
     def settings(self, task: str) -> dict[str, Any]:
+        found = {}
+        if task in ("causal_lm", "seq2seq"):
+            found["generation"] = (
+                translate.read_generation(self._repository, self._settings) or None
+            )
         if task != self.task:
-            return {}
-        found = translate.read_embedder(self._repository) if task == "embedding" else {}
+            return found
+        if task == "embedding":
+            found = translate.read_embedder(self._repository)
         self._lowercase = found.pop("lowercase", False)
         if found.get("max_length"):
             found["max_length"] = min(found["max_length"], self.config.max_sequence_length)
@@ -61,6 +68,21 @@ class Checkpoint(Source):
             if original not in self._tensors and copy in self._tensors:
                 self._tensors[original] = self._tensors[copy]
 
+    def load_into(self, model: Any, label_order: list[int] | None, use_head: bool) -> None:
+        if model.scores_vocabulary:
+            self._check_ties()
+        super().load_into(model, label_order, use_head)
+
+    def _check_ties(self) -> None:
+        for copy, table in self._family.copies.items():
+            if copy.endswith("weight") and self.config.tie_embeddings and self._differ(copy, table):
+                raise ValueError(
+                    f"{self.name} says that `{copy}` is tied to the token table, but they "
+                    "differ. Set tie_word_embeddings to false in its config.json."
+                )
+        if (bias := self._tensors.get("final_logits_bias")) and bias.read().any():
+            raise ValueError(f"{self.name} has a `final_logits_bias`, which is not supported.")
+
     def _names(self, weight: str, head: str | None) -> list[str]:
         names = self._family.tensor_names(weight, head)
         return [name.removeprefix(self._family.prefix) for name in names]
@@ -75,21 +97,14 @@ class Checkpoint(Source):
         parts = [self._tensors[name].read() for name in names]
         if any(part.dtype.kind in "iub" or part.shape != parts[0].shape for part in parts):
             raise ValueError(f"`{names[0]}` in {self.name} is quantized or has the wrong shape.")
-        values = np.concatenate(parts, dtype="float32", casting="unsafe")
-        return values.T if weight.endswith("/kernel") else values
+        return self._family.join(weight, names, parts)
 
     def _check_masked_lm(self, bias: str) -> str:
         """Returns the name of the bias that transformers would really use."""
         if "roberta" in self.config.family and self.config.activation != "gelu":
             raise ValueError(f"The head of {self.name} needs another activation than its layers.")
-        (table_copy, table), *bias_copies = self._family.copies.items()
-        if self.config.tie_embeddings and self._differ(table_copy, table):
-            raise ValueError(
-                f"{self.name} says that `{table_copy}` is tied to the token table, but they "
-                "differ. Set tie_word_embeddings to false in its config.json."
-            )
-        for bias_copy, _ in bias_copies:
-            if self._differ(bias_copy, bias):
+        for bias_copy, original in self._family.copies.items():
+            if original == bias and self._differ(bias_copy, bias):
                 if self.config.tie_embeddings:  # The published ALBERT v2 files are like this.
                     checks.announce(
                         f"{self.name} stores two different output biases. As in transformers, "
@@ -105,9 +120,10 @@ class Checkpoint(Source):
     def check_leftovers(self, reshaped: bool) -> None:
         family = self._family
         heads = [name for table in family.heads.values() for name in table.values()]
-        expected = (*_BUFFERS, *family.copies, *heads, "pooler.")
+        expected = (*family.copies, *heads, "pooler.")
         unread = [n for n in self._tensors if n not in self._read and not n.startswith(expected)]
-        inside = [n for n in unread if re.match(r"(embeddings|encoder|transformer)\.", n)]
+        unread = [name for name in unread if not re.fullmatch(family.buffers, name)]
+        inside = list(filter(_INSIDE_ENCODER.match, unread))
         if inside and not reshaped:
             raise ValueError(
                 f"{self.name} has {len(inside)} encoder tensors that its config.json does not "

@@ -4,6 +4,7 @@ from typing import Any
 
 from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
 from keras_bert_blocks.config import BertConfig
+from keras_bert_blocks.generation.settings import HONOURED, NOT_IMPLEMENTED
 from keras_bert_blocks.hub import Repository
 
 Settings = dict[str, Any]
@@ -56,13 +57,14 @@ def to_config(settings: Settings, source: str) -> BertConfig:
             f"{source} has the model type {model_type!r}, which is not supported. "
             f"The supported types are {', '.join(FAMILIES)}."
         )
-    for name, supported in _ONLY_SUPPORTED.items():
+    family = FAMILIES[model_type]
+    repeated = {key: settings.get(family.settings[ours]) for key, ours in family.repeats.items()}
+    for name, supported in (_ONLY_SUPPORTED | family.fixed | repeated).items():
         if settings.get(name) not in (supported, None):
             raise ValueError(
                 f"{source} sets {name}={settings[name]!r}, which changes the computation and is "
                 "not supported. Use a checkpoint without it."
             )
-    family = FAMILIES[model_type]
     fields = {ours: settings[key] for ours, key in family.settings.items() if key in settings}
     if "activation" in fields:
         if fields["activation"] not in _ACTIVATIONS:
@@ -72,7 +74,9 @@ def to_config(settings: Settings, source: str) -> BertConfig:
             )
         fields["activation"] = _ACTIVATIONS[fields["activation"]]
     try:
-        if family.defaults.position_offset:  # RoBERTa counts positions from after its padding id.
+        if fields.get("intermediate_dim") is None and model_type == "gpt2":
+            fields["intermediate_dim"] = 4 * fields.get("hidden_dim", family.defaults.hidden_dim)
+        if "roberta" in model_type:  # RoBERTa counts positions from after its padding id.
             fields["position_offset"] = offset = settings.get("pad_token_id", 1) + 1
             fields["max_sequence_length"] = fields.get("max_sequence_length", 512) - offset
         # A rate that only repeats `dropout` is left to follow it.
@@ -87,12 +91,13 @@ def from_config(config: BertConfig, model_type: str, pad_token_id: int) -> Setti
     family = FAMILIES[model_type]
     settings = {key: getattr(config, ours) for ours, key in family.settings.items()}
     for rate in ("attention_dropout", "head_dropout"):
-        if getattr(config, rate) is None:
+        if getattr(config, rate) is None and rate in family.settings:
             settings[family.settings[rate]] = config.dropout
     activation = next(name for name, ours in _ACTIVATIONS.items() if ours == config.activation)
     settings[family.settings["activation"]] = activation
-    settings["max_position_embeddings"] += config.position_offset
-    if config.position_offset:
+    settings |= {key: getattr(config, ours) for key, ours in family.repeats.items()}
+    if "roberta" in model_type and config.position_offset:
+        settings["max_position_embeddings"] += config.position_offset
         pad_token_id = config.position_offset - 1
     return {"model_type": model_type, **settings, "pad_token_id": pad_token_id, "dtype": "float32"}
 
@@ -101,18 +106,24 @@ def find_task(settings: Settings) -> tuple[str | None, list[str] | None]:
     """The task and the labels that config.json declares."""
     architecture = "".join(settings.get("architectures") or ())
     task = next((task for task, head in HEADS.items() if architecture.endswith(head)), None)
-    if architecture.endswith("ForPreTraining"):
+    if architecture.endswith(("ForPreTraining", "XLNetLMHeadModel")):
         task = "pretraining"
     if task not in ("classification", "token_classification"):
         return task, None
-    names = settings.get("id2label") or {
-        i: f"LABEL_{i}" for i in range(settings.get("num_labels", 2))
-    }
+    count = settings.get("num_labels", 3 if settings.get("model_type") == "bart" else 2)
+    names = settings.get("id2label") or {i: f"LABEL_{i}" for i in range(count)}
     labels = [str(names[key]) for key in sorted(names, key=int)]
     if task == "classification":
         declared = [t for t, kind in PROBLEM_TYPES.items() if kind == settings.get("problem_type")]
         task = next(iter(declared), "regression" if len(labels) == 1 else task)
     return task, labels
+
+
+def read_generation(repository: Repository, settings: Settings) -> Settings:
+    """Older checkpoints keep these in config.json."""
+    found = repository.read_json("generation_config.json") or settings
+    names = (*HONOURED, *NOT_IMPLEMENTED)
+    return {name: found[name] for name in names if found.get(name) is not None}
 
 
 def read_embedder(repository: Repository) -> Settings:

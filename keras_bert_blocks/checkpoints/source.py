@@ -1,5 +1,6 @@
 """What a new model can start from, and how its weights are filled in."""
 
+import json
 import re
 from typing import Any
 
@@ -84,7 +85,7 @@ class Source:
             checks.announce(
                 f"The sentence head on {self.name} is new, so `follows` needs training."
             )
-        elif fresh and (model.reads_first_token or model.task == "encoder"):
+        elif fresh and (model.reads_summary or model.task == "encoder"):
             checks.announce(
                 f"{self.name} has no pooler, so `pooled_output` is untrained. Use "
                 "`sequence_output`, or pass `pooler=False` to get the first token's vector."
@@ -106,7 +107,8 @@ class ModelSource(Source):
 
     def settings(self, task: str) -> dict[str, Any]:
         model = self._model
-        return {**model.options, "max_length": model.max_length} if task == self.task else {}
+        options = json.loads(json.dumps(model.options))  # A copy, without Keras's wrappers.
+        return {**options, "max_length": model.max_length} if task == self.task else {}
 
     def read(self, weight: str, head: str | None) -> np.ndarray | None:
         variable = self._unread.pop(weight, None)

@@ -22,7 +22,7 @@ _NOT_COMPUTATION = {"family", "recompute", "attention_dropout", "head_dropout"}
 # What an earlier checkpoint in the same folder may have left, and a loader might prefer.
 _STALE = re.compile(
     r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
-    r"|(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|modules)\.json"
+    r"|(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|modules|generation_config)\.json"
     r"|vocab\.txt|merges\.txt|spiece\.model|sentencepiece\.bpe\.model"
 )
 
@@ -40,6 +40,10 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
     files = {"config.json": settings}
     if model.tokenizer is not None:
         files |= model.tokenizer.files(segments=model.config.num_segments > 1)
+    if "generation" in model.options:
+        files["generation_config.json"] = _token_ids(model) | dict(
+            model.options["generation"] or {}
+        )
     if model.task == "embedding":
         files |= translate.embedder_files(model.options, model.config.hidden_dim, model.max_length)
     tensors = _tensors(model, settings["model_type"])
@@ -57,13 +61,28 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
             path.unlink()
 
 
+def _token_ids(model: TaskModel) -> dict[str, Any]:
+    """What transformers needs to find the ends of sequences."""
+    config, tokenizer = model.config, model.tokenizer
+    ids = (
+        {"decoder_start_token_id": config.decoder_start_token_id}
+        if config.num_decoder_layers
+        else {}
+    )
+    if tokenizer is None or not (config.causal or config.num_decoder_layers):
+        return ids
+    start = next(iter(tokenizer.template.start), tokenizer.end_token_id)
+    ends = {"eos_token_id": tokenizer.end_token_id, "pad_token_id": tokenizer.pad_token_id}
+    return {**ids, **ends, "bos_token_id": start}
+
+
 def _reads_pooler(model: TaskModel) -> bool:
-    return model.reads_first_token or model.head is None or _has_sentence_head(model)
+    return model.reads_summary or model.head is None or _has_sentence_head(model)
 
 
 def _has_sentence_head(model: TaskModel) -> bool:
     """Whether it has one that its family's transformers class has too."""
-    heads = FAMILIES[model.config.family].heads["ForMaskedLM"]
+    heads = FAMILIES[model.config.family].heads.get("ForMaskedLM", ())
     return bool(model.options.get("sentence_task")) and "sentence_head/dense" in heads
 
 
@@ -72,7 +91,10 @@ def _settings(model: TaskModel) -> dict[str, Any]:
     config = model.config
     pad_token_id = model.tokenizer.pad_token_id if model.tokenizer else 0
     ignored = _NOT_COMPUTATION | (set() if _reads_pooler(model) else {"pooler"})
-    ignored |= set() if model.reads_first_token else {"hidden_head"}
+    ignored |= set() if model.reads_summary else {"hidden_head"}
+    ignored |= (
+        {"max_sequence_length", "num_segments"} if config.position_type == "relative" else set()
+    )
     obstacles = []
     for model_type in (config.family, *FAMILIES):
         settings = translate.from_config(config, model_type, pad_token_id)
@@ -95,7 +117,10 @@ def _settings(model: TaskModel) -> dict[str, Any]:
             "Use `model.save` to keep it as a .keras file."
         )
     head = "ForPreTraining" if _has_sentence_head(model) else HEADS.get(model.task, "Model")
-    settings["architectures"] = [FAMILIES[model_type].class_name + head]
+    settings["architectures"] = [
+        FAMILIES[model_type].class_name + FAMILIES[model_type].class_endings.get(head, head)
+    ]
+    settings |= _token_ids(model)
     if model.task in translate.PROBLEM_TYPES:
         settings["problem_type"] = translate.PROBLEM_TYPES[model.task]
     if model.label_use != "unused":
@@ -115,7 +140,7 @@ def _tensors(model: TaskModel, model_type: str) -> dict[str, np.ndarray]:
             left_out.add(name.partition("/")[0])
             continue
         values = keras.ops.convert_to_numpy(weight).astype("float32")
-        parts = np.split(values.T if name.endswith("/kernel") else values, len(names))
+        parts = family.split(name, names, values, model.config.num_heads)
         for stored, part in zip(names, parts, strict=True):
             tensors[stored if head else stored.removeprefix(family.prefix)] = np.ascontiguousarray(
                 part

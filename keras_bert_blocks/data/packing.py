@@ -31,13 +31,24 @@ def place(lengths: list[int]) -> list[tuple[int, int]]:
     return best
 
 
+def _in_rows(lengths: list[int], rows: list[int]) -> list[tuple[int, int]]:
+    ends, places = [0] * len(rows), []
+    for row, length in zip(rows, lengths, strict=True):
+        places.append((row, ends[row]))
+        ends[row] += length
+    return places
+
+
 def _cost(rows: int, width: int) -> float:
     # At about 1,000 positions, a small model's attention costs as much as all the rest.
     return rows * width * (1 + width / 1000)
 
 
 def pack(
-    encodings: list[Encoding], reads: list[np.ndarray] | None, width: int | None = None
+    encodings: list[Encoding],
+    reads: list[np.ndarray] | None,
+    width: int | None = None,
+    rows: list[int] | None = None,
 ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
     """Packs a batch.
 
@@ -45,6 +56,7 @@ def pack(
         encodings: The sequences.
         reads: For each sequence, the positions whose last hidden state is wanted; `None` for all.
         width: If given, each sequence gets a row of this width to itself, so the shape is static.
+        rows: If given, the row of each sequence.
 
     Returns:
         The encoder's inputs, and for each sequence the indices of its wanted states in the
@@ -52,7 +64,7 @@ def pack(
     """
     lengths = [len(encoding) for encoding in encodings]
     if width is None:
-        places = place(lengths)
+        places = place(lengths) if rows is None else _in_rows(lengths, rows)
         width = max(start + length for (_, start), length in zip(places, lengths, strict=True))
     else:
         places = [(row, 0) for row in range(len(encodings))]

@@ -49,7 +49,11 @@ class PretrainingRows(TokenRows):
                 offsets.append(np.clip(positions - ends[0] - 1, 0, LONGEST_SPAN - 1))
         most = max(self.tokens.static_reads(), 1)
         x, found = self.tokens.pack_reads(
-            list(encodings), list(map(np.concatenate, groups)), draw, 1 + most * len(groups[0][1:])
+            rows,
+            list(encodings),
+            list(map(np.concatenate, groups)),
+            draw,
+            1 + most * len(groups[0][1:]),
         )
         count = sum(len(group[1]) for group in groups[: len(indices)])
         total = draw.size * most if draw.size else max(count, 1)
@@ -95,3 +99,29 @@ def _span_ends(positions: np.ndarray, length: int) -> list[np.ndarray]:
     span = starts.cumsum() - 1
     before, after = positions[starts] - 1, positions[np.roll(starts, -1)] + 1
     return [np.maximum(before[span], 0), np.minimum(after[span], length - 1)]
+
+
+class PermutedRows(PretrainingRows):
+    """XLNet's objective: the chosen tokens stay in place, and are predicted in a random order.
+
+    A batch's `order` is 0 at the other tokens. Without targets all chosen tokens rank alike, so
+    that none reads another.
+    """
+
+    def collate(self, indices: np.ndarray, draw: Draw) -> Batch:
+        batch = super().collate(indices, draw)
+        x = batch.x
+        if self.tokens.reads is None and not self.tokens.has_targets:
+            return batch
+        x["order"] = np.zeros_like(x["token_ids"])
+        for first, row in zip(x["first_index"], fill(indices, draw)[0], strict=True):
+            encoding, positions, targets, _ = self.tokens.example(row, draw)
+            line = first // x["read_positions"].shape[1]
+            places = line, x["read_positions"].flat[first] + positions
+            x["order"][places] = 1
+            if targets is not None:
+                # Seeded by the row itself, so that it does not depend on how the batch is shared.
+                random = np.random.default_rng(checksum([encoding.token_ids, positions]))
+                x["order"][places] += random.permutation(len(positions)).astype("int32")
+                x["token_ids"][places] = targets
+        return batch

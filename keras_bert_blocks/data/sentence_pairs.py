@@ -17,6 +17,7 @@ SENTENCE_TASKS = ("next", "order", None)
 FOLLOWS, DOES_NOT_FOLLOW, NO_LABEL = 0, 1, -1
 _SHORT_SHARE = 0.1  # As in BERT and ALBERT, so that short texts are not new in fine-tuning.
 _DONORS = 256
+_NEARBY = 50  # Documents this close together are often parts of one work.
 _LINE_BREAKS = re.compile(r"\s*\n\s*")
 _SPACES = re.compile(r"[^\S\n]{2,}|\t")
 
@@ -119,7 +120,9 @@ class Cutter:
             return parts, FOLLOWS
         if self.task == "order":
             return parts[::-1], DOES_NOT_FOLLOW
-        others = [donor for donor in donors if donor.document != passage.document]
+        others = [donor for donor in donors if abs(donor.document - passage.document) > _NEARBY]
+        if len(others) < _NEARBY:
+            others = [donor for donor in donors if donor.document != passage.document]
         # By length, as if any sentence of theirs were drawn, so that headings are not favoured.
         sizes = np.cumsum([len(donor.tokens) for donor in others])
         donor = others[np.searchsorted(sizes, random.integers(sizes[-1]), "right")]
@@ -178,7 +181,7 @@ def first_donors(passages: Iterable[Passage]) -> list[Passage]:
     found: dict[int, Passage] = {}
     for count, passage in enumerate(passages):
         found.setdefault(passage.document, passage)
-        if len(found) > 1 and count >= _DONORS // 4:
+        if len(found) > 1 and count >= _DONORS:
             break
     return list(found.values())
 

@@ -12,6 +12,11 @@ from keras_bert_blocks.layers.common import standard_inputs
 from keras_bert_blocks.text.encoding import Encoding
 
 
+def is_encoded(example: Any) -> bool:
+    """Whether it is an `Encoding`, or a pair of them."""
+    return isinstance(example[0] if isinstance(example, tuple) and example else example, Encoding)
+
+
 def is_tokenized(x: Any) -> bool:
     """Whether `x` is a dict of tensors or rows of token ids, rather than text."""
     if isinstance(x, Mapping):
@@ -21,7 +26,7 @@ def is_tokenized(x: Any) -> bool:
     if getattr(x, "ndim", 1) == 0 or not len(x):
         return False
     first = x[0] if hasattr(x, "__getitem__") else None
-    if isinstance(first, str | bytes | Encoding) or first is None:
+    if isinstance(first, str | bytes) or is_encoded(first) or first is None:
         return False
     array = np.asarray(as_arrays(first))
     return array.dtype.kind in "iu" or (

@@ -11,12 +11,11 @@ from keras_bert_blocks.data.packing import pack
 from keras_bert_blocks.data.rows import Batch, Draw, Rows, checksum, fill, map_arrays, take_rows
 from keras_bert_blocks.text.encoding import Encoding, pad
 
-_FIRST_TOKEN = np.zeros(1, "int32")
 _WIDTH_STEP = 8  # Accelerators like multiples of 8.
 
 
 class TokenRows(Rows):
-    """Sequences, each with one target and one result, for a head that reads the first token.
+    """Sequences, each with one target and one result, for a head that reads a summary token.
 
     Args:
         encodings: One for each row.
@@ -28,6 +27,8 @@ class TokenRows(Rows):
     """
 
     ragged = True
+    #: Whether the summary token is a sequence's last rather than its first.
+    summary_is_last = False
 
     def __init__(
         self,
@@ -74,7 +75,8 @@ class TokenRows(Rows):
 
     def _inputs(self, rows: np.ndarray, draw: Draw) -> dict[str, np.ndarray]:
         encodings = [self.encodings[row] for row in rows]
-        x, found = self._pack(encodings, [_FIRST_TOKEN] * len(rows), draw)
+        summaries = (self.lengths[rows, None] - 1) * self.summary_is_last
+        x, found = self._pack(encodings, list(summaries), draw)
         return {**x, "read_index": np.concatenate(found, dtype="int32")}
 
     def collate(self, indices: np.ndarray, draw: Draw) -> Batch:
@@ -149,11 +151,16 @@ class PositionRows(TokenRows):
     def static_reads(self) -> int:
         return self.static_width if self.streamed or self.reads is None else self.most_reads
 
+    def _pack_rows(
+        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, draw: Draw
+    ) -> Any:
+        return self._pack(encodings, reads, draw)
+
     def pack_reads(
-        self, encodings: list[Encoding], reads: Any, draw: Draw, most: int
+        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, draw: Draw, most: int
     ) -> tuple[Any, Any]:
         """As `pack`. In a static batch, every row has room for `most` reads."""
-        x, found = self._pack(encodings, reads, draw)
+        x, found = self._pack_rows(rows, encodings, reads, draw)
         if draw.size and reads is not None:
             x["read_positions"] = pad(list(x["read_positions"]), 0, most)
             found = [row * most + np.arange(len(index)) for row, index in enumerate(found)]
@@ -165,7 +172,9 @@ class PositionRows(TokenRows):
             *(self.example(r, draw) for r in rows), strict=True
         )
         most = max(self.static_reads(), 1)
-        x, found = self.pack_reads(list(encodings), None if reads[0] is None else reads, draw, most)
+        x, found = self.pack_reads(
+            rows, list(encodings), None if reads[0] is None else reads, draw, most
+        )
         count = sum(map(len, found[: len(indices)]))
         total = draw.size * most if draw.size else max(count, 1)
         index, y, sample_weight = (listed(each, count, total) for each in (found, targets, weights))

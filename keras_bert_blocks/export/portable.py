@@ -12,7 +12,6 @@ from keras_bert_blocks.models import TaskModel
 from keras_bert_blocks.models.encoder import BertEncoder
 
 T = TypeVar("T")
-TOKEN_INPUTS = ("token_ids", "padding_mask", "segment_ids")
 
 
 def check_exportable(model: Any) -> None:
@@ -33,7 +32,7 @@ def float32_copy(model: TaskModel) -> TaskModel:
     originals = model_weights(model)
     state = random.getstate()  # New layers draw seeds, which would change a later `fit`.
     copy = type(model)(
-        BertEncoder(model.config, dtype="float32"),
+        BertEncoder(model.config, dtype="float32", _about_to_load=True),
         tokenizer=model.tokenizer,
         labels=model.labels,
         max_length=model.max_length,
@@ -62,7 +61,10 @@ def export_with_keras(
     """Gives `keras.Model.export` what it cannot work out for a subclassed model."""
     if signature is None:
         signature = [
-            {name: keras.InputSpec("int32", (None, None), name=name) for name in TOKEN_INPUTS}
+            {
+                name: keras.InputSpec("int32", (None, None), name=name)
+                for name in model.export_inputs
+            }
         ]
     if keras.backend.backend() != "tensorflow":
         keras.Model.export(model, path, format, verbose, signature, **options)

@@ -9,7 +9,6 @@ import numpy as np
 from keras_bert_blocks import checks
 from keras_bert_blocks.atomic import PathLike, atomic_path, check_replaceable
 from keras_bert_blocks.export.portable import (
-    TOKEN_INPUTS,
     check_exportable,
     float32_copy,
     on_plain_thread,
@@ -19,13 +18,6 @@ from keras_bert_blocks.models import TaskModel
 from keras_bert_blocks.text.graph import TokenizerLayer
 from keras_bert_blocks.text.inputs import as_texts
 
-_PER_TOKEN_TASKS = (
-    "encoder",
-    "token_classification",
-    "question_answering",
-    "masked_lm",
-    "pretraining",
-)
 _TOLERANCE = 1e-3
 # Model-written, to cover case, accents, scripts, spacing and digits.
 _PROBES = [
@@ -78,7 +70,12 @@ def export_saved_model(
 
 
 def _tokenizer_layer(model: TaskModel, raw_text: bool | None) -> Any:
-    if raw_text is False or (raw_text is None and model.tokenizer is None):
+    if raw_text and model.task == "seq2seq":
+        raise ValueError(
+            "A seq2seq SavedModel is the forward pass, from source and decoder token ids. "
+            "Generating in the graph is not supported, so leave `raw_text` out."
+        )
+    if raw_text is False or (not raw_text and (model.tokenizer is None or model.task == "seq2seq")):
         return None
     tokenizer = model._need_tokenizer()
     if raw_text is None and importlib.util.find_spec("tensorflow_text") is None:
@@ -116,17 +113,19 @@ def _signatures(model: TaskModel, layer: Any) -> dict[str, Any]:
 
     # The one function that holds the model, so that the file has one copy of its graph.
     from_tokens = signature(
-        lambda *tensors: _outputs(model, dict(zip(TOKEN_INPUTS, tensors, strict=True))),
-        TOKEN_INPUTS,
+        lambda *tensors: _outputs(model, dict(zip(model.export_inputs, tensors, strict=True))),
+        model.export_inputs,
         [None, None],
         "int32",
     )
 
     def from_text(*texts: Tensor) -> dict[str, Tensor]:
         tokens = layer(texts if len(texts) == 2 else texts[0])
-        outputs = from_tokens(*(tokens[name] for name in TOKEN_INPUTS))
-        if model.task in _PER_TOKEN_TASKS:  # The caller needs to know what the positions are.
-            outputs = {**outputs, **{name: tokens[name] for name in TOKEN_INPUTS}}
+        outputs = from_tokens(*(tokens[name] for name in model.export_inputs))
+        if (
+            not model.reads_summary and model.task != "embedding"
+        ):  # The caller needs to know what the positions are.
+            outputs = {**outputs, **{name: tokens[name] for name in model.export_inputs}}
         return outputs
 
     signatures = {"serving_default": from_tokens, "tokens": from_tokens}
@@ -140,7 +139,7 @@ def _text_signatures(model: TaskModel, layer: Any) -> dict[str, tuple[str, ...]]
         return {}
     if model.task == "question_answering":
         return {"serving_default": ("question", "context")}
-    takes_pairs = model.reads_first_token or model.task in ("encoder", "pretraining")
+    takes_pairs = model.reads_summary or model.task in ("encoder", "pretraining")
     return {"serving_default": ("text",)} | (
         {"pairs": ("text", "text_pair")} if takes_pairs else {}
     )
@@ -166,19 +165,16 @@ def _verify(loaded: Any, model: TaskModel, layer: Any, samples: list[Any]) -> No
         "padding_mask": np.array([[1, 1, 1], [1, 1, 0]], "int32"),
         "segment_ids": np.zeros_like(ids),
     }
+    tokens = {name: tokens.get(name, ids[:, :2]) for name in model.export_inputs}
     compare("tokens", tokens, tokens)
     strings = _PROBES + [part for s in samples for part in ([s] if isinstance(s, str) else s)]
     for signature, names in _text_signatures(model, layer).items():
         columns = dict(zip(names, (strings, strings[::-1]), strict=False))
         texts = strings if len(names) == 1 else list(zip(*columns.values(), strict=True))
-        tokens = _check_same_ids(model, layer, texts)
+        _check_same_ids(model, layer, texts)
         few = len(_PROBES)
-        width = tokens["padding_mask"][:few].sum(axis=1).max()
-        compare(
-            signature,
-            {name: column[:few] for name, column in columns.items()},
-            {name: values[:few, :width] for name, values in tokens.items()},
-        )
+        tokens = _check_same_ids(model, layer, texts[:few])
+        compare(signature, {name: column[:few] for name, column in columns.items()}, tokens)
 
 
 def _check_same_ids(model: TaskModel, layer: Any, texts: list[Any]) -> dict[str, np.ndarray]:

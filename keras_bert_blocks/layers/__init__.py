@@ -4,7 +4,8 @@ Shapes use these letters: B batch, L length, H hidden width, E embedding width, 
 P positions picked from each row, V vocabulary.
 """
 
-from keras_bert_blocks.layers.attention import MultiHeadSelfAttention
+from keras_bert_blocks.layers.attention import CrossAttention, MultiHeadSelfAttention
+from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.embeddings import (
     BertEmbeddings,
     FactorizedEmbedding,
@@ -12,16 +13,22 @@ from keras_bert_blocks.layers.embeddings import (
 )
 from keras_bert_blocks.layers.heads import MaskedLMHead, NSPHead, Pooler
 from keras_bert_blocks.layers.transformer_block import TransformerBlock
+from keras_bert_blocks.layers.transformer_decoder import TransformerDecoder
 from keras_bert_blocks.layers.transformer_encoder import TransformerEncoder
+from keras_bert_blocks.layers.xlnet import RelativeEncoder
 
 __all__ = [
     "BertEmbeddings",
+    "CrossAttention",
     "FactorizedEmbedding",
+    "KeyValueCache",
     "MaskedLMHead",
     "MultiHeadSelfAttention",
     "NSPHead",
     "Pooler",
     "PositionEmbedding",
+    "RelativeEncoder",
     "TransformerBlock",
+    "TransformerDecoder",
     "TransformerEncoder",
 ]

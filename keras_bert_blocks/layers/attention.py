@@ -1,10 +1,11 @@
-"""Multi-head self-attention."""
+"""Multi-head attention."""
 
 from typing import Any
 
 from keras import ops
 
 from keras_bert_blocks import checks
+from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Block,
     Shape,
@@ -21,13 +22,58 @@ from keras_bert_blocks.layers.common import (
 _MASKED_SCORE = -1e9
 
 
+class Attention(Block):
+    """What every kind of attention does once it has its queries, keys and values."""
+
+    config_fields: tuple[str, ...] = ("num_heads", "dropout")
+    _use_bias = True
+
+    def __init__(self, num_heads: int, *, dropout: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        checks.check_integer("num_heads", num_heads)
+        self.num_heads = num_heads
+        self.dropout = dropout
+
+    def _build_output(self, width: int) -> None:
+        checks.check_divides("num_heads", self.num_heads, "hidden_dim", width)
+        self.output_dense = self._dense("output_dense", width, width, use_bias=self._use_bias)
+        self.weights_dropout = self._dropout("dropout", self.dropout)
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """`[B, L, H]` to `[B, N, L, H / N]`."""
+        batch, length, width = ops.shape(x)
+        x = ops.reshape(x, (batch, length, self.num_heads, width // self.num_heads))
+        return ops.transpose(x, (0, 2, 1, 3))
+
+    def _score(self, query: Tensor, key: Tensor) -> Tensor:
+        """Takes split heads, and gives `[B, N, queries, keys]`."""
+        return ops.matmul(query * query.shape[-1] ** -0.5, ops.transpose(key, (0, 1, 3, 2)))
+
+    def _weigh(self, scores: Tensor, readable: Tensor | None) -> Tensor:
+        # Half precision can hold neither the masked score nor an accurate softmax.
+        scores = ops.cast(scores, "float32")
+        if readable is not None:
+            scores += (1 - ops.expand_dims(ops.cast(readable, scores.dtype), 1)) * _MASKED_SCORE
+        return ops.cast(ops.softmax(scores), self.compute_dtype)
+
+    def _mix(self, weights: Tensor, value: Tensor, training: bool | None) -> Tensor:
+        """Gives `[B, queries, H]`."""
+        return self._join_heads(ops.matmul(self.weights_dropout(weights, training=training), value))
+
+    def _join_heads(self, x: Tensor) -> Tensor:
+        batch, _, length, size = ops.shape(x)
+        rows = ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (-1, self.num_heads * size))
+        return ops.reshape(self.output_dense(rows), (batch, length, self.num_heads * size))
+
+
 @serializable
-class MultiHeadSelfAttention(Block):
+class MultiHeadSelfAttention(Attention):
     """Self-attention with one fused projection for queries, keys and values.
 
     Args:
         num_heads: Attention heads. Must divide the width of the inputs.
         dropout: Rate on the attention weights.
+        causal: Whether a token reads only itself and those before it.
 
     Call arguments:
         inputs: `[B, L, H]`.
@@ -38,6 +84,7 @@ class MultiHeadSelfAttention(Block):
         output_positions: Optional `[B, P]`. Only these positions are computed, so L becomes P
             in the output.
         return_attention_scores: Whether to return the weights `[B, N, L, L]` too.
+        cache: Optional `KeyValueCache` of the tokens before `inputs`, which are then added to it.
 
     Example:
 
@@ -47,19 +94,14 @@ class MultiHeadSelfAttention(Block):
     ```
     """
 
-    config_fields: tuple[str, ...] = ("num_heads", "dropout")
+    config_fields: tuple[str, ...] = (*Attention.config_fields, "causal")
 
-    def __init__(self, num_heads: int, *, dropout: float = 0.0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        checks.check_integer("num_heads", num_heads)
-        self.num_heads = num_heads
-        self.dropout = dropout
+    def __init__(self, num_heads: int, *, causal: bool = False, **kwargs: Any) -> None:
+        super().__init__(num_heads, **kwargs)
+        self.causal = causal
 
     def build(self, inputs_shape: Shape) -> None:
-        width = self._build_projections(inputs_shape[-1])
-        checks.check_divides("num_heads", self.num_heads, "hidden_dim", width)
-        self.output_dense = self._dense("output_dense", width, width)
-        self.weights_dropout = self._dropout("dropout", self.dropout)
+        self._build_output(self._build_projections(inputs_shape[-1]))
 
     def _build_projections(self, width: Any) -> int:
         """Returns the width of the queries, keys and values."""
@@ -78,59 +120,123 @@ class MultiHeadSelfAttention(Block):
         output_positions: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        cache: KeyValueCache | None = None,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        query, key, value = self._project(inputs)
-        batch, _, width = ops.shape(value)
-        if output_positions is not None:
-            query = pick_positions(query, output_positions)
-        query = self._split_heads(query * (width // self.num_heads) ** -0.5)
-        scores = ops.matmul(query, ops.transpose(self._split_heads(key), (0, 1, 3, 2)))
-
-        # Half precision can hold neither the masked score nor an accurate softmax.
-        scores = ops.cast(scores, "float32")
         padding_mask = first_given(padding_mask, mask, inputs_mask)
-        readable = _readable(padding_mask, attention_mask, sequence_ids, output_positions)
-        if readable is not None:
-            scores += (1 - ops.expand_dims(ops.cast(readable, scores.dtype), 1)) * _MASKED_SCORE
-        weights = ops.cast(ops.softmax(scores), self.compute_dtype)
-
-        dropped = self.weights_dropout(weights, training=training)
-        context = ops.transpose(ops.matmul(dropped, self._split_heads(value)), (0, 2, 1, 3))
-        outputs = self.output_dense(ops.reshape(context, (-1, width)))
-        outputs = ops.reshape(outputs, (batch, ops.shape(context)[1], width))
+        query, key, value = self._project(inputs)
+        query, key, value = map(self._split_heads, (pick(query, output_positions), key, value))
+        if cache is not None:
+            key, value = cache.extend("key", key, axis=2), cache.extend("value", value, axis=2)
+            real = ops.ones_like(inputs[:, :, 0]) if padding_mask is None else padding_mask
+            padding_mask = cache.extend("padding_mask", ops.cast(real, "int32"), axis=1)
+        readable = all_of(
+            for_keys(padding_mask),
+            pick(attention_mask, output_positions),
+            same_sequence(sequence_ids, sequence_ids, output_positions),
+            _not_later(inputs, key, output_positions) if self.causal else None,
+        )
+        weights = self._weigh(self._score(query, key), readable)
+        outputs = self._mix(weights, value, training)
         outputs = pick_mask(outputs, first_given(mask, inputs_mask), output_positions)
         return (outputs, weights) if return_attention_scores else outputs
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        """`[B, L, H]` to `[B, N, L, H / N]`."""
-        batch, length, width = ops.shape(x)
-        x = ops.reshape(x, (batch, length, self.num_heads, width // self.num_heads))
-        return ops.transpose(x, (0, 2, 1, 3))
+
+@serializable
+class CrossAttention(Attention):
+    """Attention from one sequence to another, as from a decoder to its encoder.
+
+    Call arguments:
+        inputs: The queries' `[B, L, H]`.
+        context: What they read, `[B, S, width]`. It may be left out once `cache` has seen it.
+        context_mask: Optional `[B, S]`, true at real tokens. The default is its Keras mask.
+        attention_mask: Optional `[B, L, S]`, true where a query may read a token.
+        return_attention_scores: Whether to return the weights `[B, N, L, S]` too.
+        cache: Optional `KeyValueCache`, so that the context is projected only once. Several
+            consecutive rows of `inputs`, such as the beams of a search, may then share one of its.
+
+    Example:
+
+    ```python
+    target, source = keras.random.normal((2, 3, 32)), keras.random.normal((2, 7, 32))
+    outputs = CrossAttention(num_heads=4)(target, source)
+    ```
+    """
+
+    def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
+        width: Any = inputs_shape[-1]
+        context_width: Any = (context_shape or inputs_shape)[-1]
+        self.query = self._dense("query", width, width, use_bias=self._use_bias)
+        self.key_value = self._dense("key_value", context_width, 2 * width, use_bias=self._use_bias)
+        self._build_output(width)
+
+    def _project(self, inputs: Tensor, context: Tensor, cache: KeyValueCache) -> list[Tensor]:
+        both: list[Tensor] = []
+
+        def projected(half: int) -> Tensor:
+            if not both:
+                both.extend(
+                    ops.split(shaped_like(self.key_value(as_rows(context)), context), 2, -1)
+                )
+            return self._split_heads(both[half])
+
+        key, value = (
+            cache.fixed(n, lambda i=i: projected(i)) for i, n in enumerate(("key", "value"))
+        )  # type: ignore[misc]
+        query = ops.reshape(self.query(as_rows(inputs)), (ops.shape(key)[0], -1, inputs.shape[-1]))
+        return [self._split_heads(query), key, value]
+
+    def call(
+        self,
+        inputs: Tensor,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        cache: KeyValueCache | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        if context is None and cache is None:
+            raise ValueError("Pass `context`, the sequence to attend to.")
+        query, key, value = self._project(inputs, context, cache or KeyValueCache())
+        readable = all_of(for_keys(context_mask), attention_mask)
+        weights = self._weigh(self._score(query, key), readable)
+        outputs = shaped_like(as_rows(self._mix(weights, value, training)), inputs)
+        return (outputs, weights) if return_attention_scores else outputs
 
 
-def _readable(
-    padding_mask: Tensor | None,
-    attention_mask: Tensor | None,
-    sequence_ids: Tensor | None,
-    output_positions: Tensor | None,
-) -> Tensor | None:
-    """Combines the masks into one that broadcasts to `[B, queries, keys]`."""
+# Masks, each of which broadcasts to `[B, queries, keys]`. `None` hides nothing.
 
-    def for_queries(x: Tensor) -> Tensor:
-        return x if output_positions is None else pick_positions(x, output_positions)
 
-    masks = []
-    if padding_mask is not None:
-        # Not `[:, None]`: with two dynamic axes, TFLite would need a Flex op for that.
-        masks.append(ops.expand_dims(padding_mask, 1))
-    if attention_mask is not None:
-        masks.append(for_queries(attention_mask))
-    if sequence_ids is not None:
-        masks.append(ops.equal(for_queries(sequence_ids[:, :, None]), sequence_ids[:, None, :]))
+def pick(x: Tensor | None, positions: Tensor | None) -> Any:
+    return x if x is None or positions is None else pick_positions(x, positions)
+
+
+def for_keys(padding_mask: Tensor | None) -> Tensor | None:
+    # Not `[:, None]`: with two dynamic axes, TFLite would need a Flex op for that.
+    return None if padding_mask is None else ops.expand_dims(padding_mask, 1)
+
+
+def same_sequence(queries: Tensor | None, keys: Tensor | None, positions: Tensor | None) -> Any:
+    if queries is None:
+        return None
+    return ops.equal(pick(ops.expand_dims(queries, -1), positions), ops.expand_dims(keys, 1))
+
+
+def _not_later(inputs: Tensor, key: Tensor, positions: Tensor | None) -> Tensor:
+    """The inputs are the last of the keys."""
+    length, total = ops.shape(inputs)[1], ops.shape(key)[2]
+    if positions is None:
+        positions = ops.expand_dims(ops.arange(length, dtype="int32"), 0)
+    places = ops.expand_dims(ops.cast(positions, "int32"), -1) + (total - length)
+    return ops.arange(total, dtype="int32") <= places
+
+
+def all_of(*masks: Tensor | None) -> Tensor | None:
     combined = None
     for mask in masks:
-        mask = ops.cast(mask, "bool")
-        combined = mask if combined is None else ops.logical_and(combined, mask)
+        if mask is not None:
+            mask = ops.cast(mask, "bool")
+            combined = mask if combined is None else ops.logical_and(combined, mask)
     return combined

@@ -1,7 +1,9 @@
 """What the layers have in common."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import keras
@@ -13,18 +15,31 @@ Tensor = Any  # A tensor of whichever backend is active, or a symbolic one.
 Shape = tuple[int | None, ...]
 Activation = str | Callable[[Tensor], Tensor] | None
 T = TypeVar("T")
+_about_to_load = contextvars.ContextVar("about_to_load", default=False)
 
 INPUT_NAMES = ("token_ids", "padding_mask", "segment_ids", "position_ids", "sequence_ids")
 _HUGGING_FACE_NAMES = {
     "input_ids": "token_ids",
     "attention_mask": "padding_mask",
     "token_type_ids": "segment_ids",
+    "decoder_input_ids": "decoder_token_ids",
+    "decoder_attention_mask": "decoder_padding_mask",
 }
 
 
 def serializable(cls: type[T]) -> type[T]:
     """Lets `keras.saving.load_model` find the class without custom objects."""
     return keras.saving.register_keras_serializable("keras_bert_blocks")(cls)
+
+
+@contextlib.contextmanager
+def about_to_load() -> Iterator[None]:
+    """Blocks built inside it skip drawing random weights, which takes longer than loading."""
+    token = _about_to_load.set(True)
+    try:
+        yield
+    finally:
+        _about_to_load.reset(token)
 
 
 class Block(keras.layers.Layer):
@@ -43,6 +58,8 @@ class Block(keras.layers.Layer):
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
     def _initializer(self) -> keras.Initializer:
+        if _about_to_load.get():
+            return keras.initializers.Zeros()
         # A new one for each weight: a Keras initializer repeats its values when it is reused.
         return keras.initializers.TruncatedNormal(stddev=self.initializer_range)
 
@@ -55,13 +72,21 @@ class Block(keras.layers.Layer):
         layer.trainable = self.trainable
         return layer
 
-    def _dense(self, name: str, inputs: int, units: int, activation: Activation = None) -> Any:
+    def _dense(
+        self,
+        name: str,
+        inputs: int,
+        units: int,
+        activation: Activation = None,
+        use_bias: bool = True,
+    ) -> Any:
         return self._sublayer(
             keras.layers.Dense,
             name,
             (None, inputs),
             units=units,
             activation=activation,
+            use_bias=use_bias,
             kernel_initializer=self._initializer(),
         )
 
@@ -87,7 +112,7 @@ def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Tenso
     }
     for name in named:
         if name not in INPUT_NAMES + extra:
-            choices = [*INPUT_NAMES, *_HUGGING_FACE_NAMES]
+            choices = [*INPUT_NAMES, *list(_HUGGING_FACE_NAMES)[:3]]
             raise ValueError(f"Unknown input {name!r}. {checks.suggest(name, choices)}")
     if "token_ids" not in named:
         raise ValueError(f"The inputs need 'token_ids' or 'input_ids'. Received: {list(inputs)}")
@@ -105,12 +130,17 @@ def first_given(*masks: Tensor | None) -> Tensor | None:
 
 def as_rows(x: Tensor) -> Tensor:
     """`[..., H]` to `[rows, H]`, since a 2-D matrix product is the fastest kind everywhere."""
-    return ops.reshape(x, (-1, x.shape[-1]))
+    return ops.reshape(x, (-1, ops.shape(x)[-1]))
 
 
 def shaped_like(rows: Tensor, reference: Tensor) -> Tensor:
     """Undoes `as_rows`."""
     return ops.reshape(rows, (*ops.shape(reference)[:-1], rows.shape[-1]))
+
+
+def normalized(norm: Any, x: Tensor) -> Tensor:
+    """Applies a norm that was built for rows to a tensor of any rank."""
+    return norm(x) if len(x.shape) == 2 else shaped_like(norm(as_rows(x)), x)
 
 
 def pick_positions(x: Tensor, positions: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 from keras import ops
 
 from keras_bert_blocks import checks
-from keras_bert_blocks.config import POSITION_TYPES
 from keras_bert_blocks.layers.common import (
     Block,
     Shape,
@@ -68,7 +67,7 @@ class PositionEmbedding(Block):
     ) -> None:
         super().__init__(**kwargs)
         checks.check_integer("sequence_length", sequence_length)
-        checks.check_choice("position_type", position_type, POSITION_TYPES)
+        checks.check_choice("position_type", position_type, ["learned", "sinusoidal"])
         self.sequence_length = sequence_length
         self.position_type = position_type
         self.position_offset = position_offset
@@ -95,8 +94,8 @@ class PositionEmbedding(Block):
             )
         if isinstance(length, int):
             checks.check_length(length, self.sequence_length)
-        table = ops.convert_to_tensor(self.embeddings)
-        return ops.cast(table[offset : offset + length], self.compute_dtype)
+        rows = ops.arange(length, dtype="int32")
+        return _look_up("position_ids", self.embeddings, rows, self.compute_dtype, offset)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return inputs_shape
@@ -180,7 +179,8 @@ class BertEmbeddings(Block):
     """The sum of token, position and segment embeddings, normalized: `[B, L]` to `[B, L, H]`.
 
     The arguments are `BertConfig`'s fields of the same names, and `mask_zero`, which masks id 0
-    in later layers.
+    in later layers. With `pre_norm` the sum is not normalized. With relative positions it is not
+    either, and holds only the tokens.
 
     Call arguments:
         inputs: Token ids `[B, L]`, or the dict that a tokenizer returns. Its `padding_mask`
@@ -206,6 +206,7 @@ class BertEmbeddings(Block):
         "position_offset",
         "dropout",
         "layer_norm_epsilon",
+        "pre_norm",
         "mask_zero",
     )
 
@@ -221,6 +222,7 @@ class BertEmbeddings(Block):
         position_offset: int = 0,
         dropout: float = 0.1,
         layer_norm_epsilon: float = 1e-12,
+        pre_norm: bool = False,
         mask_zero: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -234,6 +236,7 @@ class BertEmbeddings(Block):
         self.position_offset = position_offset
         self.dropout = dropout
         self.layer_norm_epsilon = layer_norm_epsilon
+        self.pre_norm = pre_norm
         self.mask_zero = mask_zero
 
     def _build_tokens(self) -> int:
@@ -253,6 +256,10 @@ class BertEmbeddings(Block):
 
     def build(self, inputs_shape: Any = None) -> None:
         width = self._build_tokens()
+        self.norm: Any = None
+        self.output_dropout = self._dropout("dropout", self.dropout)
+        if self.position_type == "relative":
+            return
         self.position_embedding = self._sublayer(
             PositionEmbedding,
             "position_embedding",
@@ -268,8 +275,8 @@ class BertEmbeddings(Block):
                 initializer=self._initializer(),
                 autocast=False,
             )
-        self.norm = self._norm("norm", width, self.layer_norm_epsilon)
-        self.output_dropout = self._dropout("dropout", self.dropout)
+        if not self.pre_norm:
+            self.norm = self._norm("norm", width, self.layer_norm_epsilon)
 
     def call(
         self,
@@ -278,19 +285,29 @@ class BertEmbeddings(Block):
         position_ids: Tensor | None = None,
         training: bool | None = None,
     ) -> Tensor:
-        named = standard_inputs(inputs)
-        segment_ids = named.get("segment_ids", segment_ids)
+        named = {
+            "segment_ids": segment_ids,
+            "position_ids": position_ids,
+            **standard_inputs(inputs),
+        }
         x = self._token_vectors(named)
+        if self.position_type != "relative":
+            x = self._add_places(x, named["segment_ids"], named["position_ids"])
+        # ALBERT sums and normalizes at the narrow width, and projects last.
+        rows = as_rows(x) if self.norm is None else self.norm(as_rows(x))
+        return shaped_like(self._project(self.output_dropout(rows, training=training)), x)
+
+    def _project(self, rows: Tensor) -> Tensor:
+        return self.token_embedding.project(rows)
+
+    def _add_places(
+        self, x: Tensor, segment_ids: Tensor | None, position_ids: Tensor | None
+    ) -> Tensor:
         if self.num_segments > 1 and segment_ids is not None:
             x += _look_up("segment_ids", self.segment_embeddings, segment_ids, self.compute_dtype)
         elif self.num_segments:
             x += ops.cast(self.segment_embeddings[0], self.compute_dtype)
-        x += self.position_embedding.look_up(
-            ops.shape(x)[1], named.get("position_ids", position_ids)
-        )
-        # ALBERT sums and normalizes at the narrow width, and projects last.
-        rows = self.output_dropout(self.norm(as_rows(x)), training=training)
-        return shaped_like(self.token_embedding.project(rows), x)
+        return x + self.position_embedding.look_up(ops.shape(x)[1], position_ids)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
         named = standard_inputs(inputs)

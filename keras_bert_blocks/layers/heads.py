@@ -100,6 +100,8 @@ class MaskedLMHead(Block):
         embedding_dim: Without `token_embedding`, that table's width. The default is H.
         full_width: Whether to stay H wide, and widen the table with columns of the head's own
             (MobileBERT), instead of narrowing to the table's width (ALBERT).
+        transform: Whether a dense layer and a norm come first. GPT-2, BART and XLNet have none.
+        use_bias: Whether each entry has a bias.
         activation: Applied after the head's dense layer.
         layer_norm_epsilon: Added to the variance in the head's layer norm.
 
@@ -120,6 +122,8 @@ class MaskedLMHead(Block):
         "vocabulary_size",
         "embedding_dim",
         "full_width",
+        "transform",
+        "use_bias",
         "activation",
         "layer_norm_epsilon",
     )
@@ -131,6 +135,8 @@ class MaskedLMHead(Block):
         vocabulary_size: int | None = None,
         embedding_dim: int | None = None,
         full_width: bool = False,
+        transform: bool = True,
+        use_bias: bool = True,
         activation: Activation = "gelu",
         layer_norm_epsilon: float = 1e-12,
         **kwargs: Any,
@@ -143,6 +149,8 @@ class MaskedLMHead(Block):
         self.vocabulary_size = vocabulary_size
         self.embedding_dim = embedding_dim
         self.full_width = full_width
+        self.transform = transform
+        self.use_bias = use_bias
         self.activation = activation
         self.layer_norm_epsilon = layer_norm_epsilon
         self._activate = get_activation(activation)
@@ -173,9 +181,11 @@ class MaskedLMHead(Block):
             self.extra_columns = self.add_weight(
                 name="kernel", shape=shape, initializer=self._initializer()
             )
-        self.dense = self._dense("dense", hidden_dim, width)
-        self.norm = self._norm("norm", width, self.layer_norm_epsilon)
-        self.bias = self.add_weight(name="bias", shape=(self.vocabulary_size,), initializer="zeros")
+        if self.transform:
+            self.dense = self._dense("dense", hidden_dim, width)
+            self.norm = self._norm("norm", width, self.layer_norm_epsilon)
+        if self.use_bias:
+            self.bias = self.add_weight((self.vocabulary_size,), "zeros", name="bias")
 
     def call(
         self,
@@ -185,11 +195,14 @@ class MaskedLMHead(Block):
     ) -> Tensor:
         if mask_positions is not None:
             inputs = pick_positions(inputs, mask_positions)
-        x = self.norm(self._activate(self.dense(as_rows(inputs))))
+        x = as_rows(inputs)
+        if self.transform:
+            x = self.norm(self._activate(self.dense(x)))
         table = ops.cast(self._token_table(), self.compute_dtype)
         if self.full_width:
             table = ops.concatenate([table, self.extra_columns], axis=1)
-        logits = shaped_like(ops.matmul(x, ops.transpose(table)) + self.bias, inputs)
+        logits = ops.matmul(x, ops.transpose(table))
+        logits = shaped_like(logits + self.bias if self.use_bias else logits, inputs)
         return pick_mask(logits, inputs_mask, mask_positions)
 
     def get_config(self) -> dict[str, Any]:

@@ -113,13 +113,8 @@ class BottleneckBlock(TransformerBlock):
         narrow = self.bottleneck_dim
         self.narrow_dense = self._dense("narrow_dense", wide, narrow)
         self.narrow_norm = self._sublayer(NoNorm, "narrow_norm", (None, narrow))
-        self.attention = self._sublayer(
-            BottleneckAttention,
-            "attention",
-            inputs_shape,
-            num_heads=self.num_heads,
-            bottleneck_dim=narrow,
-            dropout=self.dropout if self.attention_dropout is None else self.attention_dropout,
+        self.attention = self._attention(
+            BottleneckAttention, "attention", inputs_shape, bottleneck_dim=narrow
         )
         self.attention_norm = self._sublayer(NoNorm, "attention_norm", (None, narrow))
         # The last has the name of an ordinary block's only one, as it does in the checkpoints.

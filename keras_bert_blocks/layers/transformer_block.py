@@ -3,7 +3,8 @@
 from typing import Any
 
 from keras_bert_blocks import checks
-from keras_bert_blocks.layers.attention import MultiHeadSelfAttention
+from keras_bert_blocks.layers.attention import MultiHeadSelfAttention, pick
+from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Activation,
     Block,
@@ -12,8 +13,8 @@ from keras_bert_blocks.layers.common import (
     as_rows,
     first_given,
     get_activation,
+    normalized,
     pick_mask,
-    pick_positions,
     serializable,
     shaped_like,
 )
@@ -62,6 +63,8 @@ class TransformerBlock(Block):
         "dropout",
         "attention_dropout",
         "layer_norm_epsilon",
+        "causal",
+        "pre_norm",
     )
 
     def __init__(
@@ -73,6 +76,8 @@ class TransformerBlock(Block):
         dropout: float = 0.1,
         attention_dropout: float | None = None,
         layer_norm_epsilon: float = 1e-12,
+        causal: bool = False,
+        pre_norm: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -84,6 +89,8 @@ class TransformerBlock(Block):
         self.dropout = dropout
         self.attention_dropout = attention_dropout
         self.layer_norm_epsilon = layer_norm_epsilon
+        self.causal = causal
+        self.pre_norm = pre_norm
         # An encoder that shares one of these across layers sets it before the block is built.
         self.attention: Any = None
         self.feed_forward: Any = None
@@ -91,14 +98,7 @@ class TransformerBlock(Block):
     def build(self, inputs_shape: Shape) -> None:
         width: Any = inputs_shape[-1]
         if self.attention is None:
-            rate = self.dropout if self.attention_dropout is None else self.attention_dropout
-            self.attention = self._sublayer(
-                MultiHeadSelfAttention,
-                "attention",
-                inputs_shape,
-                num_heads=self.num_heads,
-                dropout=rate,
-            )
+            self.attention = self._build_attention(inputs_shape)
         self.attention_norm = self._norm("attention_norm", width, self.layer_norm_epsilon)
         if self.feed_forward is None:
             self.feed_forward = self._sublayer(
@@ -112,6 +112,15 @@ class TransformerBlock(Block):
         self.attended_dropout = self._dropout("attended_dropout", self.dropout)
         self.output_dropout = self._dropout("output_dropout", self.dropout)
 
+    def _build_attention(self, inputs_shape: Shape) -> Any:
+        return self._attention(
+            MultiHeadSelfAttention, "attention", inputs_shape, causal=self.causal
+        )
+
+    def _attention(self, cls: Any, name: str, shape: Shape, **arguments: Any) -> Any:
+        rate = self.dropout if self.attention_dropout is None else self.attention_dropout
+        return self._sublayer(cls, name, shape, num_heads=self.num_heads, dropout=rate, **arguments)
+
     def call(
         self,
         inputs: Tensor,
@@ -121,20 +130,21 @@ class TransformerBlock(Block):
         output_positions: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        cache: KeyValueCache | None = None,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         attended, weights = self.attention(
-            inputs,
+            self._before(self.attention_norm, inputs),
             padding_mask=first_given(padding_mask, mask, inputs_mask),
             attention_mask=attention_mask,
             sequence_ids=sequence_ids,
             output_positions=output_positions,
             return_attention_scores=True,
             training=training,
+            cache=cache,
         )
-        if output_positions is not None:
-            inputs = pick_positions(inputs, output_positions)
+        inputs = pick(inputs, output_positions)
         x = self._after_attention(as_rows(inputs), as_rows(attended), training)
         outputs = pick_mask(
             shaped_like(x, inputs), first_given(mask, inputs_mask), output_positions
@@ -143,6 +153,17 @@ class TransformerBlock(Block):
 
     def _after_attention(self, inputs: Tensor, attended: Tensor, training: bool | None) -> Tensor:
         """The part that treats each position by itself, on `[rows, H]`."""
-        x = self.attention_norm(inputs + self.attended_dropout(attended, training=training))
-        x = x + self.output_dropout(self.feed_forward(x), training=training)
-        return self.feed_forward_norm(x)
+        x = inputs + self.attended_dropout(attended, training=training)
+        return self._feed_forward(self._after(self.attention_norm, x), training)
+
+    def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
+        change = self.feed_forward(self._before(self.feed_forward_norm, x))
+        return self._after(
+            self.feed_forward_norm, x + self.output_dropout(change, training=training)
+        )
+
+    def _before(self, norm: Any, x: Tensor) -> Tensor:
+        return normalized(norm, x) if self.pre_norm else x
+
+    def _after(self, norm: Any, x: Tensor) -> Tensor:
+        return x if self.pre_norm else normalized(norm, x)

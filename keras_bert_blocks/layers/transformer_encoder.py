@@ -7,12 +7,14 @@ from keras import ops
 
 from keras_bert_blocks import checks
 from keras_bert_blocks.config import check_bottleneck, check_sharing
+from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Activation,
     Block,
     Shape,
     Tensor,
     first_given,
+    normalized,
     pick_mask,
     serializable,
 )
@@ -26,10 +28,11 @@ class TransformerEncoder(Block):
 
     The arguments are `BertConfig`'s fields of the same names. `hidden_dim` may be left out, since
     the inputs give it. `blocks` holds the distinct blocks: one per group with `sharing="all"`,
-    otherwise one per layer. Partial sharing leaves each layer its own norms.
+    otherwise one per layer. Partial sharing leaves each layer its own norms. With `pre_norm`, one
+    more norm ends the stack.
 
     Call arguments:
-        inputs, padding_mask, attention_mask, sequence_ids: As for `MultiHeadSelfAttention`.
+        inputs, padding_mask, attention_mask, sequence_ids, cache: As for `MultiHeadSelfAttention`.
         output_positions: Optional `[B, P]`. The last layer computes only these positions.
         return_hidden_states: Also return a list of the inputs and each layer's output.
         return_attention_scores: Also return a list of each layer's weights, `[B, N, L, L]`.
@@ -69,6 +72,8 @@ class TransformerEncoder(Block):
         dropout: float = 0.1,
         attention_dropout: float | None = None,
         layer_norm_epsilon: float = 1e-12,
+        causal: bool = False,
+        pre_norm: bool = False,
         bottleneck_dim: int | None = None,
         num_feed_forwards: int = 1,
         recompute: bool = False,
@@ -79,6 +84,8 @@ class TransformerEncoder(Block):
         checks.check_integer("num_heads", num_heads)
         check_sharing(sharing, num_groups, num_layers)
         check_bottleneck(bottleneck_dim, num_feed_forwards, num_heads, sharing)
+        if bottleneck_dim and (causal or pre_norm):
+            raise ValueError("Bottleneck layers can be neither `causal` nor `pre_norm`.")
         if hidden_dim is not None:
             checks.check_divides("num_heads", num_heads, "hidden_dim", hidden_dim)
         self.num_layers = num_layers
@@ -91,6 +98,8 @@ class TransformerEncoder(Block):
         self.dropout = dropout
         self.attention_dropout = attention_dropout
         self.layer_norm_epsilon = layer_norm_epsilon
+        self.causal = causal
+        self.pre_norm = pre_norm
         self.bottleneck_dim = bottleneck_dim
         self.num_feed_forwards = num_feed_forwards
         self.recompute = recompute
@@ -104,13 +113,16 @@ class TransformerEncoder(Block):
         """Returns the block that layer number `layer` applies."""
         return self.blocks[layer // self.layers_per_group if self.sharing == "all" else layer]
 
+    def _block_class(self) -> Any:
+        return BottleneckBlock if self.bottleneck_dim else TransformerBlock
+
     def build(self, inputs_shape: Shape) -> None:
         if self.hidden_dim not in (None, inputs_shape[-1]):
             raise ValueError(
                 f"`hidden_dim` is {self.hidden_dim} but the inputs are {inputs_shape[-1]} wide. "
                 "Project them first, or leave `hidden_dim` out."
             )
-        block_class = BottleneckBlock if self.bottleneck_dim else TransformerBlock
+        block_class = self._block_class()
         names = (*block_class.config_fields, "initializer_range", "trainable")
         arguments = {name: getattr(self, name) for name in names}
         blocks: list[TransformerBlock] = []
@@ -125,6 +137,9 @@ class TransformerEncoder(Block):
             block.build(inputs_shape)
             blocks.append(block)
         self.blocks = blocks
+        if self.pre_norm:
+            width: Any = inputs_shape[-1]
+            self.final_norm = self._norm("final_norm", width, self.layer_norm_epsilon)
         for layer in range(self.num_layers):
             set_depth(self.block_at(layer), self.num_layers - layer)
 
@@ -138,29 +153,63 @@ class TransformerEncoder(Block):
         return_hidden_states: bool = False,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        cache: KeyValueCache | None = None,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
     ) -> Any:
+        keras_mask = first_given(mask, inputs_mask)
+        arguments = {
+            "padding_mask": first_given(padding_mask, keras_mask),
+            "attention_mask": attention_mask,
+            "sequence_ids": sequence_ids,
+            "training": training,
+        }
+        states, scores = self._apply_blocks(
+            inputs, arguments, output_positions, cache, return_attention_scores
+        )
+        return self._results(states, scores, keras_mask, output_positions, return_hidden_states)
+
+    def _apply_blocks(
+        self,
+        inputs: Tensor,
+        arguments: dict[str, Any],
+        output_positions: Tensor | None,
+        cache: KeyValueCache | None,
+        with_scores: bool,
+    ) -> tuple[list[Tensor], list[Tensor]]:
         states, scores = [inputs], []
         for layer in range(self.num_layers):
-            arguments = {
-                "padding_mask": first_given(padding_mask, mask, inputs_mask),
-                "attention_mask": attention_mask,
-                "sequence_ids": sequence_ids,
+            own = {
                 "output_positions": output_positions if layer == self.num_layers - 1 else None,
-                "training": training,
+                "cache": cache and cache.part(layer),
             }
-            block = self.block_at(layer)
-            if return_attention_scores:
-                x, weights = block(states[-1], return_attention_scores=True, **arguments)
-                scores.append(weights)
-            elif self.recompute and training:
-                x = _call_recomputed(block, states[-1], arguments)
-            else:
-                x = block(states[-1], **arguments)
+            x, weights = self._apply_block(layer, states[-1], arguments | own, with_scores)
             states.append(x)
-        outputs = pick_mask(states[-1], first_given(mask, inputs_mask), output_positions)
-        extras = [states] * return_hidden_states + [scores] * return_attention_scores
+            scores += [weights] * with_scores
+        return states, scores
+
+    def _apply_block(
+        self, layer: int, x: Tensor, arguments: dict[str, Any], with_scores: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        block = self.block_at(layer)
+        if with_scores:
+            return block(x, return_attention_scores=True, **arguments)
+        if self.recompute and arguments["training"]:
+            return _call_recomputed(block, x, arguments), None
+        return block(x, **arguments), None
+
+    def _results(
+        self,
+        states: list[Tensor],
+        scores: list[Tensor],
+        mask: Tensor | None,
+        output_positions: Tensor | None,
+        with_states: bool,
+    ) -> Any:
+        if self.pre_norm:
+            states[-1] = normalized(self.final_norm, states[-1])
+        outputs = pick_mask(states[-1], mask, output_positions)
+        extras = [states] * with_states + [scores] * bool(scores)
         return (outputs, *extras) if extras else outputs
 
 
@@ -177,12 +226,16 @@ def _call_recomputed(block: keras.Layer, inputs: Tensor, arguments: dict[str, An
     # The second pass must drop the same units as the first, so both start from these seeds.
     seed_values = [ops.copy(seed.value) for seed in seeds]
 
-    def forward(x: Tensor, *values: Tensor) -> Tensor:
-        state = zip(weights + seeds, [*values, *seed_values], strict=True)
-        with keras.StatelessScope(list(state)):
-            return block(x, **arguments)
+    # Only what is passed in gets a gradient.
+    arguments = dict(arguments)
+    sequences = [inputs, arguments.pop("context")] if "context" in arguments else [inputs]
 
-    outputs = keras.remat(forward)(inputs, *[ops.convert_to_tensor(w) for w in weights])
+    def forward(*values: Tensor) -> Tensor:
+        state = zip(weights + seeds, [*values[len(sequences) :], *seed_values], strict=True)
+        with keras.StatelessScope(list(state)):
+            return block(*values[: len(sequences)], **arguments)
+
+    outputs = keras.remat(forward)(*sequences, *[ops.convert_to_tensor(w) for w in weights])
     for seed, value in zip(seeds, seed_values, strict=True):
         seed.assign(value + ops.convert_to_tensor([0, 1], seed.dtype))  # Each was drawn from once.
     return outputs

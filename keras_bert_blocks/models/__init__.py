@@ -1,5 +1,6 @@
 """The encoder, and one file for each task: its head, loss, targets and decoding."""
 
+from keras_bert_blocks.models.causal_lm import CausalLanguageModel
 from keras_bert_blocks.models.classification import TextClassifier
 from keras_bert_blocks.models.embedding import TextEmbedder
 from keras_bert_blocks.models.features import FeatureExtractor
@@ -8,6 +9,7 @@ from keras_bert_blocks.models.multi_label import MultiLabelClassifier
 from keras_bert_blocks.models.pretraining import PretrainingModel
 from keras_bert_blocks.models.question_answering import QuestionAnswerer
 from keras_bert_blocks.models.regression import TextRegressor
+from keras_bert_blocks.models.seq2seq import Seq2SeqModel
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.models.token_classification import TokenClassifier
 
@@ -23,5 +25,7 @@ TASKS: dict[str, type[TaskModel]] = {
         MaskedLanguageModel,
         TextEmbedder,
         PretrainingModel,
+        CausalLanguageModel,
+        Seq2SeqModel,
     )
 }

@@ -7,9 +7,11 @@ import keras
 import numpy as np
 
 from keras_bert_blocks.layers.common import Tensor, serializable
-from keras_bert_blocks.models.labels import LabelIndex, finite_numbers
+from keras_bert_blocks.models.labels import LabelIndex, finite_numbers, label_names
+from keras_bert_blocks.models.multi_label import MultiLabelClassification
 from keras_bert_blocks.models.sequence import SequenceModel, SequenceTask
 from keras_bert_blocks.models.task import softmax
+from keras_bert_blocks.text.inputs import as_texts
 from keras_bert_blocks.training import scores
 
 _ONE_HOT_LOSSES = (keras.losses.CategoricalCrossentropy, keras.losses.CategoricalFocalCrossentropy)
@@ -94,6 +96,57 @@ class TextClassifier(Classifying, SequenceModel):
                 'For one score a text, use `task="regression"`.'
             )
         return names
+
+    def zero_shot(
+        self,
+        texts: Any,
+        labels: Any,
+        *,
+        template: str = "This example is {}.",
+        multi_label: bool = False,
+        batch_size: int | None = None,
+    ) -> Any:
+        """Classifies into any `labels`, with a model that was trained on entailment (NLI).
+
+        Each label is put into `template`, and scored by how far the text entails the result.
+
+        Returns:
+            What `classify` does, or with `multi_label`, what a multi-label model's does.
+        """
+        names, strings = label_names(labels), as_texts(texts)
+        if template.count("{}") != 1 or (strings and not isinstance(strings[0], str)):
+            raise ValueError("`zero_shot` takes single texts, and a `template` with one {} in it.")
+        entails, against = self._entailment_classes()
+        pairs = [(text, template.replace("{}", name)) for text in strings for name in names]
+        found = self._for_each(pairs, batch_size, lambda logits: logits)
+        results: list[Any] = []
+        for logits in np.reshape(found, (len(strings), len(names), len(self.labels))):
+            alone = multi_label or len(names) == 1
+            chances = (
+                softmax(logits[:, [against, entails]])[:, 1]
+                if alone
+                else softmax(logits[:, entails])
+            )
+            by_label = dict(zip(names, chances.tolist(), strict=True))
+            ranked = sorted(names, key=lambda name: -by_label[name])
+            results.append(
+                MultiLabelClassification([n for n in ranked if by_label[n] > 0.5], by_label)
+                if multi_label
+                else Classification(ranked[0], by_label[ranked[0]], by_label)
+            )
+        return results[0] if isinstance(texts, str) else results
+
+    def _entailment_classes(self) -> tuple[int, int]:
+        """The class that means entailment, and the one that most denies it."""
+        names = [name.lower() for name in self.labels]
+        entails = [n for n, name in enumerate(names) if name.startswith("entail")]
+        against = [n for n, name in enumerate(names) if name.startswith(("contradict", "no"))]
+        if not entails or not against:
+            raise ValueError(
+                "`zero_shot` needs a model whose labels include entailment and contradiction, such "
+                f"as facebook/bart-large-mnli. This one has {list(self.labels)}."
+            )
+        return entails[0], against[0]
 
     def _default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

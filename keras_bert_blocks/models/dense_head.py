@@ -7,9 +7,11 @@ from keras_bert_blocks.layers.common import Block, Shape, Tensor, as_rows, shape
 
 
 class DenseHead(Block):
-    """Dropout and an output layer. With `hidden`, DistilBERT's ReLU layer comes first."""
+    """Dropout and an output layer. With a `hidden` activation, another layer comes first."""
 
-    def __init__(self, units: int, dropout: float, hidden: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, units: int, dropout: float, hidden: str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.units = units
         self.dropout = dropout
@@ -18,7 +20,7 @@ class DenseHead(Block):
     def build(self, inputs_shape: Shape) -> None:
         width: Any = inputs_shape[-1]
         if self.hidden:
-            self.hidden_dense = self._dense("hidden_dense", width, width, "relu")
+            self.hidden_dense = self._dense("hidden_dense", width, width, self.hidden)
         self.input_dropout = self._dropout("dropout", self.dropout)
         self.output_dense = self._dense("output_dense", width, self.units)
 

@@ -196,7 +196,7 @@ class Distiller(SeveralLosses, RecipeModel):
             student._refuse_class_weight(class_weight)
             rows = student._rows(inputs, None, None, None, "predict")
             rows.weigh(sample_weight)
-        rows.fit_static_width(student.max_length, streamed)
+        rows = student._prepared(rows, streamed)
         ask = functools.partial(self._answers, inputs) if self._task in _WHOLE_TEXT else None
         return TeacherRows(rows, ask, hidden=self._task == "masked_lm")
 
@@ -247,6 +247,8 @@ def _shared_task(teacher: Any, student: Any) -> str:
             f"{', '.join(_WHOLE_TEXT + _PER_TOKEN)} and pretraining. Received: a teacher for "
             f"{teacher.task!r} and a student for {student.task!r}."
         )
+    if task == "masked_lm" and (teacher.config.summary_is_last or student.config.summary_is_last):
+        raise ValueError("XLNet's permutation objective cannot be distilled. Distil a task model.")
     if task == "embedding" and teacher.config.hidden_dim != student.config.hidden_dim:
         raise ValueError("To give the teacher's vectors, the student needs the same `hidden_dim`.")
     if task in _PER_TOKEN:

@@ -1,15 +1,31 @@
 """The one encoder that every family and task uses."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_bert_blocks import checks
 from keras_bert_blocks.config import BertConfig
-from keras_bert_blocks.layers import BertEmbeddings, Pooler, TransformerEncoder
-from keras_bert_blocks.layers.common import Tensor, serializable, standard_inputs
+from keras_bert_blocks.layers import (
+    BertEmbeddings,
+    KeyValueCache,
+    Pooler,
+    RelativeEncoder,
+    TransformerEncoder,
+)
+from keras_bert_blocks.layers.common import (
+    INPUT_NAMES,
+    Tensor,
+    about_to_load,
+    pick_positions,
+    serializable,
+    standard_inputs,
+)
 from keras_bert_blocks.layers.mobilebert import TrigramEmbeddings
+from keras_bert_blocks.layers.transformer_decoder import DecoderEmbeddings, TransformerDecoder
 from keras_bert_blocks.layers.transformer_encoder import set_depth
 
 
@@ -19,15 +35,19 @@ class BertEncoder(keras.Model):
 
     Call arguments:
         inputs: Token ids `[B, L]`, or a dict of `token_ids` and any of `padding_mask`,
-            `segment_ids`, and for packed rows `position_ids` and `sequence_ids`.
+            `segment_ids`, and for packed rows `position_ids` and `sequence_ids`. With a decoder,
+            its inputs have the same names after `decoder_`. With relative positions, there may be
+            the `memory`, `permutation_mask` and `target_positions` of `RelativeEncoder`.
         output_positions: Optional `[B, P]`. The last layer computes only these positions, and
             there is no `pooled_output`.
         return_hidden_states: Adds `hidden_states`, the embeddings and each layer's output.
         return_attention_scores: Adds `attention_scores`, each layer's weights `[B, N, L, L]`.
+        cache: Optional `KeyValueCache` of the earlier tokens of a causal model or a decoder.
 
     Returns:
         A dict of `sequence_output` `[B, L, H]`, which carries the padding as a Keras mask, and
-        `pooled_output` `[B, H]`, which without a pooler is the first token's vector.
+        `pooled_output` `[B, H]`, which without a pooler is the summary token's vector. With a
+        decoder, everything returned is the decoder's.
 
     Example:
 
@@ -39,7 +59,9 @@ class BertEncoder(keras.Model):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         trainable = kwargs.pop("trainable", True)
+        about_to_load = kwargs.pop("_about_to_load", False)
         super().__init__(**kwargs)
+        self._about_to_load = about_to_load
         self.config = config
         self.supports_masking = True
         self.build({"token_ids": (None, None)})
@@ -50,27 +72,39 @@ class BertEncoder(keras.Model):
             return
         config = self.config
 
-        def make(cls: Any, name: str, shape: Any) -> Any:
+        def make(cls: Any, name: str, shape: Any, **changes: Any) -> Any:
             names = (*cls.config_fields, "initializer_range")
             arguments = {field: getattr(config, field) for field in names if hasattr(config, field)}
-            layer = cls(name=name, dtype=self.dtype_policy, **arguments)
+            layer = cls(name=name, dtype=self.dtype_policy, **arguments | changes)
             layer.build(shape)
             return layer
 
-        hidden_shape = (None, None, config.hidden_dim)
-        self.embeddings = make(
-            TrigramEmbeddings if config.bottleneck_dim else BertEmbeddings,
-            "embeddings",
-            (None, None),
-        )
+        ids, hidden = (None, None), (None, None, config.hidden_dim)
+        is_relative = config.position_type == "relative"
+        with about_to_load() if self._about_to_load else contextlib.nullcontext():
+            embeddings = TrigramEmbeddings if config.bottleneck_dim else BertEmbeddings
+            self.embeddings = make(embeddings, "embeddings", ids)
+            stack = RelativeEncoder if is_relative else TransformerEncoder
+            self.transformer = make(stack, "transformer", hidden)
+            self.decoder: Any = None
+            if depth := config.num_decoder_layers:
+                self.decoder_embeddings = make(
+                    DecoderEmbeddings, "decoder_embeddings", ids, shared=self.embeddings
+                )
+                self.decoder = make(
+                    TransformerDecoder, "decoder", hidden, num_layers=depth, causal=True
+                )
+                set_depth(self.decoder_embeddings, depth + 1)
         set_depth(self.embeddings, config.num_layers + 1)
-        self.transformer = make(TransformerEncoder, "transformer", hidden_shape)
-        self.pooler: Any = None
-        if config.pooler:
-            self.pooler = Pooler(
-                initializer_range=config.initializer_range, name="pooler", dtype=self.dtype_policy
-            )
-            self.pooler.build(hidden_shape)
+        self.pooler = make(Pooler, "pooler", hidden, activation="tanh") if config.pooler else None
+
+    @property
+    def extra_inputs(self) -> tuple[str, ...]:
+        """The names that `inputs` may have beside those of every model."""
+        if self.decoder is not None:
+            return tuple(f"decoder_{name}" for name in INPUT_NAMES)
+        is_relative = self.config.position_type == "relative"
+        return ("memory", "permutation_mask", "target_positions") if is_relative else ()
 
     def call(
         self,
@@ -79,26 +113,94 @@ class BertEncoder(keras.Model):
         return_hidden_states: bool = False,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        cache: KeyValueCache | None = None,
     ) -> dict[str, Any]:
-        inputs = standard_inputs(inputs)
-        results = self.transformer(
-            self.embeddings(inputs, training=training),
-            sequence_ids=inputs.get("sequence_ids"),
-            output_positions=output_positions,
-            return_hidden_states=return_hidden_states,
-            return_attention_scores=return_attention_scores,
-            training=training,
-        )
+        inputs = standard_inputs(inputs, self.extra_inputs)
+        wanted = {
+            "output_positions": output_positions,
+            "return_hidden_states": return_hidden_states,
+            "return_attention_scores": return_attention_scores,
+        }
+        if self.decoder is None:
+            results, mask = (
+                self._encode(inputs, training, cache, wanted),
+                inputs.get("padding_mask"),
+            )
+        else:
+            targets = self._decoder_inputs(inputs)
+            results, mask = (
+                self._decode(inputs, targets, training, cache, wanted),
+                targets.get("padding_mask"),
+            )
         names = ["sequence_output"]
         names += ["hidden_states"] * return_hidden_states
         names += ["attention_scores"] * return_attention_scores
         outputs = dict(zip(names, results if len(names) > 1 else [results], strict=True))
-        if output_positions is None:
-            outputs["pooled_output"] = self.pool(outputs["sequence_output"])
+        if output_positions is None and "target_positions" not in inputs:
+            outputs["pooled_output"] = self.pool(outputs["sequence_output"], mask)
         return outputs
 
-    def pool(self, states: Tensor) -> Tensor:
+    def _encode(
+        self, inputs: dict[str, Any], training: Any, cache: Any, wanted: dict[str, Any]
+    ) -> Any:
+        tokens = {name: inputs[name] for name in INPUT_NAMES if name in inputs}
+        if cache is not None:
+            if not self.config.causal:
+                raise ValueError("Only a causal model or a decoder takes a `cache`.")
+            tokens, wanted = (
+                _continued(tokens, cache, self.config.max_sequence_length),
+                {**wanted, "cache": cache},
+            )
+        if self.config.position_type == "relative":
+            names = ("segment_ids", "memory", "target_positions")
+            wanted = wanted | {name: inputs.get(name) for name in names}
+            wanted["attention_mask"] = inputs.get("permutation_mask")
+        x = self.embeddings(tokens, training=training)
+        return self.transformer(
+            x, sequence_ids=tokens.get("sequence_ids"), training=training, **wanted
+        )
+
+    def _decoder_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """The default is the encoder's own, each sequence moved one place to the right."""
+        given = {n: inputs[f"decoder_{n}"] for n in INPUT_NAMES if f"decoder_{n}" in inputs}
+        if "token_ids" in given:
+            return given
+        ids, start = inputs["token_ids"], self.config.decoder_start_token_id
+        shifted = ops.pad(ids - start, [(0, 0), (1, 0)])[:, :-1] + start
+        if "sequence_ids" in inputs:
+            shifted = ops.where(ops.equal(inputs["position_ids"], 0), start, shifted)
+        return {name: inputs[name] for name in INPUT_NAMES if name in inputs} | {
+            "token_ids": shifted
+        }
+
+    def _decode(
+        self, inputs: Any, targets: Any, training: Any, cache: Any, wanted: dict[str, Any]
+    ) -> Any:
+        is_known = cache is not None and bool(cache.tensors)
+        if cache is not None:
+            targets = _continued(targets, cache, self.config.max_sequence_length)
+        return self.decoder(
+            self.decoder_embeddings(targets, training=training),
+            None if is_known else self._encode(inputs, training, None, {}),
+            context_sequence_ids=inputs.get("sequence_ids"),
+            sequence_ids=targets.get("sequence_ids"),
+            training=training,
+            cache=cache,
+            **wanted,
+        )
+
+    def summary_positions(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Where each row of `x` `[B, L, ...]` has its summary token, as `[B, 1]`."""
+        columns = ops.zeros((ops.shape(x)[0], 1), "int32")
+        if not self.config.summary_is_last:
+            return columns
+        columns += ops.arange(ops.shape(x)[1], dtype="int32")
+        return ops.max(columns * (1 if mask is None else ops.cast(mask, "int32")), 1, keepdims=True)
+
+    def pool(self, states: Tensor, mask: Tensor | None = None) -> Tensor:
         """`[B, L, H]` to `[B, H]`."""
+        if self.config.summary_is_last:
+            states = pick_positions(states, self.summary_positions(states, mask))
         return states[:, 0] if self.pooler is None else self.pooler(states)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
@@ -142,6 +244,15 @@ class BertEncoder(keras.Model):
         for name, weight in named_weights(encoder).items():
             weight.trainable = name not in frozen
         return encoder
+
+
+def _continued(tokens: dict[str, Tensor], cache: KeyValueCache, limit: int) -> dict[str, Tensor]:
+    """Numbers the positions on from the cached tokens, not counting padding."""
+    real = ops.cast(tokens.get("padding_mask", ops.ones_like(tokens["token_ids"])), "int32")
+    before = ops.sum(cache.extend("padding_mask", real, axis=1), 1, keepdims=True)
+    before -= ops.sum(real, 1, keepdims=True)
+    # In a batch, a row that has ended goes on being given tokens, and may pass the table's end.
+    return {"position_ids": ops.clip(before + ops.cumsum(real, 1) - 1, 0, limit - 1), **tokens}
 
 
 def named_weights(layer: keras.Layer) -> dict[str, keras.Variable]:

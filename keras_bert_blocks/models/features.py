@@ -36,4 +36,4 @@ class FeatureExtractor(Features, TaskModel):
     """Gives `sequence_output` `[B, L, H]` and `pooled_output` `[B, H]`."""
 
     def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
-        return {"sequence_output": states, "pooled_output": self.encoder.pool(states)}
+        return {"sequence_output": states, "pooled_output": self.encoder.pool(states, mask)}

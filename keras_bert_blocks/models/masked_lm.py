@@ -36,6 +36,7 @@ class Candidate:
 
 class FillingMasks(Task):
     task = "masked_lm"
+    scores_vocabulary = True
     default_options: ClassVar[dict[str, Any]] = {
         "long_text": "head",
         "mask_rate": 0.15,
@@ -158,6 +159,7 @@ class MaskedLanguageModel(FillingMasks, TaskModel):
         names = ("vocabulary_size", "embedding_dim", "activation", "layer_norm_epsilon")
         return {
             "token_embedding": self.encoder.embeddings if config.tie_embeddings else None,
+            "transform": config.position_type != "relative",
             "full_width": config.bottleneck_dim is not None,
             **{name: getattr(config, name) for name in names},
         }

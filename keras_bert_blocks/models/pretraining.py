@@ -9,7 +9,7 @@ from keras import ops
 from keras_bert_blocks import checks
 from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.data.masking import MaskedRows
-from keras_bert_blocks.data.pretraining_rows import LONGEST_SPAN, PretrainingRows
+from keras_bert_blocks.data.pretraining_rows import LONGEST_SPAN, PermutedRows, PretrainingRows
 from keras_bert_blocks.data.rows import as_arrays
 from keras_bert_blocks.data.sentence_pairs import FOLLOWS, NO_LABEL, SENTENCE_TASKS, Cutter
 from keras_bert_blocks.data.token_rows import PositionRows, TokenRows
@@ -29,6 +29,7 @@ _RECIPES = {
     "bert": ("token", "next"),
     "mobilebert": ("token", "next"),
     "albert": ("ngram", "order"),
+    "xlnet": ("ngram", None),
 }
 _TARGET_NAMES = {
     "token_logits": "token_logits",
@@ -137,6 +138,12 @@ class PretrainingModel(Pretraining, SeveralLosses, MaskedLanguageModel):
         masking, sentence_task = _RECIPES.get(config.family, ("token", None))
         if options.get("span_boundary"):  # SpanBERT's own recipe.
             masking, sentence_task = "span", None
+        if config.position_type == "relative" and (
+            options.get("span_boundary") or options.get("sentence_task") not in (None, "auto")
+        ):
+            raise ValueError("XLNet's objective has no `sentence_task` or `span_boundary`.")
+        if config.position_type == "relative":
+            sentence_task = None
         recipe = {"masking": masking, "sentence_task": sentence_task}
         return options | {k: v for k, v in recipe.items() if options.get(k, "auto") == "auto"}
 
@@ -159,14 +166,38 @@ class PretrainingModel(Pretraining, SeveralLosses, MaskedLanguageModel):
         self._track(weights, accuracies)
         return super()._make_head(**settings)
 
+    @property
+    def _permutes(self) -> bool:
+        return self.config.position_type == "relative"
+
+    def _for_heads(self, rows: PositionRows, labels: Any = None, weights: Any = None) -> TokenRows:
+        return (
+            PermutedRows(rows, None)
+            if self._permutes
+            else super()._for_heads(rows, labels, weights)
+        )
+
+    def _serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self._permutes:
+            raise ValueError(
+                "XLNet's permutation objective cannot be exported, since it needs an order of "
+                "prediction. Export a model that `build_bert` has made from this one for a task."
+            )
+        return super()._serve(inputs)
+
     def call(self, inputs: Any, training: bool | None = None) -> dict[str, Tensor]:
-        extra = ("mask_positions", "read_positions", "read_index", *PretrainingRows.INPUTS)
-        inputs = standard_inputs(inputs, extra)
-        masked, positions, index, firsts, before, after, offsets = (
+        extra = ("order", "mask_positions", "read_positions", "read_index", *PretrainingRows.INPUTS)
+        inputs = standard_inputs(inputs, extra + self.encoder.extra_inputs)
+        order, masked, positions, index, firsts, before, after, offsets = (
             inputs.pop(name, None) for name in extra
         )
         if masked is not None:
             positions = ops.pad(ops.cast(masked, "int32"), [(0, 0), (1, 0)])
+            if self._permutes:
+                order = ops.max(ops.one_hot(masked, ops.shape(inputs["token_ids"])[1]), axis=1)
+        if order is not None:
+            before_it = ops.expand_dims(order, 1) < ops.maximum(ops.expand_dims(order, 2), 1)
+            inputs |= {"permutation_mask": before_it, "target_positions": positions}
         states = self.encoder(inputs, output_positions=positions, training=training)
         states = states["sequence_output"]
 

@@ -45,14 +45,16 @@ class SequenceTask(Task):
 
 
 class SequenceModel(TaskModel):
-    """The pooled first token, and then an output layer."""
+    """The pooled summary token, and then an output layer."""
 
-    reads_first_token = True
+    reads_summary = True
     label_use = "required"
 
     def _make_head(self, **settings: Any) -> DenseHead:
         units = len(self.labels) if self.labels else 1
-        return DenseHead(units, head_dropout(self.config), self.config.hidden_head, **settings)
+        activation = "tanh" if self.config.summary_is_last else "relu"
+        hidden = activation if self.config.hidden_head else None
+        return DenseHead(units, head_dropout(self.config), hidden, **settings)
 
     def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         return self.head(self.encoder.pool(states[:, None]), training=training)

@@ -24,6 +24,9 @@ class Task:
     #: The settings that `build_bert` takes for this task, with their defaults.
     default_options: ClassVar[dict[str, Any]] = {"long_text": "head"}
 
+    #: Whether the outputs are logits over the vocabulary at each token.
+    scores_vocabulary: ClassVar[bool] = False
+
     tokenizer: Tokenizer | None
     labels: list[str] | None
     max_length: int
@@ -58,7 +61,11 @@ class Task:
         return outputs.get("logits", outputs)
 
     def _as_inputs(self, x: Any) -> list[Any]:
-        return self._as_text_inputs(x)
+        return self._as_plain_inputs(x)
+
+    def _as_plain_inputs(self, x: Any) -> list[Any]:
+        """Texts, or an `Encoding` for each row of tensors."""
+        raise NotImplementedError
 
     def _as_text_inputs(self, x: Any) -> list[Any]:
         return as_texts(x)
@@ -96,7 +103,10 @@ class Task:
         """One sequence for each input, truncated if need be."""
         if not inputs or isinstance(inputs[0], Encoding):
             return inputs
-        return self._need_tokenizer().encode(inputs)
+        tokenizer = self._need_tokenizer()
+        # GPT-2 adds no special tokens, so an empty text would have no token at all.
+        stand_in = Encoding(np.array([tokenizer.pad_token_id], "int32"))
+        return [encoding if len(encoding) else stand_in for encoding in tokenizer.encode(inputs)]
 
     def _windows(self, parts: list[Encoding]) -> list[Window]:
         """Covers the last of one or two tokenized texts, or the part of it that is to be kept."""

@@ -14,14 +14,15 @@ from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.data.packing import READ_INPUTS
 from keras_bert_blocks.data.rows import map_arrays
 from keras_bert_blocks.data.streams import batch_dataset, list_if_examples, unpack_element
-from keras_bert_blocks.data.tensors import as_encodings, is_tokenized
+from keras_bert_blocks.data.tensors import as_encodings, is_encoded, is_tokenized
 from keras_bert_blocks.data.token_rows import TokenRows
 from keras_bert_blocks.layers.common import Tensor, as_rows, standard_inputs
+from keras_bert_blocks.models.abilities import check_task
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.labels import LabelIndex, label_names
 from keras_bert_blocks.models.recipe import RecipeModel
 from keras_bert_blocks.models.task import Task, example_weights, unpack_examples
-from keras_bert_blocks.text.encoding import KEEP, Encoding
+from keras_bert_blocks.text.encoding import KEEP
 from keras_bert_blocks.text.inputs import as_list
 from keras_bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.training import loops
@@ -44,14 +45,16 @@ class TaskModel(Task, RecipeModel):
         options: The task's settings, such as `long_text`.
     """
 
-    #: Whether the head reads only the first token, so that the last layer need compute no other.
-    reads_first_token: ClassVar[bool] = False
+    #: Whether the head reads only a summary token, so that the last layer need compute no other.
+    reads_summary: ClassVar[bool] = False
     #: Whether `labels` is `"required"`, `"optional"` or `"unused"`.
     label_use: ClassVar[str] = "unused"
     #: The length used if none is given and the model allows it.
     preferred_length: ClassVar[int] = 1 << 30
     #: The attributes that hold the layers above the encoder. Any of them may be `None`.
     head_names: ClassVar[tuple[str, ...]] = ("head",)
+    #: The int32 `[B, L]` inputs of an export.
+    export_inputs: ClassVar[tuple[str, ...]] = ("token_ids", "padding_mask", "segment_ids")
 
     def __init__(
         self,
@@ -65,6 +68,7 @@ class TaskModel(Task, RecipeModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"dtype": encoder.dtype_policy, **kwargs})
+        check_task(self.task, encoder.config)
         self.encoder = encoder
         self.labels = self._check_labels(labels)
         self.options = self._check_options(self._family_options(encoder.config, options or {}))
@@ -143,16 +147,18 @@ class TaskModel(Task, RecipeModel):
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         """Takes what `model.tokenizer(texts)` returns, and gives float32 outputs."""
-        inputs = standard_inputs(inputs, extra=READ_INPUTS)
+        inputs = standard_inputs(inputs, READ_INPUTS + self.encoder.extra_inputs)
         positions, index = (inputs.pop(name, None) for name in READ_INPUTS)
         mask = inputs.get("padding_mask")
-        if index is None and self.reads_first_token:
-            positions = ops.zeros_like(inputs["token_ids"][:, :1], dtype="int32")
+        if index is None and self.reads_summary:
+            side = "decoder_" if "decoder_token_ids" in inputs else ""
+            ids, real = inputs[f"{side}token_ids"], inputs.get(f"{side}padding_mask")
+            positions = self.encoder.summary_positions(ids, real)
         states = self.encoder(inputs, output_positions=positions, training=training)
         states = states["sequence_output"]
         if index is not None:  # The batch is packed.
             states, mask = ops.take(as_rows(states), index, axis=0), index >= 0
-        elif self.reads_first_token:
+        elif self.reads_summary:
             states = states[:, 0]
         outputs = self._apply_head(states, mask, packed=index is not None, training=training)
         return self._in_float32(outputs)
@@ -166,7 +172,7 @@ class TaskModel(Task, RecipeModel):
         return keras.tree.map_structure(cast, outputs)
 
     def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
-        """`states` is `[..., H]`: first tokens, chosen positions or whole sequences."""
+        """`states` is `[..., H]`: summary tokens, chosen positions or whole sequences."""
         return self.head(states, training=training)
 
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
@@ -179,12 +185,12 @@ class TaskModel(Task, RecipeModel):
 
     # Data
 
-    def _as_inputs(self, x: Any) -> list[Any]:
+    def _as_plain_inputs(self, x: Any) -> list[Any]:
         if is_tokenized(x):
             return as_encodings(
                 x, self.config, self.tokenizer.pad_token_id if self.tokenizer else None
             )
-        if isinstance(x, np.ndarray) and x.ndim == 1 and x.size and isinstance(x[0], Encoding):
+        if isinstance(x, np.ndarray) and x.ndim == 1 and x.size and is_encoded(x[0]):
             return x.tolist()
         return self._as_text_inputs(x)
 
@@ -201,6 +207,10 @@ class TaskModel(Task, RecipeModel):
     ) -> TokenRows:
         targets = None if y is None else y.tolist()
         rows = self._rows(x.tolist(), targets, sample_weight, class_weight, purpose)
+        return self._prepared(rows, streamed)
+
+    def _prepared(self, rows: TokenRows, streamed: bool) -> TokenRows:
+        rows.summary_is_last = self.config.summary_is_last
         rows.fit_static_width(self.max_length, streamed)
         return rows
 
@@ -222,8 +232,12 @@ class TaskModel(Task, RecipeModel):
         return unpack_element(element, is_label)
 
     def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
-        rows.fit_static_width(self.max_length, streamed=False)
+        rows = self._prepared(rows, streamed=False)
         return loops.predict(self, self._feed_rows(rows, batch_size, None, "longest first"))
+
+    @property
+    def _pads_left(self) -> bool:  # type: ignore[override]
+        return self.tokenizer is not None and self.tokenizer.pads_left
 
     def _no_predictions(self) -> Any:
         one = self.predict({"token_ids": [[0]], "padding_mask": [[1]]}, verbose=0)

@@ -39,6 +39,8 @@ class Template(NamedTuple):
     middle: tuple[int, ...]
     end: tuple[int, ...]
     second_segment: int
+    #: The segment of the last token, if it has one of its own, as XLNet's summary token does.
+    summary_segment: int | None = None
 
     def size(self, pair: bool) -> int:
         return len(self.start) + len(self.end) + (len(self.middle) if pair else 0)
@@ -65,6 +67,9 @@ class Template(NamedTuple):
         if second is not None:
             segment_ids = np.zeros_like(token_ids)
             segment_ids[len(token_ids) - len(second) - len(self.end) :] = self.second_segment
+        if self.summary_segment is not None:
+            segment_ids = np.zeros_like(token_ids) if segment_ids is None else segment_ids
+            segment_ids[-1] = self.summary_segment
         return Encoding(token_ids, segment_ids, joined("offsets", (0, 0)), joined("word_ids", -1))
 
 
@@ -85,10 +90,12 @@ def shorten(tokens: Encoding, length: int, keep: str) -> Encoding:
     return tokens[np.r_[:head, len(tokens) - length + head : len(tokens)]]
 
 
-def pad(rows: list[np.ndarray], filler: float = 0, length: int | None = None) -> np.ndarray:
+def pad(
+    rows: list[np.ndarray], filler: float = 0, length: int | None = None, left: bool = False
+) -> np.ndarray:
     """Stacks arrays of unequal length, by default padding to the longest."""
     length = max(map(len, rows)) if length is None else length
     stacked = np.full((len(rows), length, *rows[0].shape[1:]), filler, rows[0].dtype)
     for target, row in zip(stacked, rows, strict=True):
-        target[: len(row)] = row
+        target[slice(length - len(row), None) if left else slice(len(row))] = row
     return stacked

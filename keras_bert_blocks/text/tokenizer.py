@@ -28,7 +28,7 @@ class Tokenizer:
 
     Args:
         backend: A `tokenizers.Tokenizer` whose post-processor adds the special tokens.
-        special_tokens: Tokens by role (`pad`, `unk`, `cls`, `sep`, `mask`). The usual
+        special_tokens: Tokens by role (`pad`, `unk`, `cls`, `sep`, `mask`, `eos`). The usual
             spellings are found without it.
         max_length: The most tokens in a sequence, special ones included.
         keep: The part of a longer text to keep: `"head"`, `"tail"` or `"both"`.
@@ -113,6 +113,7 @@ class Tokenizer:
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_max_length": self.max_length,
             "model_input_names": inputs if segments else inputs[::2],
+            "padding_side": "left" if self.pads_left else "right",
             "truncation_side": "left" if self.keep == "tail" else "right",
             **{f"{role}_token": token for role, token in self.special_tokens.items()},
         }
@@ -145,7 +146,20 @@ class Tokenizer:
 
     @property
     def pad_token_id(self) -> int:
-        return self.token_to_id(self.special_tokens.get("pad", "")) or 0
+        """GPT-2 has no padding token, and pads with its end token."""
+        return (
+            self.token_to_id(self.special_tokens.get("pad", self.special_tokens.get("eos", "")))
+            or 0
+        )
+
+    @property
+    def end_token_id(self) -> int | None:
+        return self.token_to_id(self.special_tokens.get("eos", self.special_tokens.get("sep", "")))
+
+    @property
+    def pads_left(self) -> bool:
+        """XLNet's does, so that its summary token is always in the last column."""
+        return self.template.summary_segment is not None
 
     @property
     def mask_token_id(self) -> int | None:
@@ -176,7 +190,9 @@ class Tokenizer:
         batch = self.pad(encodings)
         if return_offsets:
             offsets: list[Any] = [encoding.offsets for encoding in encodings]
-            batch["offsets"] = pad(offsets) if offsets else np.zeros((0, 0, 2), "int32")
+            batch["offsets"] = (
+                pad(offsets, left=self.pads_left) if offsets else np.zeros((0, 0, 2), "int32")
+            )
         return batch
 
     def pad(self, encodings: list[Encoding], length: int | None = None) -> dict[str, np.ndarray]:
@@ -186,11 +202,11 @@ class Tokenizer:
             return {name: np.zeros((0, length or 0), "int32") for name in names}
         ids = [encoding.token_ids for encoding in encodings]
         segments = [e.token_ids[:0] if e.segment_ids is None else e.segment_ids for e in encodings]
-        token_ids = pad(ids, self.pad_token_id, length)
+        token_ids = pad(ids, self.pad_token_id, length, self.pads_left)
         return {
             "token_ids": token_ids,
-            "padding_mask": pad([np.ones_like(row) for row in ids], 0, length),
-            "segment_ids": pad(segments, 0, token_ids.shape[1]),
+            "padding_mask": pad([np.ones_like(row) for row in ids], 0, length, self.pads_left),
+            "segment_ids": pad(segments, 0, token_ids.shape[1], self.pads_left),
         }
 
     def encode(self, texts: Sequence[Text], *, offsets: bool = False) -> list[Encoding]:
@@ -294,4 +310,7 @@ def _find_template(backend: tokenizers.Tokenizer) -> Template:
         middle=ids[first[-1] + 1 : second[0]],
         end=ids[second[-1] + 1 :],
         second_segment=probe.type_ids[second[0]],
+        summary_segment=None
+        if probe.type_ids[-1] == probe.type_ids[second[0]]
+        else probe.type_ids[-1],
     )

@@ -1,5 +1,6 @@
 """Reads a checkpoint's tokenizer. Its files decide the kind, not the model's family."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,8 +15,9 @@ from keras_bert_blocks.hub import Repository
 _USUAL_SPELLINGS = {
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
-    "cls": ("[CLS]", "<s>"),
-    "sep": ("[SEP]", "</s>"),
+    "cls": ("[CLS]", "<cls>", "<s>"),
+    "sep": ("[SEP]", "<sep>", "</s>"),
+    "eos": ("<|endoftext|>",),
     "mask": ("[MASK]", "<mask>"),
 }
 _MATCHING_RULES = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -33,12 +35,27 @@ def read_tokenizer(repository: Repository) -> tuple[tokenizers.Tokenizer, Settin
         settings = (repository.read_json("special_tokens_map.json") or {}) | settings
         backend = _from_older_files(repository, settings)
     _apply_text_settings(backend, settings)
+    model = repository.read_json("config.json") or {}
+    backend = _within_table(backend, model.get("vocab_size"))
     length = settings.get("model_max_length", settings.get("max_len")) or _NO_LIMIT
+    if length >= _NO_LIMIT and model.get("model_type") in ("bart", "gpt2"):
+        length = model.get("max_position_embeddings", model.get("n_positions", 1024))
     return backend, {
         "special_tokens": _named_tokens(settings),
         "max_length": int(length) if length < _NO_LIMIT else 512,
         "keep": "tail" if settings.get("truncation_side") == "left" else "head",
     }
+
+
+def _within_table(backend: tokenizers.Tokenizer, rows: int | None) -> tokenizers.Tokenizer:
+    """bart-large-cnn's table lacks the row of `<mask>`, which is then ordinary text."""
+    if rows is None or backend.token_to_id("<mask>") != rows:
+        return backend
+    files = json.loads(backend.to_str())
+    files["added_tokens"] = [token for token in files["added_tokens"] if token["id"] != rows]
+    if isinstance(vocabulary := files["model"]["vocab"], dict):
+        vocabulary.pop("<mask>", None)
+    return tokenizers.Tokenizer.from_str(json.dumps(files))
 
 
 def find_special_tokens(backend: tokenizers.Tokenizer, named: Mapping[str, str]) -> dict[str, str]:
@@ -80,18 +97,24 @@ def _from_older_files(repository: Repository, settings: Settings) -> tokenizers.
             "with merges.txt, spiece.model or sentencepiece.bpe.model. Pass `tokenizer=`."
         )
     special = find_special_tokens(backend, _named_tokens(settings))
-    if not {"cls", "sep"} <= special.keys():
+    wraps_texts = {"cls", "sep"} <= special.keys()
+    if not wraps_texts and "eos" not in special:
         raise ValueError(f"{path} lacks [CLS] and [SEP], or <s> and </s>. Is it cut short?")
     byte_level = isinstance(backend.model, models.BPE)
     # Byte-level BPE keeps a word's leading space in the word, so the mask stands for both.
     backend.add_special_tokens(
         [
-            AddedToken(token, lstrip=byte_level and role == "mask", normalized=False)
+            AddedToken(
+                token,
+                lstrip=(byte_level or "<cls>" in special.values()) and role == "mask",
+                normalized=False,
+            )
             for role, token in special.items()
         ]
     )
     _add_recorded_tokens(backend, repository, settings)
-    backend.post_processor = _post_processor(backend, special["cls"], special["sep"], settings)
+    if wraps_texts:
+        backend.post_processor = _post_processor(backend, special["cls"], special["sep"], settings)
     return backend
 
 
@@ -113,6 +136,12 @@ def _add_recorded_tokens(
 
 def _post_processor(backend: tokenizers.Tokenizer, cls: str, sep: str, settings: Settings) -> Any:
     start, end = ((token, backend.token_to_id(token) or 0) for token in (cls, sep))
+    if cls == "<cls>":  # XLNet.
+        return processors.TemplateProcessing(
+            single=f"$A {sep} {cls}:2",
+            pair=f"$A {sep} $B:1 {sep}:1 {cls}:2",
+            special_tokens=[start, end],
+        )
     if cls != "<s>":
         return processors.BertProcessing(end, start)
     return processors.RobertaProcessing(
@@ -170,8 +199,8 @@ def _sentencepiece(path: Path, settings: Settings) -> tokenizers.Tokenizer:
     tokens = [token for token, _ in pieces]
     unknown_id = proto.trainer_spec.unk_id
     steps: list[Any] = []
-    if "[CLS]" in tokens:
-        # ALBERT's own code cleans the text first, and splits a comma from the digit before it.
+    if "[CLS]" in tokens or "<cls>" in tokens:
+        # ALBERT's and XLNet's own code cleans the text, and splits a comma from a digit.
         pieces = [(t, score - 100 if re.search(r"\d,$", t) else score) for t, score in pieces]
         steps += [normalizers.Replace("``", '"'), normalizers.Replace("''", '"')]
         if not settings.get("keep_accents"):

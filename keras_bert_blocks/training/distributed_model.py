@@ -48,6 +48,7 @@ class DistributedModel(Feeding, keras.Model):
     _score: Any = None
     #: What `predict` puts after the end of a shorter sequence.
     _padding_value = 0.0
+    _pads_left = False
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
         # Keras makes a functional subclass by rewriting the bases of the class itself, which
@@ -277,7 +278,9 @@ class DistributedModel(Feeding, keras.Model):
         results = loops.predict(self, feed, callbacks, verbose)
         if not results:
             return self._no_predictions()
-        return keras.tree.map_structure(lambda *rows: _stack(rows, self._padding_value), *results)
+        return keras.tree.map_structure(
+            lambda *rows: _stack(rows, self._padding_value, self._pads_left), *results
+        )
 
     def _no_predictions(self) -> Any:
         raise ValueError("There are no examples: `x` is empty.")
@@ -336,6 +339,6 @@ class DistributedModel(Feeding, keras.Model):
         self._cluster.write(path, write, atomic=local and one_file and overwrite)
 
 
-def _stack(rows: tuple[np.ndarray, ...], filler: float) -> np.ndarray:
+def _stack(rows: tuple[np.ndarray, ...], filler: float, left: bool) -> np.ndarray:
     """Stacks results, padding per-token ones."""
-    return pad(list(rows), filler) if rows[0].ndim else np.stack(rows)
+    return pad(list(rows), filler, left=left) if rows[0].ndim else np.stack(rows)

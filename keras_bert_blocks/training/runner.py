@@ -106,6 +106,23 @@ class Runner:
     def predict(self, draw: Draw, batches: list[Batch]) -> list[Any]:
         return self._call("predict", draw, batches)[1]
 
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs a method of the model on one device, tracing it once for any batch and length.
+
+        The arguments are dicts of tensors. Those of rank 4 are `[B, N, L, H / N]`.
+        """
+
+        def spec(x: Any) -> tf.TensorSpec:
+            shape = [None, x.shape[1], None, x.shape[3]] if x.ndim == 4 else [None] * x.ndim
+            return tf.TensorSpec(shape, x.dtype)
+
+        key = function.__name__, *(tuple(argument) for argument in arguments)
+        if key not in self._functions:
+            traced = tf.function(function, autograph=False)
+            specs = tf.nest.map_structure(spec, arguments)
+            self._functions[key] = specs, traced, traced.get_concrete_function(*specs)
+        return self._functions[key][2](*tf.nest.map_structure(tf.convert_to_tensor, arguments))
+
     def _run_once(self, function: Callable[[], None]) -> None:
         tf.function(lambda: self.cluster.strategy.run(function), autograph=False)()
 

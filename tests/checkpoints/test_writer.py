@@ -3,7 +3,15 @@ import transformers
 
 from keras_bert_blocks import build_bert
 from tests.helpers import ALL_TASKS, LABELS, assert_close, tiny_model, tiny_tokenizer, to_numpy
-from tests.reference import SETTINGS, auto_class, comparable, run_torch, token_inputs, torch_model
+from tests.reference import (
+    AUTO_CLASSES,
+    SETTINGS,
+    auto_class,
+    comparable,
+    run_torch,
+    token_inputs,
+    torch_model,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* head on")
 
@@ -20,7 +28,7 @@ def assert_transformers_agrees(model, folder, inputs):
 
 @pytest.mark.parametrize("family", SETTINGS)
 @pytest.mark.parametrize(
-    "task", [task for task in ALL_TASKS if task not in ("embedding", "pretraining")]
+    "task", [task for task in AUTO_CLASSES if task not in ("embedding", "pretraining")]
 )
 def test_transformers_loads_every_family_and_task(tmp_path, family, task):
     torch_model(family, initializer_range=0.4).save_pretrained(tmp_path / "base")

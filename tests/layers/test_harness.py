@@ -33,6 +33,10 @@ CASES = {
         "TransformerEncoder",
         {**STACK, "num_layers": 1, "bottleneck_dim": 4, "num_feed_forwards": 2},
     ),
+    "causal": ("TransformerEncoder", {**STACK, "num_layers": 1, "causal": True, "pre_norm": True}),
+    "cross": ("CrossAttention", {"num_heads": 2}),
+    "decoder": ("TransformerDecoder", {**STACK, "num_layers": 1}),
+    "relative": ("RelativeEncoder", {**STACK, "num_layers": 2}),
     "pooler": ("Pooler", {}),
     "masked_lm": ("MaskedLMHead", {"vocabulary_size": 11}),
     "next_sentence": ("NSPHead", {"dropout": 0.1}),
@@ -60,36 +64,53 @@ def dynamic_input(case):
     return keras.Input(shape, dtype=x.dtype.name)
 
 
+def apply(case, layer, x):
+    """Gives a layer its other inputs too, made from `x` so that their shapes follow its shape."""
+    if case in ("cross", "decoder"):
+        return layer(x, keras.ops.concatenate([x * x, -x], axis=1))
+    if case == "relative":
+        signs = keras.ops.cast(x[:, :, 0] > 0, "int32")
+        return layer(x, segment_ids=signs, memory=[x * x, -x], target_positions=signs * 0)
+    return layer(x)
+
+
+def model_of(case, layer):
+    x = dynamic_input(case)
+    if case in ("cross", "decoder", "relative"):
+        return keras.Model(x, apply(case, layer, x))
+    return keras.Sequential([x, layer])
+
+
 def test_every_public_layer_is_in_the_harness():
-    assert {name for name, _ in CASES.values()} == set(layers.__all__)
+    assert {name for name, _ in CASES.values()} == set(layers.__all__) - {"KeyValueCache"}
 
 
 @every_case
 def test_config_round_trip(case):
     layer = make(case)
-    expected = layer(sample(case))
+    expected = apply(case, layer, sample(case))
     again = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(layer))
     again.set_weights(layer.get_weights())
-    assert_close(again(sample(case)), expected, 0)
+    assert_close(apply(case, again, sample(case)), expected, 0)
 
 
 @every_case
-def test_dynamic_shapes_in_a_sequential_model(case):
+def test_dynamic_shapes_in_a_model(case):
     layer = make(case)
-    model = keras.Sequential([dynamic_input(case), layer])
+    model = model_of(case, layer)
     for batch, length in [(1, 1), (3, 7), (2, 4)]:
         x = sample(case, batch, length)
-        assert_close(model.predict_on_batch(x), layer(x))
+        assert_close(model.predict_on_batch(x), apply(case, layer, x))
 
 
 @every_case
 @pytest.mark.parametrize(("policy", "atol"), [("mixed_float16", 0.02), ("mixed_bfloat16", 0.15)])
 def test_mixed_precision(case, policy, atol):
     exact, mixed = make(case), make(case, dtype=policy)
-    expected = exact(sample(case))
-    mixed(sample(case))
+    expected = apply(case, exact, sample(case))
+    apply(case, mixed, sample(case))
     mixed.set_weights(exact.get_weights())
-    outputs = mixed(sample(case))
+    outputs = apply(case, mixed, sample(case))
     assert keras.backend.standardize_dtype(outputs.dtype) == policy.removeprefix("mixed_")
     assert {weight.dtype for weight in mixed.weights} <= {"float32"}
     assert_close(keras.ops.cast(outputs, "float32"), expected, atol)
@@ -97,7 +118,7 @@ def test_mixed_precision(case, policy, atol):
 
 @pytest.mark.parametrize("case", [case for case in CASES if case != "sinusoidal"])
 def test_every_weight_gets_a_gradient(case):
-    model = keras.Sequential([dynamic_input(case), make(case)])
+    model = model_of(case, make(case))
     model.compile(keras.optimizers.SGD(1.0), "mse")
     x, before = sample(case), model.get_weights()
     model.train_on_batch(x, np.random.default_rng(1).normal(size=model(x).shape))
@@ -107,7 +128,7 @@ def test_every_weight_gets_a_gradient(case):
 
 def test_save_and_load_in_a_fresh_process(tmp_path):
     inputs = {case: dynamic_input(case) for case in CASES}
-    model = keras.Model(inputs, {case: make(case)(inputs[case]) for case in CASES})
+    model = keras.Model(inputs, {case: apply(case, make(case), inputs[case]) for case in CASES})
     model.save(tmp_path / "all.keras")
     data = {case: sample(case) for case in CASES}
     np.savez(tmp_path / "in.npz", **data)

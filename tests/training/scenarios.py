@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 from keras_bert_blocks import Distiller, DistributedModel, create_optimizer, make_student
-from tests.helpers import ALL_TASKS, assert_close, examples, tiny_model
+from tests.helpers import ALL_TASKS, SHAPES, XLNET, assert_close, examples, tiny_model
 
 
 @functools.cache
@@ -104,6 +104,8 @@ SCENARIOS = {
     "spans with LAMB": scenario(
         "pretraining", span_boundary=True, sentence_task="order", optimizer={"algorithm": "lamb"}
     ),
+    "permutations": scenario("pretraining", **XLNET),
+    "BART classifier": scenario("classification", **SHAPES["seq2seq"]),
     "distilled classifier": functools.partial(distil, task="classification"),
     "distilled language model": functools.partial(distil, task="masked_lm"),
     "together": scenario("masked_lm", **TOGETHER),

@@ -14,7 +14,7 @@ from .records import Record, key, listing, show
 from .targets import infer_task, read_targets
 from .values import as_list, as_text, is_blank, unpack
 
-_UNLABELLED = ("encoder", "masked_lm", "pretraining")
+_UNLABELLED = ("encoder", "masked_lm", "pretraining", "causal_lm", "seq2seq")
 _TASKS = ("classification", "multi_label", "regression", "embedding", *WITH_OFFSETS, *_UNLABELLED)
 
 

@@ -30,6 +30,7 @@ class Settings:
     num_segments: int
     #: The most tokens that the graph takes. Text is cut to `max_length`.
     longest_input: int
+    decoder_start_token_id: int = 2
 
 
 def text_files(settings: Settings, tokenizer: Tokenizer | None) -> dict[str, bytes]:

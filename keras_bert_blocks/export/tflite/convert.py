@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from keras_bert_blocks.export.portable import TOKEN_INPUTS
 from keras_bert_blocks.export.tflite.graph import Graph
 from keras_bert_blocks.export.tflite.quiet import quiet
 from keras_bert_blocks.layers.common import Tensor
@@ -16,7 +15,7 @@ def convert(model: TaskModel, sequence_length: int | None) -> Graph:
     names: list[str] = []
 
     def serve(*tensors: Tensor) -> list[Tensor]:
-        inputs = dict(zip(TOKEN_INPUTS, tensors, strict=True))
+        inputs = dict(zip(model.export_inputs, tensors, strict=True))
         if sequence_length is None and gives_one_result(model):
             inputs = _truncated(inputs, model)
         outputs = model._serve(inputs)
@@ -27,13 +26,13 @@ def convert(model: TaskModel, sequence_length: int | None) -> Graph:
         return list(outputs.values())
 
     shape = [None, None] if sequence_length is None else [1, sequence_length]
-    specs = [tf.TensorSpec(shape, "int32", name) for name in TOKEN_INPUTS]
+    specs = [tf.TensorSpec(shape, "int32", name) for name in model.export_inputs]
     function = tf.function(serve, input_signature=specs, autograph=False).get_concrete_function()
     with quiet():
         converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         graph = Graph(converter.convert())
-    ends = zip(graph.main.inputs + graph.main.outputs, [*TOKEN_INPUTS, *names], strict=True)
+    ends = zip(graph.main.inputs + graph.main.outputs, [*model.export_inputs, *names], strict=True)
     for number, name in ends:
         graph.tensors[number].name = name.encode()
     return graph
@@ -41,14 +40,14 @@ def convert(model: TaskModel, sequence_length: int | None) -> Graph:
 
 def gives_one_result(model: TaskModel) -> bool:
     """Whether the outputs describe the whole text, rather than each token."""
-    return model.reads_first_token or model.task == "embedding"
+    return model.reads_summary or model.task == "embedding"
 
 
 def _truncated(inputs: dict[str, Tensor], model: TaskModel) -> dict[str, Any]:
     """Cuts each row as the tokenizer cuts one text. MediaPipe leaves this to a dynamic graph."""
     import tensorflow as tf
 
-    if model.tokenizer is None:
+    if model.tokenizer is None or model.config.summary_is_last:
         return inputs
     template, limit = model.tokenizer.template, model.max_length
     room = limit - template.size(pair=False)

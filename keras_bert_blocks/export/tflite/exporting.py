@@ -1,6 +1,7 @@
 """Converts, quantizes, packs and checks a model, and only then writes it."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -99,10 +100,11 @@ def _check_length(model: TaskModel, length: int) -> None:
 
 def _settings(model: TaskModel, sequence_length: int | None) -> bundle.Settings:
     max_length = min(model.max_length, sequence_length or model.max_length)
-    options = dict(model.options)
+    options = json.loads(json.dumps(model.options))
     if (options.get("window_overlap") or 0) > max_length // 2:
         options["window_overlap"] = max_length // 2
     truncates = gives_one_result(model) and model.tokenizer is not None
+    truncates = truncates and not model.config.summary_is_last
     return bundle.Settings(
         task=model.task,
         labels=model.labels and list(model.labels),
@@ -110,6 +112,7 @@ def _settings(model: TaskModel, sequence_length: int | None) -> bundle.Settings:
         options=options,
         vocabulary_size=model.config.vocabulary_size,
         num_segments=model.config.num_segments,
+        decoder_start_token_id=model.config.decoder_start_token_id,
         longest_input=sequence_length
         or (max_length if truncates else model.config.max_sequence_length),
     )
@@ -133,7 +136,9 @@ def _export(
 
     files = bundle.text_files(settings, tokenizer) | mediapipe.tokenizer_files(tokenizer)
     outputs = [graph.tensors[number].name.decode() for number in graph.main.outputs]
-    graph.metadata[metadata.NAME] = metadata.describe(model.task, outputs, files)
+    graph.metadata[metadata.NAME] = metadata.describe(
+        model.task, model.export_inputs, outputs, files
+    )
     bundle.write(path, graph.serialize(), files, settings, tokenizer)
     del graph
 

@@ -14,6 +14,7 @@ from keras_bert_blocks.atomic import PathLike
 from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.data.pair_rows import PairRows
 from keras_bert_blocks.data.rows import map_arrays, take_rows
+from keras_bert_blocks.data.source_rows import SourceRows
 from keras_bert_blocks.data.tensors import as_encodings, is_tokenized
 from keras_bert_blocks.data.token_rows import SequenceRows, TokenRows
 from keras_bert_blocks.export.tflite import bundle
@@ -74,7 +75,8 @@ class TFLiteModel(Task):
         self.max_length = settings.max_length
         self.options = self._check_options(settings.options)
         self._runtime = runtime
-        self._limits = BertConfig(
+        self.config = BertConfig(
+            decoder_start_token_id=settings.decoder_start_token_id,
             vocabulary_size=settings.vocabulary_size,
             num_segments=settings.num_segments,
             max_sequence_length=settings.longest_input,
@@ -90,14 +92,17 @@ class TFLiteModel(Task):
         if not (results := self._infer(rows, batch_size)):
             one = self.predict({"token_ids": [[0]], "padding_mask": [[1]]})
             return map_arrays(lambda array: array[:0], one)
+        left = self.tokenizer is not None and self.tokenizer.pads_left
         filler = TASKS[self.task]._padding_value
-        return keras.tree.map_structure(lambda *parts: pad(list(parts), filler), *results)
+        return keras.tree.map_structure(
+            lambda *parts: pad(list(parts), filler, left=left), *results
+        )
 
-    def _as_inputs(self, x: Any) -> list[Any]:
+    def _as_plain_inputs(self, x: Any) -> list[Any]:
         if not is_tokenized(x):
             return self._as_text_inputs(x)
         pad_token_id = self.tokenizer.pad_token_id if self.tokenizer else None
-        encodings = as_encodings(x, self._limits, pad_token_id)
+        encodings = as_encodings(x, self.config, pad_token_id)
         if encodings and encodings[0].position_ids is not None:
             raise ValueError("A TFLite file takes no `position_ids`. Use the Keras model.")
         return encodings
@@ -111,6 +116,13 @@ class TFLiteModel(Task):
             lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
             return list(((first * second).sum(axis=1) / np.maximum(lengths, 1e-24))[:, None])
         results = {}
+        if isinstance(rows, SourceRows):
+            for row, (source, target) in enumerate(
+                zip(rows.sources.encodings, rows.encodings, strict=True)
+            ):
+                logits = self._runtime.run([source], [target])["logits"][0]
+                results[row] = rows.from_full_output(row, logits)
+            return list(rows.merge(results).values())
         for batch in self._batches(rows, batch_size):
             outputs = self._runtime.run([rows.encodings[row] for row in batch])
             for place, row in enumerate(batch):

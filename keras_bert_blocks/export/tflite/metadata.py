@@ -16,23 +16,29 @@ from keras_bert_blocks.version import __version__
 NAME = b"TFLITE_METADATA"
 Table = dict[int, Any]
 
-# MediaPipe finds the inputs by these names. They are in the graph's order.
+# MediaPipe finds the inputs by these names.
 _INPUTS = {
-    "ids": "The id of each token, special ones included.",
-    "mask": "1 at tokens and 0 at padding.",
-    "segment_ids": "0, or 1 in the second text of a pair.",
+    "token_ids": ("ids", "The id of each token, special ones included."),
+    "padding_mask": ("mask", "1 at tokens and 0 at padding."),
+    "segment_ids": ("segment_ids", "0, or 1 in the second text of a pair."),
+    "decoder_token_ids": ("decoder_ids", "The decoder's start token, and the tokens so far."),
 }
 _FEATURES: Table = {0: 1, 1: {}}  # Content: FeatureProperties.
 _DESCRIPTIONS, _AXIS_LABELS, _VOCABULARY = 1, 2, 5  # AssociatedFileType.
 _TOKENIZERS = {VOCABULARY_FILE: 4, SENTENCEPIECE_FILE: 5}  # ProcessUnitOptions.
 
 
-def describe(task: str, outputs: Iterable[str], files: Iterable[str]) -> bytes:
-    """`outputs` are in the graph's order, and `files` are the names in the archive."""
+def describe(
+    task: str, inputs: Iterable[str], outputs: Iterable[str], files: Iterable[str]
+) -> bytes:
+    """`inputs` and `outputs` are in the graph's order, and `files` are the names in the archive."""
     files = list(files)
     labels = {6: [{0: bundle.LABELS_FILE, 2: _AXIS_LABELS}]} if bundle.LABELS_FILE in files else {}
     subgraph = {
-        2: [{0: name, 1: meaning, 3: _FEATURES} for name, meaning in _INPUTS.items()],
+        2: [
+            {0: name, 1: meaning, 3: _FEATURES}
+            for name, meaning in map(_INPUTS.__getitem__, inputs)
+        ],
         3: [{0: name, 3: _FEATURES, **labels} for name in outputs],
         5: [
             {0: kind, 1: {0: [{0: name, 2: _VOCABULARY}]}}

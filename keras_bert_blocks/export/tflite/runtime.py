@@ -22,14 +22,24 @@ class Runtime:
         width = int(interpreter.get_input_details()[0]["shape_signature"][1])
         #: The one length that a static graph takes, or `None`.
         self.sequence_length = width if width > 0 else None
+        self._has_decoder = "decoder_token_ids" in self._run.get_input_details()
         self._lock = threading.Lock()
 
     def __call__(self, inputs: Arrays) -> Arrays:
         with self._lock:
             return self._run(**inputs)
 
-    def run(self, encodings: list[Encoding]) -> Arrays:
-        return self(as_inputs(encodings, self.sequence_length))
+    def inputs(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
+        """`targets` are a decoder's inputs. For checks and timing, the sources serve as well."""
+        inputs = as_inputs(encodings, self.sequence_length)
+        if self._has_decoder:
+            inputs["decoder_token_ids"] = as_inputs(targets or encodings, self.sequence_length)[
+                "token_ids"
+            ]
+        return inputs
+
+    def run(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
+        return self(self.inputs(encodings, targets))
 
 
 def as_inputs(encodings: list[Encoding], length: int | None = None) -> Arrays:

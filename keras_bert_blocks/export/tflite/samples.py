@@ -74,7 +74,7 @@ def choose(model: TaskModel, tokenizer: Tokenizer | None, texts: list[Any], limi
         check += _built_in(model, tokenizer, _SENTENCES[::2])
     silent = tokenizer.limited(limit, announce=False)
     budget = _MOST_TOKENS
-    if model.task in ("masked_lm", "pretraining"):
+    if model.scores_vocabulary:
         budget = min(budget, _MOST_LOGITS // model.config.vocabulary_size)
     return Samples(
         _affordable(silent.encode(calibration), _MOST_TOKENS),

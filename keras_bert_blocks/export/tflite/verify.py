@@ -27,14 +27,16 @@ class Reference:
     def __init__(self, model: TaskModel, encodings: list[Encoding]) -> None:
         self.task = model.task
         labels = list(model.labels or ())
-        self._outside = labels.index("O") if "O" in labels and not model.reads_first_token else -1
+        self._outside = labels.index("O") if "O" in labels and not model.reads_summary else -1
         #: How many decisions the last comparison's agreement is a share of.
         self.decisions = 0
         self.encodings = sorted(encodings, key=len, reverse=True)
         self.expected: list[Arrays] = []
         while rest := self.encodings[len(self.expected) :]:
             batch = rest[: max(_TOKENS_PER_BATCH // len(rest[0]), 1)]
-            outputs = {name: x.numpy() for name, x in model._serve(as_inputs(batch)).items()}
+            inputs = as_inputs(batch)
+            inputs = {name: inputs.get(name, inputs["token_ids"]) for name in model.export_inputs}
+            outputs = {name: x.numpy() for name, x in model._serve(inputs).items()}
             self.expected += [_unpadded(outputs, row, len(e)) for row, e in enumerate(batch)]
         if not all(np.isfinite(x).all() for outputs in self.expected for x in outputs.values()):
             raise ValueError(
@@ -107,7 +109,7 @@ class Reference:
     def time(self, runtime: Runtime) -> tuple[float, int]:
         """Returns the best of a few runs in milliseconds, and the tokens that each computed."""
         typical = self.encodings[len(self.encodings) // 2]
-        inputs, seconds = as_inputs([typical], runtime.sequence_length), []
+        inputs, seconds = runtime.inputs([typical]), []
         for _ in range(5):
             start = time.perf_counter()
             runtime(inputs)

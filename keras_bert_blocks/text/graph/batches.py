@@ -23,6 +23,8 @@ def assemble(
     positions = tf.range(sequence_length or tf.maximum(tf.reduce_max(totals), 0), dtype=tf.int64)
 
     # Each run of ids is written from its start to the end of the row, over the runs before it.
+    if tokenizer.pads_left:
+        positions -= tf.size(positions, tf.int64) - totals
     token_ids, start = tf.zeros_like(totals + positions, tf.int32), tf.zeros_like(totals)
     for special, part, count in zip((template.start, template.middle), parts, kept, strict=False):
         token_ids = _write(token_ids, special, positions - start)
@@ -33,9 +35,12 @@ def assemble(
         start += count
     token_ids = _write(token_ids, (*template.end, tokenizer.pad_token_id), positions - start)
 
-    padding_mask = tf.cast(positions < totals, tf.int32)
+    token_ids = tf.where(positions < 0, tokenizer.pad_token_id, token_ids)
+    padding_mask = tf.cast((positions >= 0) & (positions < totals), tf.int32)
     last_segment = template.second_segment if len(parts) == 2 else 0
     segment_ids = padding_mask * tf.cast(positions >= last_part_start, tf.int32) * last_segment
+    if template.summary_segment is not None:
+        segment_ids = tf.where(positions == totals - 1, template.summary_segment, segment_ids)
     batch = {"token_ids": token_ids, "padding_mask": padding_mask, "segment_ids": segment_ids}
     return {name: tf.ensure_shape(value, [None, sequence_length]) for name, value in batch.items()}
 

@@ -1,0 +1,1 @@
+"""Choosing tokens one after another. It knows a model only as a function that gives logits."""

@@ -1,0 +1,49 @@
+"""What a decoder keeps between the steps of generating."""
+
+from collections.abc import Callable
+
+from keras import ops
+
+from keras_bert_blocks.layers.common import Tensor
+
+
+class KeyValueCache:
+    """The keys and values of earlier tokens. Layers that are given one read it and add to it.
+
+    It is only a view of the dict `tensors`, which a traced function can take and return.
+
+    Example:
+
+    ```python
+    attention, cache = MultiHeadSelfAttention(num_heads=2, causal=True), KeyValueCache()
+    x = keras.random.normal((1, 5, 8))
+    attention(x[:, :4], cache=cache)
+    assert np.allclose(attention(x[:, 4:], cache=cache), attention(x)[:, 4:], atol=1e-5)
+    ```
+    """
+
+    def __init__(self, tensors: dict[str, Tensor] | None = None, prefix: str = "") -> None:
+        self.tensors = {} if tensors is None else tensors
+        self._prefix = prefix
+
+    def part(self, name: str | int) -> "KeyValueCache":
+        """The entries of one layer."""
+        return KeyValueCache(self.tensors, f"{self._prefix}{name}/")
+
+    def extend(self, name: str, new: Tensor, axis: int) -> Tensor:
+        """Appends to an entry along its axis of positions, and returns the whole."""
+        old = self.tensors.get(name := self._prefix + name)
+        self.tensors[name] = new if old is None else ops.concatenate([old, new], axis)
+        return self.tensors[name]
+
+    def fixed(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """An entry about the context, which all the beams of a search share."""
+        if (name := f"fixed/{self._prefix}{name}") not in self.tensors:
+            self.tensors[name] = compute()
+        return self.tensors[name]
+
+    def reorder(self, rows: Tensor) -> None:
+        """Makes row `i` go on from what was row `rows[i]`."""
+        for name, tensor in self.tensors.items():
+            if not name.startswith("fixed/"):
+                self.tensors[name] = ops.take(tensor, rows, axis=0)

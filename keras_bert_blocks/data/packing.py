@@ -11,7 +11,7 @@ from keras_bert_blocks.text.encoding import Encoding
 READ_INPUTS = ("read_positions", "read_index")
 
 
-def place(lengths: list[int]) -> list[tuple[int, int]]:
+def place(lengths: list[int], few_shapes: bool = False) -> list[tuple[int, int]]:
     """Returns each sequence's row and start.
 
     Wider rows fill more evenly but cost more attention, so a few widths are tried, from about that
@@ -20,7 +20,10 @@ def place(lengths: list[int]) -> list[tuple[int, int]]:
     longest_first = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     best, least = [(row, 0) for row in range(len(lengths))], _cost(len(lengths), max(lengths))
     full_rows = sum(lengths) / max(lengths)
-    for count in sorted({math.ceil(full_rows * share) for share in (0.5, 0.65, 0.8, 0.9, 1, 1.1)}):
+    counts = {math.ceil(full_rows * share) for share in (0.5, 0.65, 0.8, 0.9, 1, 1.1)}
+    if few_shapes:
+        counts = {min(_round_up(count, 2), len(lengths)) for count in counts}
+    for count in sorted(counts):
         places, rows = best.copy(), [(0, row) for row in range(count)]
         for index in longest_first:  # Each goes into the emptiest row.
             start, row = rows[0]
@@ -29,6 +32,12 @@ def place(lengths: list[int]) -> list[tuple[int, int]]:
         if (cost := _cost(count, max(rows)[0])) < least:
             best, least = places, cost
     return best
+
+
+def _round_up(size: int, bits: int) -> int:
+    """To a number with that many significant bits."""
+    step = 1 << max(size.bit_length() - bits, 0)
+    return -(-size // step) * step
 
 
 def _in_rows(lengths: list[int], rows: list[int]) -> list[tuple[int, int]]:
@@ -49,6 +58,7 @@ def pack(
     reads: list[np.ndarray] | None,
     width: int | None = None,
     rows: list[int] | None = None,
+    few_shapes: bool = False,
 ) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
     """Packs a batch.
 
@@ -57,6 +67,8 @@ def pack(
         reads: For each sequence, the positions whose last hidden state is wanted; `None` for all.
         width: If given, each sequence gets a row of this width to itself, so the shape is static.
         rows: If given, the row of each sequence.
+        few_shapes: Whether to round the sizes up. CPU kernels are generated anew for each shape,
+            which takes a small model longer than the padding does.
 
     Returns:
         The encoder's inputs, and for each sequence the indices of its wanted states in the
@@ -64,8 +76,9 @@ def pack(
     """
     lengths = [len(encoding) for encoding in encodings]
     if width is None:
-        places = place(lengths) if rows is None else _in_rows(lengths, rows)
+        places = place(lengths, few_shapes) if rows is None else _in_rows(lengths, rows)
         width = max(start + length for (_, start), length in zip(places, lengths, strict=True))
+        width = _round_up(width, 5) if few_shapes else width
     else:
         places = [(row, 0) for row in range(len(encodings))]
     row_count = max(row for row, _ in places) + 1

@@ -29,6 +29,8 @@ class TokenRows(Rows):
     ragged = True
     #: Whether the summary token is a sequence's last rather than its first.
     summary_is_last = False
+    #: Whether to pad a little more, so that shuffled batches come in few shapes.
+    few_shapes = False
 
     def __init__(
         self,
@@ -71,7 +73,7 @@ class TokenRows(Rows):
         return int(self.owners[-1]) + 1 if len(self) else 0
 
     def _pack(self, encodings: list[Encoding], reads: Any, draw: Draw) -> tuple[Any, Any]:
-        return pack(encodings, reads, self.static_width if draw.size else None)
+        return pack(encodings, reads, self.static_width if draw.size else None, few_shapes=self.few_shapes)
 
     def _inputs(self, rows: np.ndarray, draw: Draw) -> dict[str, np.ndarray]:
         encodings = [self.encodings[row] for row in rows]

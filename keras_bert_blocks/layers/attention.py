@@ -85,6 +85,8 @@ class MultiHeadSelfAttention(Attention):
             in the output.
         return_attention_scores: Whether to return the weights `[B, N, L, L]` too.
         cache: Optional `KeyValueCache` of the tokens before `inputs`, which are then added to it.
+        few_outputs: A hint that P is a small part of L, as when only summary tokens are read.
+            Keys and values are then never computed. The results are the same.
 
     Example:
 
@@ -121,12 +123,15 @@ class MultiHeadSelfAttention(Attention):
         return_attention_scores: bool = False,
         training: bool | None = None,
         cache: KeyValueCache | None = None,
+        few_outputs: bool = False,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         padding_mask = first_given(padding_mask, mask, inputs_mask)
-        query, key, value = self._project(inputs)
-        query, key, value = map(self._split_heads, (pick(query, output_positions), key, value))
+        folded = few_outputs and cache is None and self._can_fold()
+        if not folded:
+            query, key, value = self._project(inputs)
+            query, key, value = map(self._split_heads, (pick(query, output_positions), key, value))
         if cache is not None:
             key, value = cache.extend("key", key, axis=2), cache.extend("value", value, axis=2)
             real = ops.ones_like(inputs[:, :, 0]) if padding_mask is None else padding_mask
@@ -135,12 +140,51 @@ class MultiHeadSelfAttention(Attention):
             for_keys(padding_mask),
             pick(attention_mask, output_positions),
             same_sequence(sequence_ids, sequence_ids, output_positions),
-            _not_later(inputs, key, output_positions) if self.causal else None,
+            _not_later(inputs, padding_mask if cache else inputs, output_positions) if self.causal else None,
         )
-        weights = self._weigh(self._score(query, key), readable)
-        outputs = self._mix(weights, value, training)
+        if folded:
+            outputs, weights = self._attend_folded(inputs, output_positions, readable, training)
+        else:
+            weights = self._weigh(self._score(query, key), readable)
+            outputs = self._mix(weights, value, training)
         outputs = pick_mask(outputs, first_given(mask, inputs_mask), output_positions)
         return (outputs, weights) if return_attention_scores else outputs
+
+    def _can_fold(self) -> bool:
+        fused = getattr(self, "query_key_value", None)
+        return fused is not None and fused.quantization_mode is None
+
+    def _attend_folded(
+        self, inputs: Tensor, positions: Tensor | None, readable: Tensor | None, training: Any
+    ) -> tuple[Tensor, Tensor]:
+        """Moves each query through the key kernel, and its mix of inputs through the value kernel.
+
+        That is two products for each query, instead of two for each token. The keys' bias adds the
+        same to all of a query's scores, so it drops out.
+        """
+        heads, (batch, length, width) = self.num_heads, ops.shape(inputs)
+        dense, size = self.query_key_value, width // self.num_heads
+        to_query, to_key, to_value = ops.split(ops.cast(dense.kernel, inputs.dtype), 3, axis=1)
+        query_bias, _, value_bias = ops.split(ops.cast(dense.bias, inputs.dtype), 3)
+
+        def by_head(x: Tensor) -> Tensor:
+            return ops.transpose(ops.reshape(x, (-1, heads, size)), (1, 0, 2))
+
+        def swap(x: Tensor, first: Any, second: Any, last: Any) -> Tensor:
+            """`[first, second, P, last]` to `[second, first, P, last]`."""
+            return ops.transpose(ops.reshape(x, (first, second, -1, last)), (1, 0, 2, 3))
+
+        query = ops.matmul(as_rows(pick(inputs, positions)), to_query) + query_bias
+        probes = ops.matmul(by_head(query * size**-0.5), ops.transpose(by_head(to_key), (0, 2, 1)))
+        probes = ops.reshape(swap(probes, heads, batch, width), (batch, -1, width))
+        scores = ops.matmul(probes, ops.transpose(inputs, (0, 2, 1)))
+        weights = self._weigh(ops.reshape(scores, (batch, heads, -1, length)), readable)
+        dropped = self.weights_dropout(weights, training=training)
+        mixes = ops.matmul(ops.reshape(dropped, (batch, -1, length)), inputs)
+        mixes = ops.reshape(swap(mixes, batch, heads, width), (heads, -1, width))
+        values = swap(ops.matmul(mixes, by_head(to_value)), heads, batch, size)
+        values += ops.sum(dropped, -1, keepdims=True) * ops.reshape(value_bias, (heads, 1, size))
+        return self._join_heads(values), weights
 
 
 @serializable
@@ -224,9 +268,9 @@ def same_sequence(queries: Tensor | None, keys: Tensor | None, positions: Tensor
     return ops.equal(pick(ops.expand_dims(queries, -1), positions), ops.expand_dims(keys, 1))
 
 
-def _not_later(inputs: Tensor, key: Tensor, positions: Tensor | None) -> Tensor:
+def _not_later(inputs: Tensor, keys: Tensor, positions: Tensor | None) -> Tensor:
     """The inputs are the last of the keys."""
-    length, total = ops.shape(inputs)[1], ops.shape(key)[2]
+    length, total = ops.shape(inputs)[1], ops.shape(keys)[1]
     if positions is None:
         positions = ops.expand_dims(ops.arange(length, dtype="int32"), 0)
     places = ops.expand_dims(ops.cast(positions, "int32"), -1) + (total - length)

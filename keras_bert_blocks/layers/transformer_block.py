@@ -131,6 +131,7 @@ class TransformerBlock(Block):
         return_attention_scores: bool = False,
         training: bool | None = None,
         cache: KeyValueCache | None = None,
+        few_outputs: bool = False,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
@@ -143,6 +144,7 @@ class TransformerBlock(Block):
             return_attention_scores=True,
             training=training,
             cache=cache,
+            few_outputs=few_outputs,
         )
         inputs = pick(inputs, output_positions)
         x = self._after_attention(as_rows(inputs), as_rows(attended), training)

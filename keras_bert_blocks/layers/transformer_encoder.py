@@ -32,7 +32,7 @@ class TransformerEncoder(Block):
     more norm ends the stack.
 
     Call arguments:
-        inputs, padding_mask, attention_mask, sequence_ids, cache: As for `MultiHeadSelfAttention`.
+        inputs, padding_mask, attention_mask, sequence_ids, cache, few_outputs: As for `MultiHeadSelfAttention`.
         output_positions: Optional `[B, P]`. The last layer computes only these positions.
         return_hidden_states: Also return a list of the inputs and each layer's output.
         return_attention_scores: Also return a list of each layer's weights, `[B, N, L, L]`.
@@ -154,6 +154,7 @@ class TransformerEncoder(Block):
         return_attention_scores: bool = False,
         training: bool | None = None,
         cache: KeyValueCache | None = None,
+        few_outputs: bool = False,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
     ) -> Any:
@@ -164,25 +165,22 @@ class TransformerEncoder(Block):
             "sequence_ids": sequence_ids,
             "training": training,
         }
-        states, scores = self._apply_blocks(
-            inputs, arguments, output_positions, cache, return_attention_scores
-        )
+        last = {"output_positions": output_positions, "few_outputs": few_outputs}
+        states, scores = self._apply_blocks(inputs, arguments, last, cache, return_attention_scores)
         return self._results(states, scores, keras_mask, output_positions, return_hidden_states)
 
     def _apply_blocks(
         self,
         inputs: Tensor,
         arguments: dict[str, Any],
-        output_positions: Tensor | None,
+        for_last: dict[str, Any],
         cache: KeyValueCache | None,
         with_scores: bool,
     ) -> tuple[list[Tensor], list[Tensor]]:
         states, scores = [inputs], []
         for layer in range(self.num_layers):
-            own = {
-                "output_positions": output_positions if layer == self.num_layers - 1 else None,
-                "cache": cache and cache.part(layer),
-            }
+            own = {"cache": cache and cache.part(layer)}
+            own |= for_last if layer == self.num_layers - 1 else {}
             x, weights = self._apply_block(layer, states[-1], arguments | own, with_scores)
             states.append(x)
             scores += [weights] * with_scores

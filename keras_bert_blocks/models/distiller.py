@@ -196,6 +196,7 @@ class Distiller(SeveralLosses, RecipeModel):
             student._refuse_class_weight(class_weight)
             rows = student._rows(inputs, None, None, None, "predict")
             rows.weigh(sample_weight)
+        rows.few_shapes = purpose == "fit"
         rows = student._prepared(rows, streamed)
         ask = functools.partial(self._answers, inputs) if self._task in _WHOLE_TEXT else None
         return TeacherRows(rows, ask, hidden=self._task == "masked_lm")

@@ -43,6 +43,7 @@ class BertEncoder(keras.Model):
         return_hidden_states: Adds `hidden_states`, the embeddings and each layer's output.
         return_attention_scores: Adds `attention_scores`, each layer's weights `[B, N, L, L]`.
         cache: Optional `KeyValueCache` of the earlier tokens of a causal model or a decoder.
+        few_outputs: A hint that P is a small part of L, which makes the last layer cheaper still.
 
     Returns:
         A dict of `sequence_output` `[B, L, H]`, which carries the padding as a Keras mask, and
@@ -114,6 +115,7 @@ class BertEncoder(keras.Model):
         return_attention_scores: bool = False,
         training: bool | None = None,
         cache: KeyValueCache | None = None,
+        few_outputs: bool = False,
     ) -> dict[str, Any]:
         inputs = standard_inputs(inputs, self.extra_inputs)
         wanted = {
@@ -121,6 +123,8 @@ class BertEncoder(keras.Model):
             "return_hidden_states": return_hidden_states,
             "return_attention_scores": return_attention_scores,
         }
+        if few_outputs and not self.config.summary_is_last:
+            wanted["few_outputs"] = True
         if self.decoder is None:
             results, mask = (
                 self._encode(inputs, training, cache, wanted),

@@ -154,7 +154,8 @@ class TaskModel(Task, RecipeModel):
             side = "decoder_" if "decoder_token_ids" in inputs else ""
             ids, real = inputs[f"{side}token_ids"], inputs.get(f"{side}padding_mask")
             positions = self.encoder.summary_positions(ids, real)
-        states = self.encoder(inputs, output_positions=positions, training=training)
+        few = self.reads_summary and index is not None  # Exports keep plain kernels, for int8.
+        states = self.encoder(inputs, output_positions=positions, few_outputs=few, training=training)
         states = states["sequence_output"]
         if index is not None:  # The batch is packed.
             states, mask = ops.take(as_rows(states), index, axis=0), index >= 0
@@ -207,6 +208,7 @@ class TaskModel(Task, RecipeModel):
     ) -> TokenRows:
         targets = None if y is None else y.tolist()
         rows = self._rows(x.tolist(), targets, sample_weight, class_weight, purpose)
+        rows.few_shapes = purpose == "fit"
         return self._prepared(rows, streamed)
 
     def _prepared(self, rows: TokenRows, streamed: bool) -> TokenRows:

@@ -1,4 +1,7 @@
-"""Every private part of Keras that training relies on. Each has a test that guards it."""
+"""The private parts of Keras that training calls. Each has a test that guards it.
+
+So do the two that `BertAdamW` overrides, `_clip_gradients` and `_apply_weight_decay`.
+"""
 
 from typing import Any
 

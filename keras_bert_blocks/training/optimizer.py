@@ -134,12 +134,26 @@ class BertAdamW(keras.optimizers.AdamW):
     def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
         super().apply([densify(gradient) for gradient in grads], trainable_variables)
 
+    def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
+        if keras.backend.backend() != "tensorflow" or not self.global_clipnorm:
+            return super()._clip_gradients(grads)
+        import tensorflow as tf
+
+        # Its norm takes one pass over the gradients, and Keras's takes three.
+        return tf.clip_by_global_norm(grads, self.global_clipnorm)[0]
+
+    def _apply_weight_decay(self, variables: list[Any]) -> None:
+        """`update_step` does it, in one pass over the weights instead of three."""
+
     def _rate_of(self, variable: Any, learning_rate: Tensor) -> Tensor:
         if not self.layer_decay:
             return learning_rate
         return learning_rate * self.layer_decay ** self._depths[variable_index(self, variable)]
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        if self.weight_decay and is_decayed(self, variable):
+            kept = ops.cast(1 - learning_rate * self.weight_decay, variable.dtype)
+            self.assign(variable, variable * kept)
         learning_rate = self._rate_of(variable, learning_rate)
         if keras.backend.backend() != "tensorflow" or self.amsgrad or variable.dtype != "float32":
             super().update_step(gradient, variable, learning_rate)
@@ -175,10 +189,8 @@ class BertLamb(BertAdamW):
     part of the step that is scaled, and does not scale the steps of biases and norms.
     """
 
-    def __init__(self, *args: Any, weight_decay: float = 0.01, **kwargs: Any) -> None:
-        super().__init__(*args, **{"epsilon": 1e-6, "name": "lamb", **kwargs})
-        self.weight_decay = None  # Or Keras would apply it apart.
-        self._decay = weight_decay
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{"epsilon": 1e-6, **kwargs})
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         momentum, velocity = adam_moments(self, variable)
@@ -189,13 +201,10 @@ class BertLamb(BertAdamW):
         mean, square = momentum / (1 - self.beta_1**step), velocity / (1 - self.beta_2**step)
         update = mean / (ops.sqrt(square) + self.epsilon)
         if is_decayed(self, variable):
-            update += self._decay * weights
+            update += self.weight_decay * weights
             size, length = (ops.sqrt(ops.sum(ops.square(x))) for x in (weights, update))
             update *= ops.where(size * length > 0, size / length, 1.0)
         self.assign_sub(variable, update * self._rate_of(variable, learning_rate))
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "weight_decay": self._decay}
 
 
 def densify(gradient: Tensor | None) -> Tensor | None:

@@ -1,5 +1,7 @@
 """Each test fails if Keras changes a private part that `training/keras_internals.py` uses."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -64,3 +66,11 @@ def test_exclusions_from_weight_decay_can_be_read():
     except AttributeError as error:
         pytest.fail(f"{CHANGED} {error}")
     assert found == [False, True], CHANGED
+
+
+@pytest.mark.parametrize("hook", ["_clip_gradients", "_apply_weight_decay"])
+def test_the_optimizer_calls_the_hooks_that_are_overridden(hook):
+    variable, optimizer = keras.Variable([1.0]), keras.optimizers.AdamW(global_clipnorm=1.0)
+    with mock.patch.object(optimizer, hook, side_effect=lambda x: x, create=True) as spy:
+        optimizer.apply([tf.constant([1.0])], [variable])
+    assert spy.call_count == 1, CHANGED

@@ -2,8 +2,14 @@ import os
 from pathlib import Path
 
 import hypothesis
-import keras
 import pytest
+
+# Tiny models spend their time compiling, not running.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's idle threads would spin on the other's core.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import keras
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 hypothesis.settings.load_profile("seeded")

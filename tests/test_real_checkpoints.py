@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from benchmarks.accuracy import PUBLISHED, measure
-from keras_bert_blocks import Tokenizer, build_bert
+from keras_bert_blocks import Tokenizer, build_bert, read_examples
 from tests import make_references as references
 from tests.helpers import assert_close
 from tests.reference import run_torch
@@ -49,13 +49,28 @@ def test_token_ids_on_xquad(preset, data_dir):
     ("name", "figure", "value", "within"),
     [
         ("sst2", "accuracy", 790 / 872, 1e-9),
-        ("conll", "f1", 0.9515, 0.002),
         ("stsb", "spearman", 0.8672, 0.002),
         ("xquad", "f1", 0.833, 0.005),
     ],
 )
 def test_published_scores(data_dir, name, figure, value, within):
     assert measure(name, data_dir)[figure] == pytest.approx(value, abs=within)
+
+
+def test_conll_tags_are_transformers(data_dir):
+    """The F1 of the whole set takes minutes, and is left to benchmarks/accuracy.py."""
+    name, sentences = (
+        PUBLISHED["conll"][0],
+        read_examples(data_dir / "conll2003/valid.txt").inputs[::50],
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    theirs, expected = transformers.AutoModelForTokenClassification.from_pretrained(name), []
+    for words in sentences:
+        inputs = tokenizer(words, is_split_into_words=True, return_tensors="np")
+        best = run_torch(theirs, inputs).logits[0].argmax(-1).tolist()
+        firsts = [inputs.word_to_tokens(number).start for number in range(len(words))]
+        expected.append([theirs.config.id2label[best[first]] for first in firsts])
+    assert build_bert(name, task="auto").tag_words(sentences) == expected
 
 
 def test_bert_tiny_learns_sst2(data_dir):

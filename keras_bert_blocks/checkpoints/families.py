@@ -52,11 +52,12 @@ class Family:
 
     def join(self, weight: str, names: list[str], parts: list[np.ndarray]) -> np.ndarray:
         """Makes one of our weights from the tensors that hold it."""
-        if not weight.endswith("/kernel"):
-            return np.concatenate(parts, dtype="float32", casting="unsafe")
-        parts = [part.reshape(len(part), -1) for part in parts]
-        parts = parts if re.search(self.untransposed, names[0]) else [part.T for part in parts]
-        return np.concatenate(parts, axis=1, dtype="float32", casting="unsafe")
+        is_kernel = weight.endswith("/kernel")
+        as_ours = is_kernel and re.search(self.untransposed, names[0])
+        parts = [part.reshape(len(part), -1) if is_kernel else part for part in parts]
+        values = np.concatenate(parts, axis=1 if as_ours else 0) if len(parts) > 1 else parts[0]
+        values = values.astype("float32", copy=False)
+        return values.T if is_kernel and not as_ours else values
 
     def split(self, weight: str, names: list[str], values: np.ndarray, heads: int) -> list[Any]:
         """Undoes `join`."""

@@ -58,7 +58,9 @@ class Source:
                 )
             if label_order and name.startswith("head/output_dense/"):
                 values = values[..., label_order]
-            weight.assign(values)
+            # The backend transposes several times faster than NumPy.
+            is_turned = values.ndim == 2 and not values.flags.c_contiguous
+            weight.assign(keras.ops.transpose(values.T) if is_turned else values)
         self._check_missing(model, missing, list(weights))
         self.check_leftovers(reshaped=model.config != self.config)
 

@@ -55,7 +55,8 @@ def _shards(repository: Repository, name: str) -> list[Path]:
 
 def _safetensors(path: Path) -> dict[str, StoredTensor]:
     try:
-        file = safetensors.safe_open(path, "numpy")
+        # Mapping the file would hold a second copy of the weights in memory.
+        file = safetensors.safe_open(path, "numpy", backend="pread")
     except safetensors.SafetensorError as error:
         raise OSError(
             f"{path} is truncated or is not a safetensors file ({error}). Download it again."

@@ -73,7 +73,9 @@ class TokenRows(Rows):
         return int(self.owners[-1]) + 1 if len(self) else 0
 
     def _pack(self, encodings: list[Encoding], reads: Any, draw: Draw) -> tuple[Any, Any]:
-        return pack(encodings, reads, self.static_width if draw.size else None, few_shapes=self.few_shapes)
+        return pack(
+            encodings, reads, self.static_width if draw.size else None, few_shapes=self.few_shapes
+        )
 
     def _inputs(self, rows: np.ndarray, draw: Draw) -> dict[str, np.ndarray]:
         encodings = [self.encodings[row] for row in rows]

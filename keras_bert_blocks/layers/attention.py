@@ -140,7 +140,9 @@ class MultiHeadSelfAttention(Attention):
             for_keys(padding_mask),
             pick(attention_mask, output_positions),
             same_sequence(sequence_ids, sequence_ids, output_positions),
-            _not_later(inputs, padding_mask if cache else inputs, output_positions) if self.causal else None,
+            _not_later(inputs, padding_mask if cache else inputs, output_positions)
+            if self.causal
+            else None,
         )
         if folded:
             outputs, weights = self._attend_folded(inputs, output_positions, readable, training)

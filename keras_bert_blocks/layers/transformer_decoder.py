@@ -130,7 +130,11 @@ class TransformerDecoder(TransformerEncoder):
             "training": training,
         }
         states, scores = self._apply_blocks(
-            inputs, arguments, {"output_positions": output_positions}, cache, return_attention_scores
+            inputs,
+            arguments,
+            {"output_positions": output_positions},
+            cache,
+            return_attention_scores,
         )
         return self._results(states, scores, keras_mask, output_positions, return_hidden_states)
 

@@ -120,7 +120,7 @@ class Generating(Task):
         return logits(), advance
 
 
-class GeneratingModel(TaskModel):
+class GeneratingModel(Generating, TaskModel):
     """Scores the vocabulary with the token table, and generates with a key-value cache."""
 
     #: The input that takes each new token.

@@ -155,7 +155,9 @@ class TaskModel(Task, RecipeModel):
             ids, real = inputs[f"{side}token_ids"], inputs.get(f"{side}padding_mask")
             positions = self.encoder.summary_positions(ids, real)
         few = self.reads_summary and index is not None  # Exports keep plain kernels, for int8.
-        states = self.encoder(inputs, output_positions=positions, few_outputs=few, training=training)
+        states = self.encoder(
+            inputs, output_positions=positions, few_outputs=few, training=training
+        )
         states = states["sequence_output"]
         if index is not None:  # The batch is packed.
             states, mask = ops.take(as_rows(states), index, axis=0), index >= 0

@@ -113,6 +113,12 @@ SCENARIOS = {
     "together in bfloat16": scenario("classification", dtype="mixed_bfloat16", **TOGETHER),
 }
 
+#: Worker processes are slow to trace, so they run one scenario for each way of sharing a batch.
+ON_WORKERS = [
+    *("token_classification", "pretraining", "seq2seq", "contrastive", "windows", "dataset"),
+    *("accumulation", "own model", "distilled classifier", "together in float16"),
+]
+
 
 @functools.cache
 def on_one_device(scenario):

@@ -19,7 +19,7 @@ from tests.training.scenarios import (
 
 def replica_cases():
     """Every scenario on 2 replicas, and each way of counting a loss on 4 too."""
-    on_four = ("classification", "masked_lm", "contrastive", "accumulation", "own model")
+    on_four = ("pretraining", "contrastive", "accumulation")
     for scenario in SCENARIOS:
         for replicas in (2, 4) if scenario in on_four else (2,):
             quick = replicas == 2 and scenario in (

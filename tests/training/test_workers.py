@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tests.helpers import ROOT, assert_close
 from tests.training import worker
-from tests.training.scenarios import SCENARIOS, assert_same_run, on_one_device
+from tests.training.scenarios import ON_WORKERS, assert_same_run, on_one_device
 
 pytestmark = pytest.mark.slow
 #: The time within which docs/distributed.md says that the others notice a dead worker.
@@ -62,9 +62,9 @@ def run(job, folder, count=2):
     ]
 
 
-def test_two_workers_match_one_device_in_every_scenario(tmp_path):
+def test_two_workers_match_one_device(tmp_path):
     results = run("scenarios", tmp_path)
-    for name in SCENARIOS:
+    for name in ON_WORKERS:
         for result in results:
             assert_same_run(result[name], on_one_device(name), "16" in name)
 

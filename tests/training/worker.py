@@ -21,13 +21,13 @@ from keras_bert_blocks import (
     pretraining_dataset,
 )
 from tests.helpers import Crash, examples, tiny_model, write_corpus
-from tests.training.scenarios import SCENARIOS
+from tests.training.scenarios import ON_WORKERS, SCENARIOS
 
 X, Y = examples("classification", 14)
 
 
 def scenarios(strategy, folder, index):
-    return {name: run(strategy) for name, run in SCENARIOS.items()}
+    return {name: SCENARIOS[name](strategy) for name in ON_WORKERS}
 
 
 def shared_paths(strategy, folder, index):

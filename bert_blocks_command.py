@@ -10,8 +10,15 @@ import sys
 
 def main() -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    from keras_bert_blocks import cli
-
+    # On some CPUs it prints notices while loading, whatever the level.
+    stderr = os.dup(2)
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        from keras_bert_blocks import cli
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
     return cli.main()
 
 

@@ -89,7 +89,8 @@ def test_quickstart(tmp_path):
     result = run_python(EXAMPLES / "quickstart.py", cwd=tmp_path)
     assert float(re.search(r"Held-out accuracy: (.*)", result.stdout)[1]) >= 0.8
     assert [line.split()[0] for line in result.stdout.splitlines()[-2:]] == ["positive", "negative"]
-    assert result.stderr == ""
+    notices = ("oneDNN custom operations", "absl::InitializeLog")  # No setting turns these off.
+    assert all(any(n in line for n in notices) for line in result.stderr.splitlines())
     assert (tmp_path / "saved_models" / "quickstart" / "saved_model.pb").exists()
 
 

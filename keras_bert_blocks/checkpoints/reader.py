@@ -38,7 +38,7 @@ class Checkpoint(Source):
         self.task = "embedding" if translate.is_embedder(repository) else declared or "encoder"
 
     def settings(self, task: str) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         if task in ("causal_lm", "seq2seq"):
             found["generation"] = (
                 translate.read_generation(self._repository, self._settings) or None

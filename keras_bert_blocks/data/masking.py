@@ -72,7 +72,8 @@ class Masker:
         edges = [*starts.tolist(), len(word_ids)]
         weights = _SPAN_WEIGHTS[self.masking]
         drawn = np.searchsorted(weights.cumsum(), random.random(budget + 1) * weights.sum()) + 1
-        lengths, positions = drawn.tolist(), []
+        lengths = drawn.tolist()
+        positions: list[int] = []
         gap = int(len(weights) > 1)  # Two spans that touched would be one longer span.
         for first in random.permutation(np.flatnonzero(free)).tolist():
             stop = min(first + lengths[-1], len(free))

@@ -1,6 +1,5 @@
 """Cuts documents into pretraining sequences: pairs of sentence runs, or packed sentences."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -187,10 +186,11 @@ def first_donors(passages: Iterable[Passage]) -> list[Passage]:
 
 
 def _in_groups(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
-    def characters_so_far(passage: Passage) -> int:
-        nonlocal total
-        total += len(passage.text) + 20
-        return total // (4 * PASSAGE_CHARACTERS)
-
-    total = 0
-    return (list(group) for _, group in itertools.groupby(passages, characters_so_far))
+    group, characters = [], 0
+    for passage in passages:
+        group.append(passage)
+        characters += len(passage.text) + 20
+        if characters > 4 * PASSAGE_CHARACTERS:
+            yield group
+            group, characters = [], 0
+    yield group

@@ -1,5 +1,6 @@
 """Multi-head attention."""
 
+import functools
 from typing import Any
 
 from keras import ops
@@ -218,18 +219,13 @@ class CrossAttention(Attention):
         self._build_output(width)
 
     def _project(self, inputs: Tensor, context: Tensor, cache: KeyValueCache) -> list[Tensor]:
-        both: list[Tensor] = []
+        @functools.cache
+        def key_and_value() -> list[Tensor]:
+            both = shaped_like(self.key_value(as_rows(context)), context)
+            return list(map(self._split_heads, ops.split(both, 2, axis=-1)))
 
-        def projected(half: int) -> Tensor:
-            if not both:
-                both.extend(
-                    ops.split(shaped_like(self.key_value(as_rows(context)), context), 2, -1)
-                )
-            return self._split_heads(both[half])
-
-        key, value = (
-            cache.fixed(n, lambda i=i: projected(i)) for i, n in enumerate(("key", "value"))
-        )  # type: ignore[misc]
+        key = cache.fixed("key", lambda: key_and_value()[0])
+        value = cache.fixed("value", lambda: key_and_value()[1])
         query = ops.reshape(self.query(as_rows(inputs)), (ops.shape(key)[0], -1, inputs.shape[-1]))
         return [self._split_heads(query), key, value]
 

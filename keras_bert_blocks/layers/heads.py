@@ -118,7 +118,7 @@ class MaskedLMHead(Block):
     ```
     """
 
-    config_fields = (
+    config_fields: tuple[str, ...] = (
         "vocabulary_size",
         "embedding_dim",
         "full_width",

@@ -1,5 +1,6 @@
 """A decoder that reads an encoder's output, as in BART."""
 
+import functools
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -113,12 +114,10 @@ class TransformerDecoder(TransformerEncoder):
         mask: Tensor | None = None,
     ) -> Any:
         if cache is not None:
-            given = context_mask
+            if context_mask is None and context is not None:
+                context_mask = ops.ones_like(context[:, :, 0])
             context_mask = cache.fixed(
-                "context_mask",
-                lambda: ops.cast(
-                    ops.ones_like(context[:, :, 0]) if given is None else given, "int32"
-                ),  # type: ignore[index]
+                "context_mask", functools.partial(ops.cast, context_mask, "int32")
             )
         keras_mask = first_given(mask, inputs_mask)
         arguments = {

@@ -32,7 +32,8 @@ class TransformerEncoder(Block):
     more norm ends the stack.
 
     Call arguments:
-        inputs, padding_mask, attention_mask, sequence_ids, cache, few_outputs: As for `MultiHeadSelfAttention`.
+        inputs, padding_mask, attention_mask, sequence_ids, cache, few_outputs: As for
+            `MultiHeadSelfAttention`.
         output_positions: Optional `[B, P]`. The last layer computes only these positions.
         return_hidden_states: Also return a list of the inputs and each layer's output.
         return_attention_scores: Also return a list of each layer's weights, `[B, N, L, L]`.

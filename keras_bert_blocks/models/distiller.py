@@ -172,7 +172,7 @@ class Distiller(SeveralLosses, RecipeModel):
         y, weights = (
             a["token_logits"] if isinstance(a, Mapping) else a for a in (y, sample_weight)
         )
-        return MaskedLanguageModel._as_columns(self.student, x, y, weights)  # type: ignore[arg-type]
+        return MaskedLanguageModel._as_columns(self.student, x, y, weights)
 
     def _batched(self, stream: Any, batch_size: int | None) -> Any:
         return self.student._batched(stream, batch_size)
@@ -212,7 +212,7 @@ class Distiller(SeveralLosses, RecipeModel):
         return self.student._reads_corpus(stream)
 
     def _corpus_rows(self, stream: Any, examples: list[Any]) -> TeacherRows:
-        rows: TokenRows = self.student._corpus_tokens(stream, examples)  # type: ignore[attr-defined]
+        rows: TokenRows = self.student._corpus_tokens(stream, examples)
         return TeacherRows(rows, None, hidden=True)
 
     # The student is the product

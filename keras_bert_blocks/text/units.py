@@ -42,7 +42,8 @@ class Units:
     def starts(self, text: str, tokens: Encoding) -> np.ndarray:
         """Marks the tokens that start a unit. `tokens` must have offsets."""
         offsets: Any = tokens.offsets
-        starts = np.diff(tokens.word_ids, prepend=-1) != 0  # type: ignore[arg-type]
+        word_ids: Any = tokens.word_ids
+        starts = np.diff(word_ids, prepend=-1) != 0
         # In scripts without spaces, most tokenizers take a whole clause for one word.
         unspaced = [match.start() for match in _UNSPACED.finditer(text)]
         if unspaced:

@@ -1,0 +1,18 @@
+"""How each family names its settings and weights. One table serves reading and writing."""
+
+from keras_bert_blocks.checkpoints.families import encoders, relatives
+from keras_bert_blocks.checkpoints.families.family import HEADS
+
+__all__ = ["FAMILIES", "HEADS"]
+
+FAMILIES = {
+    "bert": encoders.BERT,
+    "albert": encoders.ALBERT,
+    "roberta": encoders.ROBERTA,
+    "xlm-roberta": encoders.XLM_ROBERTA,
+    "distilbert": encoders.DISTILBERT,
+    "mobilebert": encoders.MOBILEBERT,
+    "gpt2": relatives.GPT2,
+    "bart": relatives.BART,
+    "xlnet": relatives.XLNET,
+}

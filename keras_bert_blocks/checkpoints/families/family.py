@@ -1,0 +1,95 @@
+"""What a family's table holds, and how it turns our weights into its tensors and back."""
+
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+
+from keras_bert_blocks.config import BertConfig
+
+#: The kind of head that each task has, named by the ending of its transformers class.
+HEADS = {
+    "classification": "ForSequenceClassification",
+    "multi_label": "ForSequenceClassification",
+    "regression": "ForSequenceClassification",
+    "token_classification": "ForTokenClassification",
+    "question_answering": "ForQuestionAnswering",
+    "masked_lm": "ForMaskedLM",
+    "pretraining": "ForMaskedLM",
+    "causal_lm": "LMHeadModel",
+    "seq2seq": "ForConditionalGeneration",
+}
+_LEAVES = {"kernel": "weight", "gamma": "weight", "embeddings": "weight", "beta": "bias"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """In the tables, `{}` is a number and `(a|b|c)` are tensors that are fused here."""
+
+    class_name: str
+    prefix: str
+    #: The values of the fields that `settings` does not set, or that a config.json leaves out.
+    defaults: BertConfig
+    settings: dict[str, str]
+    encoder: dict[str, str]
+    heads: dict[str, dict[str, str]]
+    #: Other names under which tied weights are stored again, and what they repeat.
+    copies: dict[str, str]
+    #: Settings that change the computation, and the only values of them that are implemented.
+    fixed: dict[str, Any] = dataclasses.field(default_factory=dict)
+    #: Further settings that must equal one of our fields.
+    repeats: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: The endings of the classes whose names differ from those in `HEADS`.
+    class_endings: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: Matches the kernels that are stored `[inputs, outputs]`, as ours are.
+    untransposed: str = "^$"
+    #: Matches the kernels that are stored with an axis for the heads.
+    by_head: str = "^$"
+    #: Matches stored constants, such as ranges and masks.
+    buffers: str = r"embeddings\.(position|token_type)_ids"
+
+    def join(self, weight: str, names: list[str], parts: list[np.ndarray]) -> np.ndarray:
+        """Makes one of our weights from the tensors that hold it."""
+        is_kernel = weight.endswith("/kernel")
+        as_ours = is_kernel and re.search(self.untransposed, names[0])
+        parts = [part.reshape(len(part), -1) if is_kernel else part for part in parts]
+        values = np.concatenate(parts, axis=1 if as_ours else 0) if len(parts) > 1 else parts[0]
+        values = values.astype("float32", copy=False)
+        return values.T if is_kernel and not as_ours else values
+
+    def split(self, weight: str, names: list[str], values: np.ndarray, heads: int) -> list[Any]:
+        """Undoes `join`."""
+        if not weight.endswith("/kernel"):
+            return np.split(values, len(names))
+        parts = np.split(values, len(names), axis=1)
+        parts = parts if re.search(self.untransposed, names[0]) else [part.T for part in parts]
+        by_head = re.search(self.by_head, names[0])
+        return [part.reshape(len(part), heads, -1) for part in parts] if by_head else parts
+
+    def tensor_names(self, weight: str, head: str | None) -> list[str]:
+        """The tensors that hold one of our weights, with the family's prefix where it belongs."""
+        numbers = re.findall(r"\d+", weight)
+        pattern = re.sub(r"\d+", "{}", weight)
+        layer, _, leaf = pattern.rpartition("/")
+        for table, prefix in ((self.heads.get(head or "", {}), ""), (self.encoder, self.prefix)):
+            if pattern in table or layer in table:
+                name = table.get(pattern) or f"{table[layer]}.{_LEAVES.get(leaf, leaf)}"
+                name = prefix + name.format(*numbers)
+                fused = re.search(r"\((.*)\)", name)
+                return [name.replace(fused[0], p) for p in fused[1].split("|")] if fused else [name]
+        return []
+
+
+def block(root: str, stack: str = "transformer", **names: str) -> dict[str, str]:
+    ours = {
+        "qkv": "attention/query_key_value",
+        "attention_output": "attention/output_dense",
+        "attention_norm": "attention_norm",
+        "intermediate": "feed_forward/intermediate_dense",
+        "output": "feed_forward/output_dense",
+        "output_norm": "feed_forward_norm",
+    }
+    return {
+        f"{stack}/block_{{}}/{ours.get(key, key)}": f"{root}.{name}" for key, name in names.items()
+    }

@@ -50,7 +50,12 @@ class Checkpoint(Source):
         self._lowercase = found.pop("lowercase", False)
         if found.get("max_length"):
             found["max_length"] = min(found["max_length"], self.config.max_sequence_length)
-        return {**self._own_settings, **found}
+        own = dict(self._own_settings)
+        if "generation" in own and not own["generation"]:
+            # `save_pretrained` then writes only the end token, which the tokenizer knows too.
+            is_edited = (found["generation"] or {}).keys() - {"eos_token_id"}
+            found = found if is_edited else {}
+        return {**own, **found}
 
     def tokenizer(self) -> Tokenizer | None:
         try:

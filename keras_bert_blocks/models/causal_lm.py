@@ -28,19 +28,20 @@ class Continuing(Generating):
         """Continuing a text is greedy unless the caller says otherwise."""
         return {**super()._generation_config(), "do_sample": False}
 
-    def _tokens(self, texts: list[Any], ended: bool) -> list[Encoding]:
+    def _tokens(self, texts: list[Any], purpose: str) -> list[Encoding]:
         """Whole texts. An empty one starts from the end token, as between two documents."""
         tokenizer = self._need_tokenizer()
         if texts and isinstance(texts[0], tuple):
             raise ValueError("A causal language model takes single texts. Join each pair into one.")
         end = [] if tokenizer.end_token_id is None else [tokenizer.end_token_id]
+        ending = {"generate": [], "predict": list(tokenizer.template.end)}.get(purpose, end)
         rows = (
             [*tokenizer.template.start, *t.token_ids.tolist()] for (t,) in tokenizer.split(texts)
         )
-        return [Encoding(np.array((row or end or [0]) + end * ended, "int32")) for row in rows]
+        return [Encoding(np.array((row or end or [0]) + ending, "int32")) for row in rows]
 
     def _prompts(self, texts: list[Any], search: Search, truncate: bool) -> list[Encoding]:
-        prompts = self._tokens(texts, ended=False)
+        prompts = self._tokens(texts, "generate")
         room = max(self.max_length - search.most_tokens(1, self.max_length), self.max_length // 2)
         room = self.max_length - search.max_new_tokens if search.max_new_tokens else room
         return [shorten(prompt, room, "tail") for prompt in prompts] if truncate else prompts
@@ -63,7 +64,7 @@ class Continuing(Generating):
             return rows_for_token_targets(inputs, shifted, weights, self.config.vocabulary_size)  # type: ignore[attr-defined]
         if targets is not None:
             raise ValueError("A causal language model makes its own targets from text. Omit `y`.")
-        texts = [self._fitted(text) for text in self._tokens(inputs, ended=purpose != "predict")]
+        texts = [self._fitted(text) for text in self._tokens(inputs, purpose)]
         overlap = self.options["window_overlap"]
         overlap = overlap if overlap is None else max(overlap, 2)  # A target needs a token before.
         windows = [slide(_NO_SPECIAL_TOKENS, [text], self.max_length, overlap) for text in texts]

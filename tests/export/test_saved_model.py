@@ -8,7 +8,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from keras_bert_blocks import BertConfig, Tokenizer, build_bert, export_saved_model
 from keras_bert_blocks.export import saved_model
-from tests.helpers import ALL_TASKS, assert_close, run_python, tiny_model
+from tests.helpers import ALL_TASKS, XLNET, assert_close, run_python, tiny_model
 from tests.make_references import corpus
 from tests.training.scenarios import mirrored
 
@@ -42,7 +42,9 @@ def test_a_classifier_from_mixed_precision_under_a_strategy(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", [task for task in ALL_TASKS if task != "classification"])
+@pytest.mark.parametrize(
+    "task", [task for task in ALL_TASKS if task not in ("classification", "seq2seq")]
+)
 def test_every_other_task_serves_raw_text(tmp_path, task):
     model = tiny_model(task, num_layers=1)
     loaded = export_and_load(model, tmp_path / "m")
@@ -56,6 +58,21 @@ def test_every_other_task_serves_raw_text(tmp_path, task):
         )
         expected = {name: keras.ops.sigmoid(expected) if name == "scores" else expected}
     assert_close({name: outputs[name] for name in expected}, expected)
+
+
+@pytest.mark.slow
+def test_the_relatives_forward_passes(tmp_path):
+    model = tiny_model("seq2seq", num_layers=1)
+    inputs = {**model.tokenizer(TEXTS), "decoder_token_ids": np.full((len(TEXTS), 3), 7, "int32")}
+    outputs = call(export_and_load(model, tmp_path / "bart"), "serving_default", **inputs)
+    assert_close(outputs["logits"], model(inputs))
+    with pytest.raises(ValueError, match="Generating in the graph is not supported"):
+        export_saved_model(model, tmp_path / "bart", raw_text=True)
+    model = tiny_model("regression", num_layers=1, **XLNET)
+    outputs = call(export_and_load(model, tmp_path / "xlnet"), "serving_default", text=TEXTS)
+    assert_close(outputs["values"], model.predict(TEXTS, verbose=0))
+    with pytest.raises(ValueError, match="permutation objective cannot be exported"):
+        export_saved_model(tiny_model("pretraining", **XLNET), tmp_path / "xlnet")
 
 
 def test_without_raw_text_and_a_failed_export_keeps_the_old_one(tmp_path):

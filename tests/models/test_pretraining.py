@@ -95,7 +95,7 @@ def test_each_figure_is_logged_apart_and_is_what_it_says():
         {
             "loss": token_loss + sentence_loss / 4,
             "token_loss": token_loss,
-            "token_accuracy": 1 / 3,
+            "token_accuracy": np.mean((outputs["token_logits"].argmax(-1) == labels)[labels >= 0]),
             "sentence_loss": sentence_loss,
             "sentence_accuracy": 1 / 2,
         },

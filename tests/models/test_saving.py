@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 from keras_bert_blocks import build_bert, create_optimizer
-from tests.helpers import ALL_TASKS, FIXTURES, assert_close, examples, run_python, tiny_model
+from tests.helpers import (
+    ALL_TASKS,
+    FIXTURES,
+    SHAPES,
+    assert_close,
+    examples,
+    run_python,
+    tiny_model,
+)
 
 PAIRS = [("who ?", "ann lives in rome")]
 
@@ -19,7 +27,8 @@ def load_quietly(path):
 
 @pytest.mark.parametrize("task", ALL_TASKS)
 def test_round_trip(tmp_path, task):
-    model = tiny_model(task, sharing="all", embedding_dim=4, max_length=20, dtype="mixed_float16")
+    albert = {} if task in SHAPES else {"sharing": "all", "embedding_dim": 4}
+    model = tiny_model(task, **albert, max_length=20, dtype="mixed_float16")
     model.save(tmp_path / "m.keras")
     loaded = load_quietly(tmp_path / "m.keras")
     for name in ("config", "labels", "max_length", "options", "dtype_policy"):

@@ -17,7 +17,7 @@ from tests.export.tflite.common import (
     stored_bytes,
     wide_model,
 )
-from tests.helpers import ALL_TASKS, assert_close, to_numpy
+from tests.helpers import ALL_TASKS, SHAPES, XLNET, assert_close, to_numpy
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using a softmax", "ignore:The int8 file")
 OUTPUTS = {
@@ -25,8 +25,10 @@ OUTPUTS = {
     "multi_label": lambda logits: {"scores": keras.ops.sigmoid(logits)},
     "regression": lambda values: {"values": values},
     "embedding": lambda vectors: {"embedding": vectors},
-    "token_classification": lambda logits: {"logits": logits},
-    "masked_lm": lambda logits: {"logits": logits},
+    **dict.fromkeys(
+        ["token_classification", "masked_lm", "causal_lm", "seq2seq"],
+        lambda logits: {"logits": logits},
+    ),
 }
 
 
@@ -34,6 +36,8 @@ def assert_matches(path, model, shapes, atol=1e-4):
     run = signature(path)
     for shape in shapes:
         inputs = random_inputs(*shape)
+        if model.task == "seq2seq":
+            inputs["decoder_token_ids"] = inputs["token_ids"][:, : 16 if shape[1] >= 16 else 5]
         expected = to_numpy(OUTPUTS.get(model.task, dict)(model(inputs)))
         found = run(**inputs)
         assert set(found) == set(expected)
@@ -46,6 +50,12 @@ def test_one_float_file_matches_keras_at_three_shapes(exported, task):
     assert_matches(report.path, model, [(1, 1), (3, 7), (2, 48)])
     codes = parsed(report.path).operatorCodes
     assert schema.BuiltinOperator.CUSTOM not in {code.builtinCode for code in codes}
+
+
+@pytest.mark.parametrize("shape", [XLNET, SHAPES["seq2seq"]], ids=["XLNet", "BART"])
+def test_the_relatives_classify(exported, shape):
+    model, report = exported("classification", **shape)
+    assert_matches(report.path, model, [(1, 1), (3, 7), (2, 48)])
 
 
 @pytest.mark.parametrize("task", ALL_TASKS)

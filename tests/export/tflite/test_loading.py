@@ -19,6 +19,8 @@ CALLS = {
     "token_classification": lambda model: [model.tag(TEXTS), model.tag_words(LONG.split())],
     "question_answering": lambda model: model.answer(["who ?", "where ?"], [SHORT, LONG]),
     "masked_lm": lambda model: model.fill_mask(["the [MASK] was <mask>", "a [MASK]"]),
+    "pretraining": lambda model: [model.fill_mask("a [MASK]"), model.follows([(SHORT, LONG)])],
+    "causal_lm": lambda model: model.generate(["the film", "a"], 4),
     "embedding": lambda model: model.embed(TEXTS).tolist(),
 }
 
@@ -45,7 +47,7 @@ def test_a_file_answers_as_its_model_does(exported, task):
     if task in CALLS:
         assert_same(CALLS[task](loaded), CALLS[task](model))
     x, y = examples(task)
-    if y is not None:
+    if y is not None and task != "seq2seq":
         assert_same(loaded.report(x, y), model.report(x, y))
     texts = [("who ?", text) for text in TEXTS] if task == "question_answering" else TEXTS
     for inputs in (texts, random_inputs(3, 7), []):

@@ -59,7 +59,8 @@ def test_changed_labels_are_counted_and_warned_of(tmp_path, monkeypatch):
             model, tmp_path / "m.tflite", quantization="int8", sample_texts=words
         )
     found, expected = (x.predict([text], verbose=0) for x in (load_tflite(report.path), model))
-    assert report.label_agreement == (found.argmax(-1) == expected.argmax(-1)).mean()
+    ours, theirs = found.argmax(-1), expected.argmax(-1)
+    assert report.label_agreement == (ours == theirs)[ours + theirs > 0].mean()  # 0 is "O".
     assert report.largest_difference == pytest.approx(np.abs(found - expected).max(), abs=1e-4)
 
 

@@ -116,7 +116,9 @@ def pipeline(data: Path, scratch: Path) -> str:
         count = sum(1 for _ in blocks.pretraining_dataset(path, model, masking=masking))
         rates[masking] = count / (time.perf_counter() - start)
     ends = []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: ends.append(time.time()))
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_, **__: ends.append(time.time())
+    )
     model.fit(
         blocks.pretraining_dataset(path, model), steps_per_epoch=60, callbacks=[clock], verbose=0
     )

@@ -83,17 +83,23 @@ def build_bert(
     inherited_length = options.pop("max_length", None)
     if max_length is None and inherited_length:
         max_length = min(inherited_length, config.max_sequence_length)
+    loads_weights = pretrained and not isinstance(source, BertConfig)
     if tokenizer is None:
         tokenizer = origin.tokenizer()
-    elif not isinstance(tokenizer, Tokenizer):
-        tokenizer = Tokenizer.from_pretrained(tokenizer)
+    else:
+        tokenizer = (
+            tokenizer if isinstance(tokenizer, Tokenizer) else Tokenizer.from_pretrained(tokenizer)
+        )
+        if loads_weights:
+            _check_vocabulary(origin, tokenizer)
     if tokenizer is not None and model_class.default_options["long_text"] == "head":
         options.setdefault("long_text", tokenizer.keep)
+    if overrides.get("span_boundary", options.get("span_boundary")) != options.get("span_boundary"):
+        options = {k: v for k, v in options.items() if k not in ("masking", "sentence_task")}
     options |= {name: value for name, value in overrides.items() if name not in FIELDS}
     options = model_class._check_options(model_class._family_options(config, options))
     max_length = model_class._check_length(config, tokenizer, max_length, options)
 
-    loads_weights = pretrained and not isinstance(source, BertConfig)
     if loads_weights:
         origin.open()
     encoder = BertEncoder(config, dtype=dtype, _about_to_load=loads_weights)
@@ -103,6 +109,20 @@ def build_bert(
     if loads_weights:
         origin.load_into(model, label_order, use_head)
     return model
+
+
+def _check_vocabulary(origin: Source, tokenizer: Tokenizer) -> None:
+    """A few tokens may differ, as when unused ones have been given a use."""
+    try:
+        own = origin.tokenizer()
+    except ValueError:  # That may be why another was given.
+        return
+    theirs = tokenizer.backend.get_vocab().items()
+    if own and len(theirs & own.backend.get_vocab().items()) < len(theirs) / 2:
+        raise ValueError(
+            f"`tokenizer` has another vocabulary than {origin.name} was trained on, so "
+            "its weights would mean nothing. Pass `pretrained=False` to train from scratch."
+        )
 
 
 def _check_memory(config: BertConfig) -> None:

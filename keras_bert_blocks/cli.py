@@ -171,7 +171,7 @@ def _predict(arguments: argparse.Namespace, results: TextIO) -> None:
     def batches() -> Iterator[list[Record]]:
         done = 0
         while chunk := list(itertools.islice(inputs, size)):
-            records = zip(chunk, _results(model, chunk, arguments.batch_size), strict=True)
+            records = zip(chunk, _results(model, chunk, arguments), strict=True)
             yield [_echo(item, model.task) | result for item, result in records]
             done += len(chunk)
             if output:
@@ -194,7 +194,9 @@ def _echo(item: Any, task: str) -> Record:
     return dict(zip(names, [item] if isinstance(item, str) else item, strict=False))
 
 
-def _results(model: Any, inputs: list[Any], batch_size: int | None) -> list[Record]:
+def _results(model: Any, inputs: list[Any], arguments: argparse.Namespace) -> list[Record]:
+    batch_size = arguments.batch_size
+
     def plain(value: Any) -> Any:
         return list(map(plain, value)) if isinstance(value, list) else dataclasses.asdict(value)
 
@@ -214,7 +216,10 @@ def _results(model: Any, inputs: list[Any], batch_size: int | None) -> list[Reco
         case "masked_lm" | "pretraining":
             return [{"masks": m} for m in plain(model.fill_mask(inputs, batch_size=batch_size))]
         case "causal_lm" | "seq2seq":
-            return [{"generated": text} for text in model.generate(inputs, batch_size=batch_size)]
+            texts = model.generate(
+                inputs, arguments.max_new_tokens, truncate=True, batch_size=batch_size
+            )
+            return [{"generated": text} for text in texts]
         case "embedding":
             return [{"embedding": v} for v in model.embed(inputs, batch_size=batch_size).tolist()]
     raise ValueError("The model has no head to predict with. Train one, or pass --task embedding.")

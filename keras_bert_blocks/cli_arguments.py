@@ -96,6 +96,7 @@ def _parser() -> argparse.ArgumentParser:
         reads=True,
     )
     add("data", nargs="?", default="-", help=f"{_DATA_HELP} (default: lines of standard input)")
+    add("--max-new-tokens", type=int, metavar="N", help="for a model that generates text")
     add(
         "-o",
         "--output",

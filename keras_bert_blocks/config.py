@@ -132,11 +132,11 @@ class BertConfig:
         shapes = {
             "causal": self.causal,
             "num_decoder_layers": self.num_decoder_layers,
-            'position_type="relative"': self.position_type == "relative",
+            'position_type="relative"': self.is_relative,
             "bottleneck_dim": self.bottleneck_dim,
         }
         chosen = [name for name, is_set in shapes.items() if is_set]
-        if self.pre_norm and (self.bottleneck_dim or self.position_type == "relative"):
+        if self.pre_norm and (self.bottleneck_dim or self.is_relative):
             chosen.append("pre_norm")
         if self.embedding_dim and self.summary_is_last:
             chosen.append("embedding_dim")
@@ -154,9 +154,13 @@ class BertConfig:
         return PRESETS[name].config
 
     @property
+    def is_relative(self) -> bool:
+        return self.position_type == "relative"
+
+    @property
     def summary_is_last(self) -> bool:
         """Whether a classifier reads a sequence's last token rather than its first."""
-        return bool(self.causal or self.num_decoder_layers or self.position_type == "relative")
+        return bool(self.causal or self.num_decoder_layers or self.is_relative)
 
     def count_params(self) -> int:
         """The parameters of the encoder, with any pooler or decoder, without making them."""

@@ -41,6 +41,8 @@ def plot_attention(model: Any, text: Text, *, layer: int = -1, head: int | None 
     """
     if not is_one_text(text):
         raise TypeError(f"`text` must be one string or pair. Received: {type(text).__name__}")
+    if model.config.num_decoder_layers:
+        raise ValueError("The attention of an encoder-decoder cannot be plotted as one square.")
     for name, value in {"layer": layer, "head": head}.items():
         if not -(count := getattr(model.config, f"num_{name}s")) <= (value or 0) < count:
             raise ValueError(f"`{name}` must be from 0 to {count - 1}. Received: {value}")

@@ -15,7 +15,7 @@ def count_parameters(config: BertConfig) -> int:
         return total + _dense(3 * table_width, width) + _places(config, width) + groups * block
 
     attention, feed_forward = 4 * _dense(width, width), _dense(width, inner) + _dense(inner, width)
-    if config.position_type == "relative":
+    if config.is_relative:
         attention, total = 5 * width * (width + 1), total + width
     else:
         total += _places(config, table_width)

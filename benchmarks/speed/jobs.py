@@ -3,7 +3,7 @@
 import csv
 import json
 import random
-import resource
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -59,9 +59,27 @@ def read_texts(job: Job, data: Path) -> tuple[list[str], list[int]]:
     else:
         with (data / f"sst2/{'train' if job.texts == 'train' else 'dev'}.tsv").open() as file:
             rows = list(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE))[1:]
+        if job.work == "fit" and job.count < len(rows):
+            # Evenly spaced batches of the sorted set, so sorting gains what it would in an epoch.
+            batches = sorted_batches(token_counts([row[0] for row in rows]))
+            places = (np.arange(job.count // BATCH) + 0.5) * len(batches) / (job.count // BATCH)
+            rows = [rows[number] for place in places for number in batches[int(place)]]
         random.Random(0).shuffle(rows)
         texts, labels = [row[0] for row in rows], [int(row[1]) for row in rows]
     return texts[: job.count], labels[: job.count]
+
+
+def token_counts(texts: list[str]) -> list[int]:
+    import tokenizers
+
+    return list(
+        map(
+            len,
+            tokenizers.Tokenizer.from_pretrained("google-bert/bert-base-uncased").encode_batch(
+                texts
+            ),
+        )
+    )
 
 
 def sorted_batches(lengths: list[int], size: int = BATCH) -> list[list[int]]:
@@ -80,7 +98,8 @@ def serve(works: dict[str, Callable[..., Any]]) -> None:
     results, sys.stdout = sys.stdout, sys.stderr
 
     def report(**figures: Any) -> None:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        # Not `getrusage`, whose peak starts from the parent's size.
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
         print(json.dumps({**figures, "peak": peak}), file=results, flush=True)
 
     run, outputs = works[job.work](Path(folder), *read_texts(job, Path(data)))

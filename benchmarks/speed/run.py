@@ -74,13 +74,14 @@ def measure(name, data, files, repeats):
     names = ("ours", *job.peers)
     figures = {library: {"seconds": []} for library in names}
 
-    # Fresh processes compare outputs, before any training has moved the weights apart.
     for _ in range(repeats if name == "start" else 1):
         libraries = []
         for library in (Library(each, arguments, files) for each in names):
             own = figures[library.name]
             if job.work in ("fit", "pretrain"):
-                own["outputs"] = library.ask("outputs")["outputs"]
+                untrained = Library(library.name, arguments, files)
+                own["outputs"] = untrained.ask("outputs")["outputs"]
+                untrained.close()
             own |= {"load": library.load, "first": library.time()}
             libraries.append(library)
             if name == "start":
@@ -105,7 +106,8 @@ def measure(name, data, files, repeats):
 def difference(found, expected, work):
     if found.dtype.kind == "U":
         return float(np.mean(found != expected))
-    return float((np.mean if work == "int8" else np.max)(np.abs(found - expected)))
+    gaps = np.nan_to_num(np.abs(found - expected), nan=np.inf)
+    return float(gaps.mean() if work == "int8" else gaps.max())
 
 
 def useful_operations(job, data, folder):

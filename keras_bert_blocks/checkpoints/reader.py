@@ -26,10 +26,20 @@ class Checkpoint(Source):
             raise FileNotFoundError(
                 f"{repository.name} has no config.json, so it is no checkpoint."
             )
+        if settings.get("model_type") == "bart":  # Generating follows this file where they differ.
+            start = (repository.read_json("generation_config.json") or {}).get(
+                "decoder_start_token_id"
+            )
+            settings = settings if start is None else {**settings, "decoder_start_token_id": start}
         super().__init__(repository.name, translate.to_config(settings, repository.name))
         self._repository = repository
         self._family = FAMILIES[self.config.family]
         self._settings = settings
+        if self.config.is_relative:  # It has no limit of its own, so one that we saved holds.
+            saved = settings.get(translate.OWN_KEY, {}).get("max_length", 0)
+            self.config = self.config.replace(
+                max_sequence_length=max(saved, self.config.max_sequence_length)
+            )
         self._own_settings = settings.get(translate.OWN_KEY, {})
         self._tensors: dict[str, StoredTensor] = {}
         self._read: set[str] = set()

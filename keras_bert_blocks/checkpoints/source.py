@@ -83,6 +83,8 @@ class Source:
                 f"The {model.task} head on {self.name} is new, so train the model before you use "
                 f"its predictions.{hint}"
             )
+        elif "span_head" in fresh:
+            checks.announce(f"The span boundary head on {self.name} is new.")
         elif "sentence_head" in fresh:
             checks.announce(
                 f"The sentence head on {self.name} is new, so `follows` needs training."

@@ -15,7 +15,6 @@ from keras_bert_blocks.hub import Repository
 
 
 class StoredTensor(NamedTuple):
-    shape: tuple[int, ...]
     read: Callable[[], np.ndarray]
 
 
@@ -62,9 +61,7 @@ def _safetensors(path: Path) -> dict[str, StoredTensor]:
             f"{path} is truncated or is not a safetensors file ({error}). Download it again."
         ) from error
     return {
-        name: StoredTensor(
-            tuple(file.get_slice(name).get_shape()), functools.partial(file.get_tensor, name)
-        )
+        name: StoredTensor(functools.partial(file.get_tensor, name))
         for name in file.keys()  # noqa: SIM118
     }
 
@@ -75,7 +72,7 @@ def _pytorch(path: Path) -> dict[str, StoredTensor]:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
         return {
-            name: StoredTensor(tuple(tensor.shape), lambda t=tensor: t.detach().float().numpy())  # type: ignore[misc]
+            name: StoredTensor(lambda t=tensor: t.detach().float().numpy())  # type: ignore[misc]
             for name, tensor in state.items()
         }
     except Exception as error:  # A damaged pickle can raise nearly anything.

@@ -92,9 +92,7 @@ def _settings(model: TaskModel) -> dict[str, Any]:
     pad_token_id = model.tokenizer.pad_token_id if model.tokenizer else 0
     ignored = _NOT_COMPUTATION | (set() if _reads_pooler(model) else {"pooler"})
     ignored |= set() if model.reads_summary else {"hidden_head"}
-    ignored |= (
-        {"max_sequence_length", "num_segments"} if config.position_type == "relative" else set()
-    )
+    ignored |= {"max_sequence_length", "num_segments"} if config.is_relative else set()
     obstacles = []
     for model_type in (config.family, *FAMILIES):
         settings = translate.from_config(config, model_type, pad_token_id)

@@ -137,7 +137,7 @@ class ExampleStream:
         self._donors = list(self.cutter.tokenize(some))
         if not self._donors:
             raise ValueError(f"The tokenizer finds no tokens in the start of {self.corpus.name}.")
-        if self.cutter.task == "next" and len(self._donors) < 2:
+        if self.cutter.task == "next" and len({donor.document for donor in self._donors}) < 2:
             raise ValueError(
                 "Next-sentence prediction takes its wrong sentences from other documents, but "
                 f"{self.corpus.name} holds only one. Put a blank line between documents, or pass "
@@ -198,6 +198,9 @@ class ExampleStream:
             *examples, *[filler] * (self.batch_size - len(examples)), strict=True
         )
         x = self.tokenizer.pad(list(tokens), self.sequence_length)
+        if self.tokenizer.pads_left:
+            shifts = (self.sequence_length - len(row) for row in tokens)
+            positions = tuple(at + shift for at, shift in zip(positions, shifts, strict=True))
         x["mask_positions"] = pad(list(positions), 0, self.most_masked).astype("int32")
         y = pad(list(targets), 0, self.most_masked)
         weights = pad([np.ones(len(row), "float32") for row in targets], 0, self.most_masked)

@@ -33,6 +33,7 @@ class PretrainingRows(TokenRows):
         self._spans = spans
 
     def fit_static_width(self, limit: int, streamed: bool) -> None:
+        self.tokens.few_shapes = self.few_shapes
         self.tokens.fit_static_width(limit, streamed)
 
     def collate(self, indices: np.ndarray, draw: Draw) -> Batch:

@@ -17,7 +17,7 @@ FOLLOWS, DOES_NOT_FOLLOW, NO_LABEL = 0, 1, -1
 _SHORT_SHARE = 0.1  # As in BERT and ALBERT, so that short texts are not new in fine-tuning.
 _DONORS = 256
 _NEARBY = 50  # Documents this close together are often parts of one work.
-_LINE_BREAKS = re.compile(r"\s*\n\s*")
+_LINE_BREAKS = re.compile(r"\n\s+|[^\S\n]\n\s*")
 _SPACES = re.compile(r"[^\S\n]{2,}|\t")
 
 
@@ -57,7 +57,9 @@ class Cutter:
     def tokenize(self, passages: Iterable[Passage]) -> Iterator[Sentences]:
         """Works on several passages at once, which the tokenizer shares among the cores."""
         for group in _in_groups(passages):
-            texts = [_SPACES.sub(" ", _LINE_BREAKS.sub("\n", p.text.strip())) for p in group]
+            texts = [_LINE_BREAKS.sub("\n", _SPACES.sub(" ", p.text.strip())) for p in group]
+            if self.task is not None:
+                texts = list(map(as_later_sentence, texts))
             encoded = self._tokenizer.split([t.replace("\n", " ") for t in texts], offsets=True)
             for passage, text, (tokens,) in zip(group, texts, encoded, strict=True):
                 if len(tokens):
@@ -97,45 +99,49 @@ class Cutter:
         for passage in passages:
             if self.task == "next":
                 _offer(donors, passage, choices)
+            far = _far_from(passage, donors) if self.task == "next" else []
             first = 0
             while first < len(passage.edges) - 1:
                 short = cuts.random() < _SHORT_SHARE
                 room = int(cuts.integers(2, self._room + 1)) if short else self._room
                 stop = passage.run_from(first, room, least=2)
-                parts, label = self._pair(passage, first, stop, donors, choices)
+                if self.task == "order":
+                    parts, label = _order_pair(passage, first, stop, choices)
+                else:
+                    parts, label, stop = self._next_pair(passage, first, stop, far, cuts, choices)
                 yield Sequence(self._tokenizer.template.join(*parts), label, passage.document)
                 first = stop
 
-    def _pair(
-        self, passage: Sentences, first: int, stop: int, donors: list[Sentences], random: Any
-    ) -> tuple[list[Encoding], int]:
-        if stop - first == 1:
-            return [passage.run(first, stop)], NO_LABEL
-        middle = int(random.integers(first + 1, stop))
-        parts = [passage.run(first, middle), passage.run(middle, stop)]
-        if self.task == "next" and len(donors) < 2:
-            return parts, NO_LABEL
-        if random.random() < 0.5:
-            return parts, FOLLOWS
-        if self.task == "order":
-            return parts[::-1], DOES_NOT_FOLLOW
-        others = [donor for donor in donors if abs(donor.document - passage.document) > _NEARBY]
-        if len(others) < _NEARBY:
-            others = [donor for donor in donors if donor.document != passage.document]
+    def _next_pair(
+        self,
+        passage: Sentences,
+        first: int,
+        stop: int,
+        donors: list[Sentences],
+        cuts: Any,
+        choices: Any,
+    ) -> tuple[list[Encoding], int, int]:
+        """Also returns where to go on from: as in BERT, replaced sentences are used next."""
+        if stop - first == 1 or not donors:
+            return [passage.run(first, stop)], NO_LABEL, stop
+        middle = int(cuts.integers(first + 1, stop))
+        start, rest = passage.run(first, middle), passage.run(middle, stop)
+        if cuts.random() < 0.5:
+            return [start, rest], FOLLOWS, stop
         # By length, as if any sentence of theirs were drawn, so that headings are not favoured.
-        sizes = np.cumsum([len(donor.tokens) for donor in others])
-        donor = others[np.searchsorted(sizes, random.integers(sizes[-1]), "right")]
+        sizes = np.cumsum([donor.edges[-1] for donor in donors])
+        donor = donors[np.searchsorted(sizes, choices.integers(sizes[-1]), "right")]
         # It gets about the length of the run that it replaces, or length would give it away.
-        wanted = min(len(parts[1]) + _half_sentence(donor), self._room - len(parts[0]))
-        latest = np.searchsorted(donor.edges, len(donor.tokens) - len(parts[1]), "right")
-        start = int(random.integers(max(latest, 1)))
-        second = donor.run(start, donor.run_from(start, wanted))
-        return [parts[0], second[: self._room - len(parts[0])]], DOES_NOT_FOLLOW
+        wanted = min(len(rest) + _half_sentence(donor), self._room - len(start))
+        latest = np.searchsorted(donor.edges, len(donor.tokens) - len(rest), "right")
+        place = int(choices.integers(max(latest, 1)))
+        other = donor.run(place, donor.run_from(place, wanted))
+        return [start, other[: self._room - len(start)]], DOES_NOT_FOLLOW, middle
 
     def _packed(self, passages: Iterable[Sentences]) -> Iterator[Sequence]:
         """RoBERTa's full sentences: they run on into the next document, after a separator."""
         template = self._tokenizer.template
-        ids = np.array(template.end[-1:], "int32")
+        ids = np.array(template.end[:1], "int32")
         separator = Encoding(ids, word_ids=np.full_like(ids, -1))
         parts: list[Any] = []
         used = document = 0
@@ -160,19 +166,37 @@ class Cutter:
             yield joined()
 
 
+def as_later_sentence(text: str) -> str:
+    """Byte-level tokens show the space before a sentence, so its lack would give the order away."""
+    return " " + text.lstrip()
+
+
 def _half_sentence(passage: Sentences) -> int:
     return len(passage.tokens) // (2 * (len(passage.edges) - 1))
 
 
+def _order_pair(
+    passage: Sentences, first: int, stop: int, random: Any
+) -> tuple[list[Encoding], int]:
+    if stop - first == 1:
+        return [passage.run(first, stop)], NO_LABEL
+    middle = int(random.integers(first + 1, stop))
+    parts = [passage.run(first, middle), passage.run(middle, stop)]
+    return (parts, FOLLOWS) if random.random() < 0.5 else (parts[::-1], DOES_NOT_FOLLOW)
+
+
 def _offer(donors: list[Sentences], passage: Sentences, random: np.random.Generator) -> None:
-    """Keeps a bounded sample of recent documents, with one passage of each."""
-    documents = [donor.document for donor in donors]
-    if passage.document in documents:
-        donors[documents.index(passage.document)] = passage
-    elif len(donors) < _DONORS:
+    """Keeps a bounded sample of recent passages, of which no document has over half."""
+    if len(donors) < _DONORS:
         donors.append(passage)
-    else:
-        donors[random.integers(_DONORS)] = passage
+        return
+    own = [slot for slot, donor in enumerate(donors) if donor.document == passage.document]
+    donors[random.choice(own) if len(own) >= _DONORS // 2 else random.integers(_DONORS)] = passage
+
+
+def _far_from(passage: Sentences, donors: list[Sentences]) -> list[Sentences]:
+    far = [donor for donor in donors if abs(donor.document - passage.document) > _NEARBY]
+    return far if len(far) >= _NEARBY else [d for d in donors if d.document != passage.document]
 
 
 def first_donors(passages: Iterable[Passage]) -> list[Passage]:

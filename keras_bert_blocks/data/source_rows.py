@@ -19,6 +19,7 @@ class SourceRows(PositionRows):
 
     def fit_static_width(self, limit: int, streamed: bool) -> None:
         super().fit_static_width(limit, streamed)
+        self.sources.few_shapes = self.few_shapes
         self.sources.fit_static_width(limit, streamed)
 
     def _pack_rows(

@@ -89,8 +89,15 @@ class Search:
                 f"not fit the model's context length of {context}. Shorten the prompt, lower "
                 "`max_new_tokens`, or pass `truncate=True`."
             )
-        total = self.max_length and max(self.max_length - prompt_length, 1)
-        return self.max_new_tokens or min(total or _DEFAULT_NEW_TOKENS, room)
+        if self.max_new_tokens:
+            return self.max_new_tokens
+        usual = self.max_length - prompt_length if self.max_length else _DEFAULT_NEW_TOKENS
+        if usual < 1:
+            raise ValueError(
+                f"The generation config's max_length={self.max_length} leaves no room after a "
+                f"prompt of {prompt_length} tokens. Pass `max_new_tokens`."
+            )
+        return min(max(usual, self.min_new_tokens or 0), room)
 
 
 def resolve(stored: Mapping[str, Any], given: Mapping[str, Any], end_id: int | None) -> Search:
@@ -107,7 +114,7 @@ def resolve(stored: Mapping[str, Any], given: Mapping[str, Any], end_id: int | N
     settings = {name: value for name, value in settings.items() if name in HONOURED}
     if settings.pop("do_sample", False) and given.get("num_beams", 1) == 1:
         settings = {"temperature": 1.0, "top_k": 50, **settings}  # transformers' defaults.
-    else:
+    elif not given.keys() & _SAMPLING:
         settings = {name: value for name, value in settings.items() if name not in _SAMPLING}
     if given.keys() & _SAMPLING:
         settings = {"temperature": 1.0, **settings, "num_beams": 1}

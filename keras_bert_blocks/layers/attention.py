@@ -241,6 +241,9 @@ class CrossAttention(Attention):
     ) -> Tensor | tuple[Tensor, Tensor]:
         if context is None and cache is None:
             raise ValueError("Pass `context`, the sequence to attend to.")
+        sizes = {x.shape[0] for x in (inputs, context) if x is not None}
+        if cache is None and len(sizes) > 1 and all(isinstance(size, int) for size in sizes):
+            raise ValueError(f"`inputs` and `context` need the same batch size. Received: {sizes}")
         query, key, value = self._project(inputs, context, cache or KeyValueCache())
         readable = all_of(for_keys(context_mask), attention_mask)
         weights = self._weigh(self._score(query, key), readable)

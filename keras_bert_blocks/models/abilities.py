@@ -12,7 +12,7 @@ def check_task(task: str, config: BertConfig) -> None:
         shape, tasks = "A causal model", ("encoder", "causal_lm")
     elif config.num_decoder_layers:
         shape, tasks = "An encoder-decoder", ("encoder", "seq2seq", *_WHOLE_TEXT)
-    elif config.position_type == "relative":
+    elif config.is_relative:
         shape, tasks = "XLNet", ("encoder", *_WHOLE_TEXT, "token_classification", "pretraining")
     elif task in _NEEDS:
         raise ValueError(f"The task {task!r} needs {_NEEDS[task]}. Received: a {config.family}.")

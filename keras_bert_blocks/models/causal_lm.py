@@ -44,6 +44,10 @@ class Continuing(Generating):
         prompts = self._tokens(texts, "generate")
         room = max(self.max_length - search.most_tokens(1, self.max_length), self.max_length // 2)
         room = self.max_length - search.max_new_tokens if search.max_new_tokens else room
+        if truncate and (longest := max(map(len, prompts), default=0)) > room:
+            self._need_tokenizer().announce_truncation(
+                f"A prompt of {longest} tokens was truncated"
+            )
         return [shorten(prompt, room, "tail") for prompt in prompts] if truncate else prompts
 
     def _first_tokens(self, prompt: Encoding) -> list[int]:
@@ -61,7 +65,7 @@ class Continuing(Generating):
             if purpose == "predict":
                 return PositionRows(inputs, None)
             shifted = list(map(_next_tokens, inputs, targets or [e.token_ids for e in inputs]))
-            return rows_for_token_targets(inputs, shifted, weights, self.config.vocabulary_size)  # type: ignore[attr-defined]
+            return rows_for_token_targets(inputs, shifted, weights, self.config.vocabulary_size)
         if targets is not None:
             raise ValueError("A causal language model makes its own targets from text. Omit `y`.")
         texts = [self._fitted(text) for text in self._tokens(inputs, purpose)]

@@ -15,7 +15,6 @@ from keras_bert_blocks.data.teacher_rows import TeacherRows
 from keras_bert_blocks.data.token_rows import TokenRows
 from keras_bert_blocks.layers.common import Tensor, as_rows, pick_positions
 from keras_bert_blocks.models.labels import LabelIndex
-from keras_bert_blocks.models.masked_lm import MaskedLanguageModel
 from keras_bert_blocks.models.recipe import RecipeModel
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.text.encoding import Encoding
@@ -101,6 +100,9 @@ class Distiller(SeveralLosses, RecipeModel):
     def encoder(self) -> Any:  # type: ignore[override]
         return self.student.encoder
 
+    def _default_metrics(self) -> list[Any] | None:
+        return None if self._task == "masked_lm" else self.student._default_metrics()
+
     def _fine_tuning_rate(self) -> float:
         return self.student._fine_tuning_rate()
 
@@ -167,12 +169,7 @@ class Distiller(SeveralLosses, RecipeModel):
         return super()._feed(purpose, (list_if_examples(data[0]), *data[1:]), *args)
 
     def _as_columns(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        if self._task != "masked_lm":
-            return self.student._as_columns(x, y, sample_weight)
-        y, weights = (
-            a["token_logits"] if isinstance(a, Mapping) else a for a in (y, sample_weight)
-        )
-        return MaskedLanguageModel._as_columns(self.student, x, y, weights)
+        return self.student._as_columns(x, y, sample_weight)
 
     def _batched(self, stream: Any, batch_size: int | None) -> Any:
         return self.student._batched(stream, batch_size)
@@ -188,7 +185,11 @@ class Distiller(SeveralLosses, RecipeModel):
         inputs, targets = x.tolist(), None if y is None else y.tolist()
         if self._task == "embedding" and targets is not None:
             raise ValueError("An embedder is distilled from single texts. Omit `y`.")
-        if self._task == "masked_lm":
+        if student.task == "pretraining" and targets:  # Its sentence head is not trained here.
+            targets = None if targets[0][0] is None else [tokens for tokens, _ in targets]
+        if student.task == "pretraining" and inputs and isinstance(inputs[0], str):
+            rows = student._document_rows(inputs, sample_weight, None)[0]
+        elif self._task == "masked_lm":
             rows = student._token_rows(inputs, targets, sample_weight, class_weight, purpose)
         elif targets is not None:
             rows = student._rows(inputs, targets, sample_weight, class_weight, purpose)

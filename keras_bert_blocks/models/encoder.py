@@ -60,9 +60,9 @@ class BertEncoder(keras.Model):
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         trainable = kwargs.pop("trainable", True)
-        about_to_load = kwargs.pop("_about_to_load", False)
+        is_blank = kwargs.pop("_about_to_load", False)
         super().__init__(**kwargs)
-        self._about_to_load = about_to_load
+        self._about_to_load = is_blank
         self.config = config
         self.supports_masking = True
         self.build({"token_ids": (None, None)})
@@ -81,7 +81,7 @@ class BertEncoder(keras.Model):
             return layer
 
         ids, hidden = (None, None), (None, None, config.hidden_dim)
-        is_relative = config.position_type == "relative"
+        is_relative = config.is_relative
         with about_to_load() if self._about_to_load else contextlib.nullcontext():
             embeddings = TrigramEmbeddings if config.bottleneck_dim else BertEmbeddings
             self.embeddings = make(embeddings, "embeddings", ids)
@@ -96,7 +96,9 @@ class BertEncoder(keras.Model):
                     TransformerDecoder, "decoder", hidden, num_layers=depth, causal=True
                 )
                 set_depth(self.decoder_embeddings, depth + 1)
-        set_depth(self.embeddings, config.num_layers + 1)
+                for layer, block in enumerate(self.transformer.blocks):
+                    set_depth(block, depth + config.num_layers - layer)
+        set_depth(self.embeddings, depth + config.num_layers + 1)
         self.pooler = make(Pooler, "pooler", hidden, activation="tanh") if config.pooler else None
 
     @property
@@ -104,7 +106,7 @@ class BertEncoder(keras.Model):
         """The names that `inputs` may have beside those of every model."""
         if self.decoder is not None:
             return tuple(f"decoder_{name}" for name in INPUT_NAMES)
-        is_relative = self.config.position_type == "relative"
+        is_relative = self.config.is_relative
         return ("memory", "permutation_mask", "target_positions") if is_relative else ()
 
     def call(
@@ -155,7 +157,7 @@ class BertEncoder(keras.Model):
                 _continued(tokens, cache, self.config.max_sequence_length),
                 {**wanted, "cache": cache},
             )
-        if self.config.position_type == "relative":
+        if self.config.is_relative:
             names = ("segment_ids", "memory", "target_positions")
             wanted = wanted | {name: inputs.get(name) for name in names}
             wanted["attention_mask"] = inputs.get("permutation_mask")
@@ -253,6 +255,8 @@ class BertEncoder(keras.Model):
 def _continued(tokens: dict[str, Tensor], cache: KeyValueCache, limit: int) -> dict[str, Tensor]:
     """Numbers the positions on from the cached tokens, not counting padding."""
     real = ops.cast(tokens.get("padding_mask", ops.ones_like(tokens["token_ids"])), "int32")
+    if isinstance(length := real.shape[1], int):
+        checks.check_length(length, limit)
     before = ops.sum(cache.extend("padding_mask", real, axis=1), 1, keepdims=True)
     before -= ops.sum(real, 1, keepdims=True)
     # In a batch, a row that has ended goes on being given tokens, and may pass the table's end.

@@ -23,6 +23,7 @@ _ROWS_PER_BATCH = 16
 class Generating(Task):
     """Subclasses say what the prompts are, and how to get one step's logits from scratch."""
 
+    config: Any
     scores_vocabulary = True
     default_options: ClassVar[dict[str, Any]] = {"long_text": "head", "generation": None}
 
@@ -66,7 +67,7 @@ class Generating(Task):
             Continuation(
                 search,
                 start := self._first_tokens(encoding),
-                search.most_tokens(len(start), self.max_length),
+                self._most_tokens(search, len(start)),
                 np.random.default_rng([seed, number]),
             )
             for number, encoding in enumerate(encodings)
@@ -86,6 +87,9 @@ class Generating(Task):
 
     def _prompts(self, texts: list[Any], search: Search, truncate: bool) -> list[Encoding]:
         raise NotImplementedError
+
+    def _most_tokens(self, search: Search, before: int) -> int:
+        return search.most_tokens(before, self.max_length)
 
     def _first_tokens(self, prompt: Encoding) -> list[int]:
         """The tokens that the new ones follow."""
@@ -110,7 +114,10 @@ class Generating(Task):
 
         def logits() -> np.ndarray:
             # A finished row goes on being given tokens, and may pass the context length.
-            sequences = [Encoding(np.array(ids[: self.max_length], "int32")) for _, ids in rows]
+            sequences = [
+                Encoding(np.array(ids[: self.config.max_sequence_length], "int32"))
+                for _, ids in rows
+            ]
             return self._last_logits([prompt for prompt, _ in rows], sequences)
 
         def advance(parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:

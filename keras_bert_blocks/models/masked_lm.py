@@ -159,7 +159,7 @@ class MaskedLanguageModel(FillingMasks, TaskModel):
         names = ("vocabulary_size", "embedding_dim", "activation", "layer_norm_epsilon")
         return {
             "token_embedding": self.encoder.embeddings if config.tie_embeddings else None,
-            "transform": config.position_type != "relative",
+            "transform": not config.is_relative,
             "full_width": config.bottleneck_dim is not None,
             **{name: getattr(config, name) for name in names},
         }
@@ -200,6 +200,7 @@ class MaskedLanguageModel(FillingMasks, TaskModel):
     def _corpus_tokens(self, stream: Any, examples: list[Example]) -> PositionRows:
         encodings, reads, targets, _ = map(list, zip(*examples, strict=True))
         rows = PositionRows(encodings, reads, targets)
+        rows.few_shapes = True
         rows.static_width, rows.most_reads = stream.sequence_length, stream.most_masked
         return rows
 

@@ -10,8 +10,14 @@ from keras_bert_blocks import checks
 from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.data.masking import MaskedRows
 from keras_bert_blocks.data.pretraining_rows import LONGEST_SPAN, PermutedRows, PretrainingRows
-from keras_bert_blocks.data.rows import as_arrays
-from keras_bert_blocks.data.sentence_pairs import FOLLOWS, NO_LABEL, SENTENCE_TASKS, Cutter
+from keras_bert_blocks.data.rows import as_arrays, checksum
+from keras_bert_blocks.data.sentence_pairs import (
+    FOLLOWS,
+    NO_LABEL,
+    SENTENCE_TASKS,
+    Cutter,
+    as_later_sentence,
+)
 from keras_bert_blocks.data.token_rows import PositionRows, TokenRows
 from keras_bert_blocks.layers import NSPHead
 from keras_bert_blocks.layers.common import Tensor, as_rows, serializable, standard_inputs
@@ -67,7 +73,10 @@ class Pretraining(FillingMasks):
             )
         if checked and not isinstance(checked[0], tuple):
             raise ValueError("`follows` takes (text, text) pairs, not single texts.")
-        rows = PositionRows(self._encode(checked), [np.zeros(0, "int32")] * len(checked))
+        rows = PositionRows(
+            self._encode([tuple(map(as_later_sentence, pair)) for pair in checked]),
+            [np.zeros(0, "int32")] * len(checked),
+        )
         results = self._infer(self._for_heads(rows), batch_size)
         scores = [float(softmax(result["sentence_logits"])[FOLLOWS]) for result in results]
         return scores[0] if is_one_text(pairs) else scores
@@ -91,16 +100,18 @@ class Pretraining(FillingMasks):
             self._refuse_class_weight(class_weight)
             if targets is not None:
                 raise ValueError("Pretraining makes its own targets from documents. Omit `y`.")
-            return self._document_rows(inputs, weights)
+            return self._for_heads(
+                *self._document_rows(inputs, weights, self.options["sentence_task"])
+            )
         token_targets, labels = zip(*targets, strict=True) if targets else ([None], None)
         given = None if token_targets[0] is None else list(token_targets)
         rows = self._token_rows(inputs, given, weights, class_weight, purpose)
         return self._for_heads(rows, labels and np.array(labels), weights)
 
-    def _document_rows(self, documents: list[str], weights: Any) -> TokenRows:
-        """The pairs are drawn once, and the masks in every epoch."""
+    def _document_rows(self, documents: list[str], weights: Any, task: str | None) -> Any:
+        """Returns rows, labels and weights. Pairs are drawn once, and masks in every epoch."""
         tokenizer = self._need_tokenizer()
-        cutter = Cutter(tokenizer, Units(tokenizer), self.max_length, self.options["sentence_task"])
+        cutter = Cutter(tokenizer, Units(tokenizer), self.max_length, task)
         passages = list(
             cutter.tokenize(
                 passage._replace(document=number)
@@ -113,7 +124,7 @@ class Pretraining(FillingMasks):
         else:
             groups = [passages]
         donors = list({passage.document: passage for passage in passages[::-1]}.values())[-64:]
-        random = np.random.default_rng(0)
+        random = np.random.default_rng(checksum([p.tokens.token_ids for p in passages]))
         found = [each for g in groups for each in cutter.sequences(g, donors, random, random)]
         labels = np.array([sequence.label for sequence in found], "int32")
         if cutter.task and (labels == NO_LABEL).all():
@@ -124,7 +135,7 @@ class Pretraining(FillingMasks):
         if weights is not None:
             weights = weights[[sequence.document for sequence in found]]
         rows = MaskedRows([sequence.tokens for sequence in found], self._masker(), weights)
-        return self._for_heads(rows, labels, weights)
+        return rows, labels, weights
 
 
 @serializable
@@ -138,11 +149,9 @@ class PretrainingModel(Pretraining, SeveralLosses, MaskedLanguageModel):
         masking, sentence_task = _RECIPES.get(config.family, ("token", None))
         if options.get("span_boundary"):  # SpanBERT's own recipe.
             masking, sentence_task = "span", None
-        if config.position_type == "relative" and (
-            options.get("span_boundary") or options.get("sentence_task") not in (None, "auto")
-        ):
-            raise ValueError("XLNet's objective has no `sentence_task` or `span_boundary`.")
-        if config.position_type == "relative":
+        if config.is_relative:
+            if options.get("span_boundary") or options.get("sentence_task") not in (None, "auto"):
+                raise ValueError("XLNet's objective has no `sentence_task` or `span_boundary`.")
             sentence_task = None
         recipe = {"masking": masking, "sentence_task": sentence_task}
         return options | {k: v for k, v in recipe.items() if options.get(k, "auto") == "auto"}
@@ -168,7 +177,7 @@ class PretrainingModel(Pretraining, SeveralLosses, MaskedLanguageModel):
 
     @property
     def _permutes(self) -> bool:
-        return self.config.position_type == "relative"
+        return self.config.is_relative
 
     def _for_heads(self, rows: PositionRows, labels: Any = None, weights: Any = None) -> TokenRows:
         return (

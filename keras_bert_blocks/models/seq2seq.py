@@ -19,7 +19,6 @@ _DECODER_INPUTS = ("decoder_token_ids", "decoder_padding_mask")
 
 class Transforming(Generating):
     task = "seq2seq"
-    config: Any
 
     def _prompts(self, texts: list[Any], search: Search, truncate: bool) -> list[Encoding]:
         tokenizer = self._need_tokenizer()
@@ -33,6 +32,15 @@ class Transforming(Generating):
                 )
             prompts.append(tokenizer.template.join(*tokenizer.truncate(parts)))
         return prompts
+
+    def _most_tokens(self, search: Search, before: int) -> int:
+        limit = self.config.max_sequence_length  # `max_length` is about the source.
+        if (search.max_new_tokens or 0) >= limit:
+            raise ValueError(
+                f"`max_new_tokens` must be below the decoder's context length of {limit}. "
+                f"Received: {search.max_new_tokens}"
+            )
+        return search.most_tokens(before, limit)
 
     def _first_tokens(self, prompt: Encoding) -> list[int]:
         return [self.config.decoder_start_token_id]
@@ -70,7 +78,11 @@ class Transforming(Generating):
         self._need_targets(targets, purpose)
         sources = self._encode(inputs)
         if targets and isinstance(targets[0], str | bytes):
-            targets = [encoding.token_ids for encoding in self._encode(as_texts(targets, "y"))]
+            tokenizer = self._need_tokenizer()
+            whole = tokenizer.split(as_texts(targets, "y"))
+            targets = [
+                tokenizer.template.join(*tokenizer.truncate(t, "head")).token_ids for t in whole
+            ]
         if second is None:
             shown = targets or [source.token_ids for source in sources]
             second = [self._shifted(tokens) for tokens in shown]

@@ -1,5 +1,6 @@
 """A smaller model that starts from a teacher's own weights."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,6 +46,17 @@ def make_student(teacher: TaskModel, layers: Sequence[int] | None = None, **over
     parts = [(getattr(student, name), getattr(teacher, name)) for name in teacher.head_names]
     ours, theirs = student.encoder, teacher.encoder
     parts += [(ours.embeddings, theirs.embeddings), (ours.pooler, theirs.pooler)]
+    if ours.decoder is not None:  # A shallower one keeps its layers evenly spaced.
+        depths = student.config.num_decoder_layers, teacher.config.num_decoder_layers
+        kept = _choose_layers(depths[1], None, depths[0])
+        parts += [
+            (ours.decoder.block_at(n), theirs.decoder.block_at(k)) for n, k in enumerate(kept)
+        ]
+        parts += [
+            (ours.decoder_embeddings, theirs.decoder_embeddings),
+            (ours.decoder, theirs.decoder),
+        ]
+    parts.append((ours.transformer, theirs.transformer))
     # From the top, so that layers which share weights get those of the lowest.
     for number, layer in reversed(list(enumerate(layers))):
         parts.append((ours.transformer.block_at(number), theirs.transformer.block_at(layer)))
@@ -89,16 +101,22 @@ def _copy(part: keras.Layer, source: keras.Layer | None) -> None:
                 f"The teacher has nothing as large as the student's `{part.name}/{name}`. A "
                 "student can only be shallower or narrower; make any other with `build_bert`."
             )
-        fused = 3 if "query_key_value/" in name else 2 if "query_key/" in name else 1
+        fused = (
+            3
+            if "query_key_value/" in name
+            else 2
+            if re.search("query_key/|key_value/", name)
+            else 1
+        )
         corner = (*map(slice, weight.shape[:-1]), slice(weight.shape[-1] // fused))
         values = np.split(keras.ops.convert_to_numpy(sources[name]), fused, axis=-1)
         weight.assign(np.concatenate([each[corner] for each in values], axis=-1))
 
 
 def _by_name(layer: keras.Layer) -> dict[str, keras.Variable]:
-    """A shared sublayer's weights bear the name of the first block that holds it."""
+    """Without the blocks inside it. A shared sublayer's weights bear its first block's name."""
     if not layer.name.startswith("block_"):
-        return named_weights(layer)
+        return {n: w for n, w in named_weights(layer).items() if not n.startswith("block_")}
     return {
         weight.path.rpartition("block_")[2].partition("/")[2]: weight for weight in layer.weights
     }

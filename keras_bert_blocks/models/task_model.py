@@ -116,7 +116,7 @@ class TaskModel(Task, RecipeModel):
         checks.check_integer("max_length", max_length, minimum=3)
         if max_length > limit:
             raise ValueError(
-                f"`max_length` must be at most {limit}, the size of the position table. Received: "
+                f"`max_length` must be at most {limit}, the `max_sequence_length`. Received: "
                 f'{max_length}. To read longer texts, use `long_text="windows"`.'
             )
         if (overlap := options.get("window_overlap") or 0) > max_length // 2:
@@ -263,7 +263,9 @@ class TaskModel(Task, RecipeModel):
             "labels": self.labels and list(self.labels),
             "max_length": self.max_length,
             "options": dict(self.options),
-            "head_trainable": self.head is None or self.head.trainable,
+            "frozen_heads": [
+                n for n in self.head_names if not getattr(getattr(self, n), "trainable", True)
+            ],
         }
 
     @classmethod
@@ -272,10 +274,10 @@ class TaskModel(Task, RecipeModel):
         if config.pop("format_version") > FORMAT_VERSION:
             raise ValueError("This model was saved by a newer keras_bert_blocks. Upgrade it.")
         encoder = keras.saving.deserialize_keras_object(config.pop("encoder"))
-        head_trainable = config.pop("head_trainable")
+        frozen = config.pop("frozen_heads")
         model = cls(encoder, compile=False, **config)
-        if not head_trainable:
-            model.head.trainable = False
+        for name in set(frozen) & set(model.head_names):
+            getattr(model, name).trainable = False
         return model
 
     def save_assets(self, folder: str) -> None:

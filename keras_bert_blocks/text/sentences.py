@@ -7,8 +7,8 @@ import re
 
 _CLOSERS = r"""["'”’»)\]」』）]*"""
 _BREAK = re.compile(
-    rf"[.!?…।؟]+{_CLOSERS}(?=\s)"
-    rf"|[。！？]+{_CLOSERS}"
+    rf"[.!?…।؟۔።։]{_CLOSERS}(?=\s)"
+    rf"|[。！？။។]+{_CLOSERS}"
     r"|(?=\n(?![^\S\n]*[a-zà-ÿа-я]))"  # A line that goes on in lowercase was only wrapped.
 )
 _ABBREVIATION = re.compile(

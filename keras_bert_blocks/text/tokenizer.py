@@ -16,7 +16,7 @@ from keras_bert_blocks.hub import Repository
 from keras_bert_blocks.text.corpus import Corpus
 from keras_bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
 from keras_bert_blocks.text.inputs import Text, as_texts
-from keras_bert_blocks.text.training import KINDS, train_backend
+from keras_bert_blocks.text.training import KINDS, needs_marks, train_backend
 from keras_bert_blocks.text.vocabulary_files import find_special_tokens, read_tokenizer
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -90,13 +90,14 @@ class Tokenizer:
             kind: `"wordpiece"` (BERT), `"unigram"` (ALBERT) or byte-level `"bpe"` (RoBERTa).
             vocabulary_size: The most tokens, the special ones included.
             lowercase: Whether to ignore case and, except with BPE, accents. The default is to do
-                so except with BPE.
+                so, except with BPE and in scripts that spell with marks, as Thai and Hindi do.
             max_length: The most tokens in a sequence.
         """
         checks.check_choice("kind", kind, KINDS)
         checks.check_integer("vocabulary_size", vocabulary_size)
         corpus = Corpus(files, "files", text_field, encoding)
-        lowercase = kind != "bpe" if lowercase is None else lowercase
+        if lowercase is None:
+            lowercase = kind != "bpe" and not needs_marks(corpus)
         return cls(train_backend(corpus, kind, vocabulary_size, lowercase), max_length=max_length)
 
     def save_pretrained(self, folder: PathLike) -> None:
@@ -214,7 +215,7 @@ class Tokenizer:
         split = self.split(texts, offsets=offsets)
         return [self.template.join(*self.truncate(parts)) for parts in split]
 
-    def truncate(self, parts: list[Encoding]) -> list[Encoding]:
+    def truncate(self, parts: list[Encoding], keep: str | None = None) -> list[Encoding]:
         """Cuts one or two tokenized texts to leave room for the special tokens."""
         budget = self.max_length - self.template.size(pair=len(parts) == 2)
         if (length := sum(map(len, parts))) <= budget:
@@ -223,7 +224,10 @@ class Tokenizer:
             raise ValueError(f"`max_length={self.max_length}` is too short for a pair.")
         self.announce_truncation(f"A text of {length} tokens was truncated")
         kept = pair_lengths(len(parts[0]), length - len(parts[0]), budget)
-        return [shorten(part, count, self.keep) for part, count in zip(parts, kept, strict=False)]
+        return [
+            shorten(part, count, keep or self.keep)
+            for part, count in zip(parts, kept, strict=False)
+        ]
 
     def announce_truncation(self, what: str) -> None:
         if not self._announced_truncation:

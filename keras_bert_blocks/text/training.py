@@ -1,6 +1,9 @@
 """Learns a vocabulary from a corpus, with the tokenizers library's trainers."""
 
+import collections
+import itertools
 import json
+import unicodedata
 from collections.abc import Iterator
 
 import tokenizers
@@ -34,6 +37,14 @@ def train_backend(corpus: Corpus, kind: str, size: int, lowercase: bool) -> toke
             "`vocabulary_size=tokenizer.vocabulary_size`."
         )
     return backend
+
+
+def needs_marks(corpus: Corpus) -> bool:
+    """Whether stripping accents would also take vowels and other marks that are not optional."""
+    sample = "".join(passage.text for passage in itertools.islice(corpus, 64))
+    counts = collections.Counter(unicodedata.normalize("NFD", sample))
+    marks = [n for c, n in counts.items() if unicodedata.category(c)[0] == "M" and c > "\u036f"]
+    return sum(marks) > len(sample) / 200
 
 
 def _too_small(size: int, detail: str = "") -> str:

@@ -10,7 +10,8 @@ from keras_bert_blocks.text.encoding import Encoding
 from keras_bert_blocks.text.inputs import as_texts
 from keras_bert_blocks.text.tokenizer import Tokenizer
 
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+_PUNCTUATION = re.compile(r"[^\w\s]")
 
 
 class Units:
@@ -27,11 +28,13 @@ class Units:
                 f"`segmenter` must be a function from a text to its words. Received: {segmenter!r}"
             )
         self._segmenter = segmenter
-        listed: list[Any] = (
-            []
-            if phrases is None
-            else as_texts(phrases if isinstance(phrases, str) else list(phrases), "phrases")
-        )
+        if isinstance(phrases, str):
+            raise TypeError(f"`phrases` must be a list of phrases. Received: {phrases!r:.80}")
+        listed: list[Any] = [] if phrases is None else as_texts(list(phrases), "phrases")
+        # Text without spaces is split differently in each context, so it is matched by character.
+        unspaced = sorted(filter(_UNSPACED.search, map(str.strip, listed)), key=len, reverse=True)
+        self._unspaced_lengths = sorted(set(map(len, unspaced)), reverse=True)
+        self._unspaced = set(unspaced)
         # Matched as tokens, phrases ignore case and accents exactly where the tokenizer does.
         spellings = [space + phrase.strip() for phrase in listed for space in ("", " ")]
         self._phrases = {tuple(e.token_ids.tolist()) for (e,) in tokenizer.split(spellings)} - {()}
@@ -51,7 +54,7 @@ class Units:
         if self._segmenter is not None:
             starts &= ~self._inside_words(text)[offsets[:, 0]]
         if self._phrases:
-            self._join_phrases(tokens.token_ids.tolist(), starts)
+            self._join_phrases(text, tokens, starts)
         starts[:1] = True
         return starts
 
@@ -67,11 +70,18 @@ class Units:
             inside[start + 1 : end] = True
         return inside
 
-    def _join_phrases(self, ids: list[int], starts: np.ndarray) -> None:
+    def _join_phrases(self, text: str, tokens: Any, starts: np.ndarray) -> None:
         """From the left, and the longest phrase first."""
+        ids, begins = tokens.token_ids.tolist(), tokens.offsets[:, 0]
         for first in np.flatnonzero(starts).tolist():
             for length in self._lengths.get(ids[first], ()) if starts[first] else ():
                 stop = first + length
-                if tuple(ids[first:stop]) in self._phrases and starts[stop : stop + 1].all():
-                    starts[first + 1 : stop] = False
+                if tuple(ids[first:stop]) in self._phrases and (
+                    starts[stop : stop + 1].all() or _PUNCTUATION.match(text, begins[stop])
+                ):
+                    starts[first + 1 : stop], starts[stop : stop + 1] = False, True
+                    break
+            for length in self._unspaced_lengths if starts[first] else ():
+                if text[begins[first] : begins[first] + length] in self._unspaced:
+                    starts[first + 1 : np.searchsorted(begins, begins[first] + length)] = False
                     break

@@ -46,7 +46,8 @@ class CorpusFeed(Feed):
         return self._draw(self._filler, np.arange(1), self._batch_size, 0)
 
     def one_pass(self, number: int = 0) -> Iterator[Draw]:
-        examples = self._stream.examples(number, *self._shard, self._shuffle)
+        # `fit` sets the seed, so a second `fit` does not repeat the first one's masks.
+        examples = self._stream.examples(self.seed + number, *self._shard, self._shuffle)
 
         def take() -> list[Example]:
             return list(itertools.islice(examples, self._local_size))

@@ -9,6 +9,10 @@ from keras_bert_blocks import checks
 from keras_bert_blocks.layers.common import Tensor, serializable
 from keras_bert_blocks.training.keras_internals import adam_moments, is_decayed, variable_index
 
+# A rare token's gradient is about as small as Keras's epsilon, which would hold its row back and
+# cost a point of F1 on CoNLL. Elsewhere that epsilon keeps rounding noise from moving weights.
+_TABLE_EPSILON = 0.01
+
 
 def create_optimizer(
     learning_rate: float | keras.optimizers.schedules.LearningRateSchedule = 5e-5,
@@ -126,9 +130,14 @@ class BertAdamW(keras.optimizers.AdamW):
         if self.built:
             return
         excluded, names = self._excluded
-        vectors = [variable for variable in variables if len(variable.shape) < 2]
+        vectors = [
+            variable
+            for variable in variables
+            if len(variable.shape) < 2 or variable.name.endswith("_bias")
+        ]
         super().exclude_from_weight_decay([*excluded, *vectors], names)
         super().build(variables)
+        self._is_table = [v.path.endswith("token_embedding/embeddings") for v in variables]
         self._depths = [getattr(variable, "layers_below_head", 0) for variable in variables]
 
     def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
@@ -160,8 +169,8 @@ class BertAdamW(keras.optimizers.AdamW):
             return
         import tensorflow as tf
 
-        # The same arithmetic as Keras's, in one kernel instead of a dozen passes over memory.
-        momentum, velocity = adam_moments(self, variable)
+        # Keras's arithmetic, in one kernel instead of a dozen passes over memory.
+        index, (momentum, velocity) = variable_index(self, variable), adam_moments(self, variable)
         step = tf.cast(self.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
@@ -172,7 +181,7 @@ class BertAdamW(keras.optimizers.AdamW):
             lr=learning_rate,
             beta1=self.beta_1,
             beta2=self.beta_2,
-            epsilon=self.epsilon,
+            epsilon=self.epsilon * (_TABLE_EPSILON if self._is_table[index] else 1),
             grad=gradient,
         )
 
@@ -201,7 +210,7 @@ class BertLamb(BertAdamW):
         mean, square = momentum / (1 - self.beta_1**step), velocity / (1 - self.beta_2**step)
         update = mean / (ops.sqrt(square) + self.epsilon)
         if is_decayed(self, variable):
-            update += self.weight_decay * weights
+            update += (self.weight_decay or 0) * weights
             size, length = (ops.sqrt(ops.sum(ops.square(x))) for x in (weights, update))
             update *= ops.where(size * length > 0, size / length, 1.0)
         self.assign_sub(variable, update * self._rate_of(variable, learning_rate))

@@ -8,7 +8,7 @@ import string
 import numpy as np
 import pytest
 
-from keras_bert_blocks import pretraining_dataset
+from keras_bert_blocks import Tokenizer, pretraining_dataset
 from tests.helpers import assert_close, tiny_model
 
 LETTERS = string.ascii_lowercase
@@ -44,9 +44,11 @@ def unmasked_rows(dataset):
 
 @pytest.mark.parametrize("task", ["next", "order"])
 def test_pairs_are_balanced_and_rightly_labelled(corpus, task):
-    dataset = pretraining_dataset(corpus, model_for(), sequence_length=32, sentence_task=task)
+    make = functools.partial(
+        pretraining_dataset, corpus, model_for(), sequence_length=32, sentence_task=task
+    )
     lengths = collections.defaultdict(list)
-    for ids, label in itertools.chain(*(unmasked_rows(dataset) for _ in range(12))):
+    for ids, label in itertools.chain(*(unmasked_rows(make(seed=seed)) for seed in range(12))):
         if label is None:
             assert [len(part) for part in sentences_of(ids)] == [1]
             continue
@@ -60,12 +62,17 @@ def test_pairs_are_balanced_and_rightly_labelled(corpus, task):
     assert np.mean(lengths[0]) == pytest.approx(np.mean(lengths[1]), abs=1.5)
 
 
-@pytest.mark.parametrize("task", [None, "order"])
+@pytest.mark.parametrize("task", [None, "order", "next"])
 @pytest.mark.parametrize("workers", [1, 3])
 def test_the_workers_see_each_sentence_once_between_them(corpus, task, workers):
     stream = pretraining_dataset(corpus, model_for(), sentence_task=task).example_stream
-    rows = [s.tokens.token_ids for w in range(workers) for s in stream.sequences(0, w, workers)]
-    seen = [sentence for ids in rows for part in sentences_of(ids) for sentence in part]
+    found = [each for worker in range(workers) for each in stream.sequences(0, worker, workers)]
+    rows = [each.tokens.token_ids for each in found]
+    own = [
+        sentences_of(s.tokens.token_ids)[: 1 if (task, s.label) == ("next", 1) else None]
+        for s in found
+    ]
+    seen = [sentence for parts in own for part in parts for sentence in part]
     assert sorted(seen) == list(itertools.product(range(26), repeat=2))
     if task is None:
         assert 42 < np.mean(list(map(len, rows))) <= max(map(len, rows)) <= 48
@@ -101,6 +108,14 @@ def test_shapes_are_static_and_seeds_decide_everything(corpus):
 def test_each_family_defaults_to_its_own_recipe(corpus, family, recipe):
     stream = pretraining_dataset(corpus, model_for(family=family)).example_stream
     assert (stream.masker.masking, stream.cutter.task) == recipe
+
+
+def test_byte_level_spaces_do_not_give_the_order_away(tmp_path):
+    (tmp_path / "c.txt").write_text("We left. We slept.\n\n" * 20)
+    tokenizer = Tokenizer.train(tmp_path / "c.txt", kind="bpe", vocabulary_size=265)
+    model = model_for(tokenizer=tokenizer, vocabulary_size=265, sentence_task="order")
+    sequences = pretraining_dataset(tmp_path / "c.txt", model).example_stream.sequences(0)
+    assert len({int(each.tokens.token_ids[1]) for each in sequences}) == 1
 
 
 def test_listed_phrases_are_masked_whole(corpus):

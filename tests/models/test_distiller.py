@@ -8,7 +8,9 @@ from keras_bert_blocks import Distiller, Tokenizer, build_bert, make_student, pr
 from keras_bert_blocks.checkpoints.source import model_weights
 from tests.helpers import (
     LABELS,
+    SHAPES,
     TINY,
+    XLNET,
     Crash,
     assert_close,
     examples,
@@ -52,11 +54,21 @@ def test_a_narrower_student_keeps_whole_heads(family):
     assert_close(weights_of(student)[name], expected, 0)
 
 
+@pytest.mark.parametrize("shape", [XLNET, *SHAPES.values()])
+def test_a_student_with_every_layer_is_its_teacher(shape):
+    teacher = tiny_model("encoder", **shape)
+    for weight in teacher.weights:
+        weight.assign(weight + 0.1)
+    assert_close(make_student(teacher, [0, 1]).get_weights(), teacher.get_weights(), 0)
+
+
 def test_language_model_losses_are_distilberts():
     teacher, inputs = tiny_model("pretraining", initializer_range=0.5), token_inputs("bert")
     student = make_student(teacher)
     labels = np.array([[-100, 8, -100, -100, 12, -100], [-100, 20, -100, -100, -100, -100]])
-    logs = Distiller(teacher, student).evaluate(inputs, labels, 1, 0, return_dict=True)
+    logs = Distiller(teacher, student).evaluate(
+        inputs, {"labels": labels, "next_sentence_label": [0, 1]}, 1, 0, return_dict=True
+    )
     (wanted, found), states = (
         [torch.tensor(to_numpy(f(model)))[mask] for model in (teacher, student)]
         for f, mask in [
@@ -110,6 +122,7 @@ def test_every_task_moves_towards_its_teacher(task):
     if y is not None:
         own = teacher.evaluate(x, y, verbose=0, return_dict=True)
         assert logs["hard_loss"] == pytest.approx(own["loss"], abs=1e-4)
+        assert logs.get("accuracy") == pytest.approx(own.get("accuracy"))
     distiller = Distiller(teacher, make_student(teacher))
     distiller.compile(learning_rate=0.01)
     weights = np.linspace(0.5, 1, 16)

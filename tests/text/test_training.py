@@ -56,3 +56,16 @@ def test_sizes_that_do_not_fit(corpus, kind):
     corpus.write_bytes(b"fine. " * 9000 + b"\n\xff")
     with pytest.raises(ValueError, match="line 2: these bytes"):
         Tokenizer.train(corpus, kind=kind)
+
+
+@every_kind
+def test_scripts_that_spell_with_marks_keep_them(tmp_path, kind):
+    (tmp_path / "c.txt").write_text("किताब पढ़ना ที่นี่ดี がっこう")
+    with pytest.warns(UserWarning, match="only enough text"):
+        tokenizer = Tokenizer.train(tmp_path / "c.txt", kind=kind)
+    assert tokenizer.decode(tokenizer("किताब がっこう")["token_ids"][0]) == "किताब がっこう"
+
+
+def test_a_new_vocabulary_does_not_go_with_trained_weights(corpus):
+    with pytest.raises(ValueError, match=r"another vocabulary.*pretrained=False"):
+        build_bert("bert-tiny", tokenizer=Tokenizer.train(corpus, vocabulary_size=350))

@@ -45,6 +45,8 @@ _TEXTS = [
     | {"tweet", "utterance", "input", "question", "query", "title", "headline", "description"}
     | WORDS,
 ]
+_SOURCES = {"source", "article", "prompt", "input", "document"}
+_TARGETS = {"target", "summary", "highlights", "translation", "output", "response", "textpair"}
 _TAGS = {"tags", "nertags"}
 _LABELS = [
     {"label", "labels"},
@@ -106,6 +108,25 @@ class Columns:
                     raise self.error(f"{listing(found + halves)} may be a pair", NAME_TEXT)
                 return found
         raise self.error("cannot tell which column holds the text", NAME_TEXT)
+
+    def source(self, text: Sequence[str], label: Sequence[str] = ()) -> list[str]:
+        """The column that a seq2seq model reads."""
+        free = self._without(label)
+        usual = [] if text else _best(free, [_SOURCES])
+        return usual if len(usual) == 1 else self.text(text, label, "seq2seq")[:1]
+
+    def source_and_target(self, text: Sequence[str], label: Sequence[str]) -> list[str]:
+        if len(text) == 2 and not label:
+            return self._named(text, NAME_TEXT)
+        source = self.source(text, label)
+        others = self._without(source)
+        target = self._named(label, NAME_LABEL) if label else _best(others, [_TARGETS])
+        target = target or _unexplained(others, set())
+        if len(text) > 1 or len(target) != 1:
+            raise self.error(
+                "task 'seq2seq' needs one column of sources and one of targets", NAME_LABEL
+            )
+        return source + target
 
     def label(self, text: Sequence[str], label: Sequence[str], guess: bool) -> list[str]:
         """The label columns, if any. With `guess`, a column of any name can be the label."""

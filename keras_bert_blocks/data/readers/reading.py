@@ -59,7 +59,11 @@ def read_examples(
     # JSON records may differ, and the first need not have every field.
     names = dict.fromkeys(name for record in records for name in record.names)
     columns = Columns(source, list(names))
-    text = columns.text(text, label, task)
+    text = (
+        columns.source_and_target(text, label)
+        if task == "seq2seq"
+        else columns.text(text, label, task)
+    )
     task = task or _task_of_inputs(records[0], columns, text, label)
     if task in _UNLABELLED:
         label = []
@@ -118,7 +122,7 @@ def _stream(
     if first is None:
         return
     columns = Columns(source, first.names)
-    text = columns.text(named, (), task)
+    text = columns.source(named) if task == "seq2seq" else columns.text(named, (), task)
     if task is None:
         task = _task_of_inputs(first, columns, text, ())
         if task is None and len(text) == 1 and SPANS & columns.names.keys():

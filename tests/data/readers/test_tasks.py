@@ -282,3 +282,13 @@ def test_public_data_sets_need_only_a_path(name, task, count, labels):
     examples = read_examples(Path(os.environ["BERT_BLOCKS_DATA"], name))
     assert (examples.task, len(examples), len(examples.targets)) == (task, count, count)
     assert len(examples.labels or []) == labels
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [("text,summary", {}), ("source,target", {}), ("a,b", {"text": "a", "label": "b"})],
+)
+def test_seq2seq_keeps_its_targets(tmp_path, header, names):
+    (tmp_path / "pairs.csv").write_text(f"{header}\nA long story.,Story\n")
+    examples = read_examples(tmp_path / "pairs.csv", task="seq2seq", **names)
+    assert examples.inputs == [("A long story.", "Story")]

@@ -3,7 +3,6 @@
 import argparse
 import random
 import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -90,6 +89,8 @@ def distil(data: Path, scratch: Path) -> str:
     for words in map(str.split, train.inputs * 4):
         start = random.randrange(len(words))
         texts.append(" ".join(words[start : start + random.randint(2, 10)]))
+    answers = list(teacher.predict(texts, verbose=0))
+    teacher._infer = lambda rows: answers  # Every seed has the same texts, so it reads them once.
     truth, scores = [int(label) for label in dev.targets], {"labels alone": [], "distilled": []}
     for seed in range(3):
         for name, found in scores.items():
@@ -140,9 +141,8 @@ def memory(data: Path, scratch: Path) -> str:
 def read_all(path: Path, scratch: Path) -> str:
     dataset = blocks.pretraining_dataset(path, blocks.build_bert("bert-tiny", task="pretraining"))
     count = sum(1 for _ in dataset)
-    return (
-        f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB, {count} batches"
-    )
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return f"peak {peak / 1024:.0f} MB, {count} batches"
 
 
 def repeated(data: Path, scratch: Path, megabytes: int) -> Path:

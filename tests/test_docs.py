@@ -61,7 +61,7 @@ EXPECTED = {
     "tasks/token_classification.py": "Laura PER 0 5\nMadrid LOC 15 21",
     "tasks/question_answering.py": "1932 35 39\neight years",
     "tasks/embedding.py": "Track a delivery",
-    "tasks/pretraining.py": r"in order: (0\.[5-9]|1\.0)\d\nswapped: 0\.[0-4]",
+    "tasks/pretraining.py": r"Epoch 5/5\n.*token_loss: [01]\.",
     "adapt_to_domain.py": "The held-out loss fell",
     "distil_for_phone.py": r"agrees with the teacher on (8|9|10)\d%",
     "tasks/causal_lm.py": "A warm and funny",
@@ -90,7 +90,7 @@ def test_quickstart(tmp_path):
     assert float(re.search(r"Held-out accuracy: (.*)", result.stdout)[1]) >= 0.8
     assert [line.split()[0] for line in result.stdout.splitlines()[-2:]] == ["positive", "negative"]
     notices = ("oneDNN custom operations", "absl::InitializeLog")  # No setting turns these off.
-    assert all(any(n in line for n in notices) for line in result.stderr.splitlines())
+    assert not [line for line in result.stderr.splitlines() if not any(n in line for n in notices)]
     assert (tmp_path / "saved_models" / "quickstart" / "saved_model.pb").exists()
 
 

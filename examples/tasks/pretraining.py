@@ -1,6 +1,6 @@
 """Trains a tokenizer and a small ALBERT from scratch: `python pretraining.py [FILE ...]`.
 
-Without files, it makes up a toy corpus of diary entries, whose sentences always come in one order.
+Without files, it makes up a toy corpus of diary entries.
 """
 
 import random
@@ -37,5 +37,4 @@ model = build_bert(
 model.fit(pretraining_dataset(files, model), epochs=5, verbose=2)
 model.save(output / "small_albert.keras")  # `build_bert` takes this file, with any task.
 
-pair = ("At dawn I slept.", "At night I baked bread.")
-print(f"in order: {model.follows(pair):.2f}\nswapped: {model.follows(pair[::-1]):.2f}")
+print([candidate.token for candidate in model.fill_mask("At dawn I baked [MASK].")[0]])

@@ -100,6 +100,11 @@ class Distiller(SeveralLosses, RecipeModel):
     def encoder(self) -> Any:  # type: ignore[override]
         return self.student.encoder
 
+    @property
+    def metrics(self) -> list[Any]:
+        """The compiled ones are left out until there have been targets to build them with."""
+        return [metric for metric in super().metrics if getattr(metric, "built", True)]
+
     def _default_metrics(self) -> list[Any] | None:
         return None if self._task == "masked_lm" else self.student._default_metrics()
 

@@ -57,7 +57,8 @@ class Runner:
                     with keras.StatelessScope([(v, v) for v in model.trainable_variables]):
                         model.compute_loss(x, y, y_pred, sample_weight)
                         model.compute_metrics(x, y, y_pred, sample_weight)
-                    self._has_metrics = True
+                    # A distiller's data may lack the targets that some of its metrics need.
+                    self._has_metrics = not isinstance(y, dict)
             if training:  # A subclassed model may only now have made its weights.
                 model._traced_for = tuple(map(id, model.trainable_weights))
             if training and not model.optimizer.built:

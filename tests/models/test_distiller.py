@@ -101,7 +101,9 @@ def test_a_teacher_with_another_tokenizer_and_label_order_teaches_unlabelled_tex
     distiller = Distiller(teacher, student)
     distiller.compile(learning_rate=0.01)
     saving = keras.callbacks.ModelCheckpoint(tmp_path / "student.keras")
-    distiller.fit(texts, batch_size=8, epochs=8, verbose=0, callbacks=[saving])
+    held_out = texts, [label.title() for label in labels]
+    history = distiller.fit(texts, None, 8, 8, 0, [saving], validation_data=held_out).history
+    assert history["val_accuracy"][-1] == 1
     loaded = keras.saving.load_model(tmp_path / "student.keras")
     assert [result.label.lower() for result in loaded.classify(texts)] == labels
     assert loaded.count_params() == distiller.count_params() == student.count_params()

@@ -52,6 +52,7 @@ def test_published_checkpoints_match_too(tmp_path, name):
     torch.manual_seed(0)  # ALBERT's sentence head is new, so it reaches us through the folder.
     reference = transformers.AutoModelForPreTraining.from_pretrained(name).eval()
     reference.save_pretrained(tmp_path)
+    reference.double()  # So that only our own rounding is left.
     pairs = [("The tide rose at noon.", "The boats left."), ("It rained.", "Prices fell again.")]
     inputs = dict(
         transformers.AutoTokenizer.from_pretrained(name)(pairs, padding=True, return_tensors="np")

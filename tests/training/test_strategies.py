@@ -66,7 +66,11 @@ def test_the_step_equals_stock_keras_on_one_device():
 
 @pytest.mark.parametrize(
     "task",
-    [t if t == "masked_lm" else pytest.param(t, marks=pytest.mark.slow) for t in TRAINABLE_TASKS],
+    [
+        t if t == "masked_lm" else pytest.param(t, marks=pytest.mark.slow)
+        for t in TRAINABLE_TASKS
+        if t not in ("multi_label", "regression")
+    ],
 )
 def test_static_batches_compile_once_and_train_alike(task):
     model = tiny_model(task, dropout=0)

@@ -86,7 +86,7 @@ def distil(data: Path, scratch: Path) -> str:
     train, dev = (blocks.read_examples(data / f"sst2/{name}.tsv") for name in ("train", "dev"))
     teacher = blocks.build_bert(TEACHER, task="auto")
     texts = list(train.inputs)
-    for words in map(str.split, train.inputs * 4):
+    for words in map(str.split, train.inputs * 3):
         start = random.randrange(len(words))
         texts.append(" ".join(words[start : start + random.randint(2, 10)]))
     answers = list(teacher.predict(texts, verbose=0))

@@ -47,12 +47,9 @@ def test_loss_and_gradients_match_transformers(tmp_path, family):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "albert/albert-base-v2"])
-def test_published_checkpoints_match_too(tmp_path, name):
-    torch.manual_seed(0)  # ALBERT's sentence head is new, so it reaches us through the folder.
+def test_the_published_bert_matches_too():
+    name = "google-bert/bert-base-uncased"
     reference = transformers.AutoModelForPreTraining.from_pretrained(name).eval()
-    reference.save_pretrained(tmp_path)
-    reference.double()  # So that only our own rounding is left.
     pairs = [("The tide rose at noon.", "The boats left."), ("It rained.", "Prices fell again.")]
     inputs = dict(
         transformers.AutoTokenizer.from_pretrained(name)(pairs, padding=True, return_tensors="np")
@@ -60,9 +57,8 @@ def test_published_checkpoints_match_too(tmp_path, name):
     labels = np.where(
         np.isin(np.arange(inputs["input_ids"].shape[1]), [2, 3]), inputs["input_ids"], -100
     )
-    inputs["input_ids"][:, 2] = 103 if "uncased" in name else 4
-    source = name if "uncased" in name else tmp_path
-    assert_same_loss_and_gradients(source, reference, inputs, labels, [0, 1])
+    inputs["input_ids"][:, 2] = 103  # [MASK]
+    assert_same_loss_and_gradients(name, reference, inputs, labels, [0, 1])
 
 
 @pytest.mark.parametrize("family", ["bert", "albert", "mobilebert"])

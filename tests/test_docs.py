@@ -89,7 +89,8 @@ def test_quickstart(tmp_path):
     result = run_python(EXAMPLES / "quickstart.py", cwd=tmp_path)
     assert float(re.search(r"Held-out accuracy: (.*)", result.stdout)[1]) >= 0.8
     assert [line.split()[0] for line in result.stdout.splitlines()[-2:]] == ["positive", "negative"]
-    notices = ("oneDNN custom operations", "absl::InitializeLog")  # No setting turns these off.
+    # TensorFlow's and SentencePiece's own, which no setting turns off.
+    notices = ("oneDNN custom operations", "absl::InitializeLog", "precompiled_charsmap is empty")
     assert not [line for line in result.stderr.splitlines() if not any(n in line for n in notices)]
     assert (tmp_path / "saved_models" / "quickstart" / "saved_model.pb").exists()
 

@@ -75,15 +75,13 @@ class RelativeAttention(CrossAttention):
     def _distance_scores(self, query: Tensor, places: Tensor, length: Any) -> Tensor:
         """Scores every distance that can occur once, and then gives each key its own."""
         width = self.num_heads * query.shape[-1]
-        distances = ops.cast(ops.arange(2 * length - 1, dtype="int32") - (length - 1), "float32")
+        distances = ops.cast(ops.arange(2 * length, dtype="int32") - (length - 1), "float32")
         rates = (10000 ** -(np.arange(0, width, 2) / width)).astype("float32")
         angles = ops.expand_dims(distances, 1) * rates
         keys = self.distance_dense(ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=-1))
         keys = self._split_heads(ops.expand_dims(keys, 0))
         scores = self._score(query + ops.expand_dims(self.distance_bias, 1), keys)
-        scores = ops.reshape(
-            ops.transpose(scores, (0, 2, 3, 1)), (-1, 2 * length - 1, self.num_heads)
-        )
+        scores = ops.reshape(ops.transpose(scores, (0, 2, 3, 1)), (-1, 2 * length, self.num_heads))
         wanted = ops.reshape(places, (-1, 1)) - ops.arange(length, dtype="int32") + (length - 1)
         shape = (*ops.shape(places), length, self.num_heads)
         return ops.transpose(ops.reshape(pick_positions(scores, wanted), shape), (0, 3, 1, 2))

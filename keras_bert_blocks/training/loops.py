@@ -1,6 +1,5 @@
 """The loops behind `fit`, `evaluate` and `predict`."""
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -17,32 +16,13 @@ from keras_bert_blocks import checks
 from keras_bert_blocks.atomic import PathLike
 from keras_bert_blocks.data.rows import Draw, Rows
 from keras_bert_blocks.training import keras_internals
+from keras_bert_blocks.training.callbacks import callback_list, sharing_folders
 from keras_bert_blocks.training.cluster import Cluster
 from keras_bert_blocks.training.feed import Feed
 from keras_bert_blocks.training.optimizer import BertAdamW, inner_optimizer
 from keras_bert_blocks.training.resume import CheckpointFolder, NonFiniteError, Progress
 
 Logs = dict[str, Any]
-
-
-def callback_list(model: Any, callbacks: Any, verbose: Any, **settings: Any) -> Any:
-    """Sets callbacks up as Keras does, but leaves the shared files to the chief."""
-    if isinstance(callbacks, keras_callbacks.CallbackList):
-        return callbacks
-    callbacks = keras.tree.flatten(callbacks or [])
-    if not model._cluster.is_chief:
-        writers = (keras_callbacks.TensorBoard, keras_callbacks.CSVLogger)
-        callbacks = [_harmless(each) for each in callbacks if not isinstance(each, writers)]
-    return keras_callbacks.CallbackList(
-        callbacks, add_progbar=verbose != 0, model=model, verbose=verbose, **settings
-    )
-
-
-def _harmless(callback: Any) -> Any:
-    if isinstance(callback, keras_callbacks.BackupAndRestore):
-        callback = copy.copy(callback)
-        callback.delete_checkpoint = callback.double_checkpoint = False
-    return callback
 
 
 def _in_groups(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
@@ -91,6 +71,12 @@ class Fit:
         self.callbacks = callback_list(
             model, callbacks, verbose, add_history=True, epochs=self.epochs.stop, steps=steps
         )
+        with sharing_folders(self.callbacks.callbacks, self.cluster):
+            self._train(steps)
+        return model.history
+
+    def _train(self, steps: int | None) -> None:
+        model = self.model
         updates = None
         if steps and not self._has(keras_callbacks.LearningRateScheduler):
             updates = len(self.epochs) * math.ceil(steps / model._batches_per_update)
@@ -112,7 +98,6 @@ class Fit:
                 # Running the script again should give these weights, which may be the best ones.
                 self.progress.stopped_early |= bool(callback.stopped_epoch)
                 self._save(logs)
-        return model.history
 
     def _has(self, kind: type) -> bool:
         return any(isinstance(callback, kind) for callback in self.callbacks.callbacks)

@@ -55,8 +55,9 @@ def cluster(job, folder, count, **environment):
 
 def run(job, folder, count=2):
     with cluster(job, folder, count) as processes:
-        for index, process in enumerate(processes):
-            assert process.wait(900) == 0, (folder / f"log-{index}.txt").read_text()[-5000:]
+        codes = [process.wait(900) for process in processes]
+    # One worker's error stops the others, so only all the logs together show the cause.
+    assert not any(codes), "\n".join(log.read_text()[-3000:] for log in folder.glob("log-*.txt"))
     return [
         pickle.loads((folder / f"result-{index}.pickle").read_bytes()) for index in range(count)
     ]
@@ -78,6 +79,7 @@ def test_workers_share_paths_and_data(tmp_path):
     assert len((tmp_path / "log.csv").read_text().splitlines()) == 4
     assert len(list((tmp_path / "board" / "train").iterdir())) == 1
     assert (tmp_path / "best.keras").exists()
+    assert sorted(path.parent.name for path in tmp_path.glob("*/m.weights.h5")) == ["1", "2", "3"]
     assert not (tmp_path / "backup").exists()
 
 

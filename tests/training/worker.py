@@ -5,7 +5,9 @@ import os
 import pickle
 import signal
 import sys
+import time
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -30,17 +32,27 @@ def scenarios(strategy, folder, index):
     return {name: SCENARIOS[name](strategy) for name in ON_WORKERS}
 
 
+def slow_makedirs(*arguments, makedirs=os.makedirs, **options):
+    """As on a network drive: workers that each find a folder missing all try to make it."""
+    time.sleep(0.3)
+    makedirs(*arguments, **options)
+
+
 def shared_paths(strategy, folder, index):
     with strategy.scope():
         model = tiny_model(num_layers=1, seed=index)  # The chief's weights and seed must win.
     callbacks = [
         keras.callbacks.ModelCheckpoint(folder / "best.keras", save_best_only=True),
+        keras.callbacks.ModelCheckpoint(folder / "{epoch}/m.weights.h5", save_weights_only=True),
         keras.callbacks.BackupAndRestore(str(folder / "backup"), double_checkpoint=True),
         keras.callbacks.EarlyStopping(patience=2, min_delta=9, restore_best_weights=True),
         keras.callbacks.CSVLogger(folder / "log.csv"),
         keras.callbacks.TensorBoard(folder / "board"),
     ]
-    history = model.fit(X, Y, 4, 9, validation_split=0.3, callbacks=callbacks, verbose=0).history
+    with mock.patch("os.makedirs", slow_makedirs):
+        history = model.fit(X, Y, 4, 9, 0, callbacks, validation_split=0.3).history
+    assert callbacks[0].filepath == str(folder / "best.keras")
+    assert callbacks[0].best == min(history["val_loss"])
     model.save(folder / "model.keras")
     export_saved_model(model, folder / "served")
     export_tflite(model, folder / "model.tflite")

@@ -30,15 +30,18 @@ class FeedForward(Block):
         super().__init__(**kwargs)
         self.intermediate_dim = intermediate_dim
         self.activation = activation
-        self._activate = get_activation(activation)
 
     def build(self, inputs_shape: Shape) -> None:
         width: Any = inputs_shape[-1]
-        self.intermediate_dense = self._dense("intermediate_dense", width, self.intermediate_dim)
+        # Only as the dense layer's own activation does TensorFlow fuse the tanh form of GELU into
+        # the product: whether its pattern matches depends on the order of the ops' names.
+        self.intermediate_dense = self._dense(
+            "intermediate_dense", width, self.intermediate_dim, get_activation(self.activation)
+        )
         self.output_dense = self._dense("output_dense", self.intermediate_dim, width)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.output_dense(self._activate(self.intermediate_dense(inputs)))
+        return self.output_dense(self.intermediate_dense(inputs))
 
 
 @serializable

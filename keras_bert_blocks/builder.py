@@ -87,16 +87,14 @@ def build_bert(
     if tokenizer is None:
         tokenizer = origin.tokenizer()
     else:
-        tokenizer = (
-            tokenizer if isinstance(tokenizer, Tokenizer) else Tokenizer.from_pretrained(tokenizer)
-        )
+        if not isinstance(tokenizer, Tokenizer):
+            tokenizer = Tokenizer.from_pretrained(tokenizer)
         if loads_weights:
             _check_vocabulary(origin, tokenizer)
     if tokenizer is not None and model_class.default_options["long_text"] == "head":
         options.setdefault("long_text", tokenizer.keep)
-    if overrides.get("span_boundary", options.get("span_boundary")) != options.get("span_boundary"):
-        options = {k: v for k, v in options.items() if k not in ("masking", "sentence_task")}
-    options |= {name: value for name, value in overrides.items() if name not in FIELDS}
+    given = {name: value for name, value in overrides.items() if name not in FIELDS}
+    options = model_class._merge_options(options, given)
     options = model_class._check_options(model_class._family_options(config, options))
     max_length = model_class._check_length(config, tokenizer, max_length, options)
 
@@ -128,10 +126,8 @@ def _check_vocabulary(origin: Source, tokenizer: Tokenizer) -> None:
 def _check_memory(config: BertConfig) -> None:
     """GPT-3's sizes would otherwise fill the machine before they failed."""
     if "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ()):
-        needed, memory = (
-            4 * config.count_params(),
-            os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"),
-        )
+        needed = 4 * config.count_params()
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
         if needed > memory:
             raise ValueError(
                 f"The model's weights need {needed / 1e9:.0f} GB, and this machine has "

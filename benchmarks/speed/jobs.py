@@ -72,14 +72,8 @@ def read_texts(job: Job, data: Path) -> tuple[list[str], list[int]]:
 def token_counts(texts: list[str]) -> list[int]:
     import tokenizers
 
-    return list(
-        map(
-            len,
-            tokenizers.Tokenizer.from_pretrained("google-bert/bert-base-uncased").encode_batch(
-                texts
-            ),
-        )
-    )
+    tokenizer = tokenizers.Tokenizer.from_pretrained("google-bert/bert-base-uncased")
+    return [len(encoding) for encoding in tokenizer.encode_batch(texts)]
 
 
 def sorted_batches(lengths: list[int], size: int = BATCH) -> list[list[int]]:

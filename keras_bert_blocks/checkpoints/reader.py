@@ -10,7 +10,7 @@ from keras_bert_blocks import checks
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES
 from keras_bert_blocks.checkpoints.source import Source, announce_unused
-from keras_bert_blocks.checkpoints.tensors import StoredTensor, open_tensors
+from keras_bert_blocks.checkpoints.tensors import Tensors, open_tensors
 from keras_bert_blocks.hub import Repository
 from keras_bert_blocks.text.tokenizer import Tokenizer
 
@@ -21,27 +21,12 @@ class Checkpoint(Source):
     """A folder or Hub repository. Its weights are only fetched by `open`."""
 
     def __init__(self, repository: Repository) -> None:
-        settings = repository.read_json("config.json")
-        if not isinstance(settings, dict):
-            raise FileNotFoundError(
-                f"{repository.name} has no config.json, so it is no checkpoint."
-            )
-        if settings.get("model_type") == "bart":  # Generating follows this file where they differ.
-            start = (repository.read_json("generation_config.json") or {}).get(
-                "decoder_start_token_id"
-            )
-            settings = settings if start is None else {**settings, "decoder_start_token_id": start}
+        settings = translate.read_settings(repository)
         super().__init__(repository.name, translate.to_config(settings, repository.name))
         self._repository = repository
         self._family = FAMILIES[self.config.family]
         self._settings = settings
-        if self.config.is_relative:  # It has no limit of its own, so one that we saved holds.
-            saved = settings.get(translate.OWN_KEY, {}).get("max_length", 0)
-            self.config = self.config.replace(
-                max_sequence_length=max(saved, self.config.max_sequence_length)
-            )
-        self._own_settings = settings.get(translate.OWN_KEY, {})
-        self._tensors: dict[str, StoredTensor] = {}
+        self._tensors: Tensors = {}
         self._read: set[str] = set()
         self._lowercase = False
         declared, self.labels = translate.find_task(settings)
@@ -50,9 +35,7 @@ class Checkpoint(Source):
     def settings(self, task: str) -> dict[str, Any]:
         found: dict[str, Any] = {}
         if task in ("causal_lm", "seq2seq"):
-            found["generation"] = (
-                translate.read_generation(self._repository, self._settings) or None
-            )
+            found["generation"] = translate.read_generation(self._repository, self._settings)
         if task != self.task:
             return found
         if task == "embedding":
@@ -60,12 +43,7 @@ class Checkpoint(Source):
         self._lowercase = found.pop("lowercase", False)
         if found.get("max_length"):
             found["max_length"] = min(found["max_length"], self.config.max_sequence_length)
-        own = dict(self._own_settings)
-        if "generation" in own and not own["generation"]:
-            # `save_pretrained` then writes only the end token, which the tokenizer knows too.
-            is_edited = (found["generation"] or {}).keys() - {"eos_token_id"}
-            found = found if is_edited else {}
-        return {**own, **found}
+        return self._settings.get(translate.OWN_KEY, {}) | found
 
     def tokenizer(self) -> Tokenizer | None:
         try:
@@ -95,7 +73,7 @@ class Checkpoint(Source):
                     f"{self.name} says that `{copy}` is tied to the token table, but they "
                     "differ. Set tie_word_embeddings to false in its config.json."
                 )
-        if (bias := self._tensors.get("final_logits_bias")) and bias.read().any():
+        if (bias := self._tensors.get("final_logits_bias")) and bias().any():
             raise ValueError(f"{self.name} has a `final_logits_bias`, which is not supported.")
 
     def _names(self, weight: str, head: str | None) -> list[str]:
@@ -109,7 +87,7 @@ class Checkpoint(Source):
         if head == "ForMaskedLM" and weight == "head/bias":
             names = [self._check_masked_lm(names[0])]
         self._read.update(names)
-        parts = [self._tensors[name].read() for name in names]
+        parts = [self._tensors[name]() for name in names]
         if any(part.dtype.kind in "iub" or part.shape != parts[0].shape for part in parts):
             raise ValueError(f"`{names[0]}` in {self.name} is quantized or has the wrong shape.")
         return self._family.join(weight, names, parts)
@@ -130,7 +108,7 @@ class Checkpoint(Source):
 
     def _differ(self, copy: str, original: str) -> bool:
         stored = self._tensors
-        return copy in stored and not np.array_equal(stored[copy].read(), stored[original].read())
+        return copy in stored and not np.array_equal(stored[copy](), stored[original]())
 
     def check_leftovers(self, reshaped: bool) -> None:
         family = self._family

@@ -50,6 +50,17 @@ _POOLING_FLAGS = {
 }
 
 
+def read_settings(repository: Repository) -> Settings:
+    settings = repository.read_json("config.json")
+    if not isinstance(settings, dict):
+        raise FileNotFoundError(f"{repository.name} has no config.json, so it is no checkpoint.")
+    if settings.get("model_type") == "bart":  # Generating follows this file where they differ.
+        generation = repository.read_json("generation_config.json") or {}
+        if (start := generation.get("decoder_start_token_id")) is not None:
+            return {**settings, "decoder_start_token_id": start}
+    return settings
+
+
 def to_config(settings: Settings, source: str) -> BertConfig:
     model_type = settings.get("model_type")
     if model_type not in FAMILIES:
@@ -79,6 +90,9 @@ def to_config(settings: Settings, source: str) -> BertConfig:
         if "roberta" in model_type:  # RoBERTa counts positions from after its padding id.
             fields["position_offset"] = offset = settings.get("pad_token_id", 1) + 1
             fields["max_sequence_length"] = fields.get("max_sequence_length", 512) - offset
+        if family.defaults.is_relative:  # It has no limit of its own, so one that we saved holds.
+            saved = settings.get(OWN_KEY, {}).get("max_length", 0)
+            fields["max_sequence_length"] = max(saved, family.defaults.max_sequence_length)
         # A rate that only repeats `dropout` is left to follow it.
         if fields.get("attention_dropout") == fields.get("dropout"):
             fields["attention_dropout"] = None
@@ -119,11 +133,15 @@ def find_task(settings: Settings) -> tuple[str | None, list[str] | None]:
     return task, labels
 
 
-def read_generation(repository: Repository, settings: Settings) -> Settings:
+def read_generation(repository: Repository, settings: Settings) -> Settings | None:
     """Older checkpoints keep these in config.json."""
-    found = repository.read_json("generation_config.json") or settings
+    stored = repository.read_json("generation_config.json") or settings
     names = (*HONOURED, *NOT_IMPLEMENTED)
-    return {name: found[name] for name in names if found.get(name) is not None}
+    found = {name: stored[name] for name in names if stored.get(name) is not None}
+    own = settings.get(OWN_KEY, {})
+    if "generation" in own and not own["generation"] and found.keys() <= {"eos_token_id"}:
+        return own["generation"]  # The end token was written only for transformers' sake.
+    return found or None
 
 
 def read_embedder(repository: Repository) -> Settings:

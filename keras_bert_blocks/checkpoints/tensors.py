@@ -5,7 +5,7 @@ import importlib.util
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import ml_dtypes  # noqa: F401  Importing it teaches NumPy bfloat16.
 import numpy as np
@@ -13,12 +13,11 @@ import safetensors
 
 from keras_bert_blocks.hub import Repository
 
+#: Tensors by name. Each is read when it is called, so that only one is in memory at a time.
+Tensors = dict[str, Callable[[], np.ndarray]]
 
-class StoredTensor(NamedTuple):
-    read: Callable[[], np.ndarray]
 
-
-def open_tensors(repository: Repository, prefix: str) -> dict[str, StoredTensor]:
+def open_tensors(repository: Repository, prefix: str) -> Tensors:
     """Returns the tensors by name, without the family's prefix and with today's names for norms."""
     for name, open_file in (("model.safetensors", _safetensors), ("pytorch_model.bin", _pytorch)):
         if not repository.has(name) and not repository.has(f"{name}.index.json"):
@@ -28,7 +27,7 @@ def open_tensors(repository: Repository, prefix: str) -> dict[str, StoredTensor]
                 f"{repository.name} only has {name}, which needs PyTorch to be read safely. "
                 "Run `pip install torch`, or use a copy with model.safetensors."
             )
-        tensors: dict[str, StoredTensor] = {}
+        tensors: Tensors = {}
         for path in _shards(repository, name):
             tensors |= open_file(path)
         return {_modern(name.removeprefix(prefix)): tensor for name, tensor in tensors.items()}
@@ -52,7 +51,7 @@ def _shards(repository: Repository, name: str) -> list[Path]:
     return [path for path in paths.values() if path is not None]
 
 
-def _safetensors(path: Path) -> dict[str, StoredTensor]:
+def _safetensors(path: Path) -> Tensors:
     try:
         # Mapping the file would hold a second copy of the weights in memory.
         file = safetensors.safe_open(path, "numpy", backend="pread")
@@ -61,20 +60,20 @@ def _safetensors(path: Path) -> dict[str, StoredTensor]:
             f"{path} is truncated or is not a safetensors file ({error}). Download it again."
         ) from error
     return {
-        name: StoredTensor(functools.partial(file.get_tensor, name))
+        name: functools.partial(file.get_tensor, name)
         for name in file.keys()  # noqa: SIM118
     }
 
 
-def _pytorch(path: Path) -> dict[str, StoredTensor]:
+def _pytorch(path: Path) -> Tensors:
     import torch
+
+    def to_numpy(tensor: Any) -> np.ndarray:
+        return tensor.detach().float().numpy()
 
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-        return {
-            name: StoredTensor(lambda t=tensor: t.detach().float().numpy())  # type: ignore[misc]
-            for name, tensor in state.items()
-        }
+        return {name: functools.partial(to_numpy, tensor) for name, tensor in state.items()}
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise OSError(
             f"{path} is truncated or holds more than tensors ({type(error).__name__}), so it was "

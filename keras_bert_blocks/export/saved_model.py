@@ -122,9 +122,8 @@ def _signatures(model: TaskModel, layer: Any) -> dict[str, Any]:
     def from_text(*texts: Tensor) -> dict[str, Tensor]:
         tokens = layer(texts if len(texts) == 2 else texts[0])
         outputs = from_tokens(*(tokens[name] for name in model.export_inputs))
-        if (
-            not model.reads_summary and model.task != "embedding"
-        ):  # The caller needs to know what the positions are.
+        # Outputs for each token are of no use without the tokens.
+        if not model.reads_summary and model.task != "embedding":
             outputs = {**outputs, **{name: tokens[name] for name in model.export_inputs}}
         return outputs
 

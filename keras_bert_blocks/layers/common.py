@@ -158,6 +158,17 @@ def pick_mask(outputs: Tensor, mask: Tensor | None, positions: Tensor | None) ->
     return _WithMask(autocast=False)([outputs, picked])
 
 
+def in_float32(outputs: Any) -> Any:
+    """Casts every tensor in a structure, and keeps their masks, which `ops.cast` would drop."""
+
+    def cast(x: Tensor) -> Tensor:
+        if keras.backend.standardize_dtype(x.dtype) == "float32":
+            return x
+        return keras.layers.Activation("linear", dtype="float32")(x)
+
+    return keras.tree.map_structure(cast, outputs)
+
+
 class _WithMask(keras.layers.Layer):
     """`compute_mask` is Keras's only public way to attach a mask to a tensor."""
 

@@ -42,8 +42,9 @@ class Continuing(Generating):
 
     def _prompts(self, texts: list[Any], search: Search, truncate: bool) -> list[Encoding]:
         prompts = self._tokens(texts, "generate")
-        room = max(self.max_length - search.most_tokens(1, self.max_length), self.max_length // 2)
-        room = self.max_length - search.max_new_tokens if search.max_new_tokens else room
+        room = self.max_length - search.most_tokens(1, self.max_length)
+        if not search.max_new_tokens:  # A default length must not crowd the prompt out.
+            room = max(room, self.max_length // 2)
         if truncate and (longest := max(map(len, prompts), default=0)) > room:
             self._need_tokenizer().announce_truncation(
                 f"A prompt of {longest} tokens was truncated"

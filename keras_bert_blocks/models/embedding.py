@@ -19,9 +19,8 @@ from keras_bert_blocks.text.inputs import is_one_text
 from keras_bert_blocks.training import scores
 
 POOLINGS = ("mean", "cls", "max", "mean_sqrt_len")
-_CONTRASTIVE_SCALE = (
-    20  # Cosines span too little to be logits. This is sentence-transformers' value.
-)
+# Cosines span too little to be logits. This is sentence-transformers' value.
+_CONTRASTIVE_SCALE = 20
 
 
 class Embedding(Task):

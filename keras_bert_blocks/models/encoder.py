@@ -128,16 +128,12 @@ class BertEncoder(keras.Model):
         if few_outputs and not self.config.summary_is_last:
             wanted["few_outputs"] = True
         if self.decoder is None:
-            results, mask = (
-                self._encode(inputs, training, cache, wanted),
-                inputs.get("padding_mask"),
-            )
+            results = self._encode(inputs, training, cache, wanted)
+            mask = inputs.get("padding_mask")
         else:
             targets = self._decoder_inputs(inputs)
-            results, mask = (
-                self._decode(inputs, targets, training, cache, wanted),
-                targets.get("padding_mask"),
-            )
+            results = self._decode(inputs, targets, training, cache, wanted)
+            mask = targets.get("padding_mask")
         names = ["sequence_output"]
         names += ["hidden_states"] * return_hidden_states
         names += ["attention_scores"] * return_attention_scores
@@ -153,10 +149,8 @@ class BertEncoder(keras.Model):
         if cache is not None:
             if not self.config.causal:
                 raise ValueError("Only a causal model or a decoder takes a `cache`.")
-            tokens, wanted = (
-                _continued(tokens, cache, self.config.max_sequence_length),
-                {**wanted, "cache": cache},
-            )
+            tokens = _continued(tokens, cache, self.config.max_sequence_length)
+            wanted = {**wanted, "cache": cache}
         if self.config.is_relative:
             names = ("segment_ids", "memory", "target_positions")
             wanted = wanted | {name: inputs.get(name) for name in names}
@@ -175,9 +169,8 @@ class BertEncoder(keras.Model):
         shifted = ops.pad(ids - start, [(0, 0), (1, 0)])[:, :-1] + start
         if "sequence_ids" in inputs:
             shifted = ops.where(ops.equal(inputs["position_ids"], 0), start, shifted)
-        return {name: inputs[name] for name in INPUT_NAMES if name in inputs} | {
-            "token_ids": shifted
-        }
+        tokens = {name: inputs[name] for name in INPUT_NAMES if name in inputs}
+        return {**tokens, "token_ids": shifted}
 
     def _decode(
         self, inputs: Any, targets: Any, training: Any, cache: Any, wanted: dict[str, Any]

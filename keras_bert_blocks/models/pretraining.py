@@ -20,7 +20,13 @@ from keras_bert_blocks.data.sentence_pairs import (
 )
 from keras_bert_blocks.data.token_rows import PositionRows, TokenRows
 from keras_bert_blocks.layers import NSPHead
-from keras_bert_blocks.layers.common import Tensor, as_rows, serializable, standard_inputs
+from keras_bert_blocks.layers.common import (
+    Tensor,
+    as_rows,
+    in_float32,
+    serializable,
+    standard_inputs,
+)
 from keras_bert_blocks.layers.heads import SpanBoundaryHead
 from keras_bert_blocks.models.labels import LabelIndex
 from keras_bert_blocks.models.masked_lm import FillingMasks, MaskedLanguageModel
@@ -145,6 +151,14 @@ class PretrainingModel(Pretraining, SeveralLosses, MaskedLanguageModel):
     head_names = ("head", "sentence_head", "span_head")
 
     @classmethod
+    def _merge_options(cls, inherited: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        merged = inherited | given
+        if merged.get("span_boundary") == inherited.get("span_boundary"):
+            return merged
+        # The source's masking and sentence task belong to the recipe that is being left.
+        return inherited | {"masking": "auto", "sentence_task": "auto"} | given
+
+    @classmethod
     def _family_options(cls, config: BertConfig, options: dict[str, Any]) -> dict[str, Any]:
         masking, sentence_task = _RECIPES.get(config.family, ("token", None))
         if options.get("span_boundary"):  # SpanBERT's own recipe.
@@ -220,7 +234,7 @@ class PretrainingModel(Pretraining, SeveralLosses, MaskedLanguageModel):
             outputs["sentence_logits"] = self.sentence_head(pooled, training=training)
         if before is not None:
             outputs["span_logits"] = self.span_head(read(before), read(after), offsets)
-        return self._in_float32(outputs)
+        return in_float32(outputs)
 
     def _as_columns(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """`y` is sentence labels, token targets, or a dict of both under either library's names."""

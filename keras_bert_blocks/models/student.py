@@ -1,6 +1,5 @@
 """A smaller model that starts from a teacher's own weights."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,9 @@ from keras_bert_blocks import checks
 from keras_bert_blocks.config import BertConfig
 from keras_bert_blocks.models.encoder import BertEncoder, named_weights
 from keras_bert_blocks.models.task_model import TaskModel
+
+# How many projections lie side by side in a layer. Each is narrowed by itself.
+_FUSED = {"query_key_value": 3, "query_key": 2, "key_value": 2}
 
 
 def make_student(teacher: TaskModel, layers: Sequence[int] | None = None, **overrides: Any) -> Any:
@@ -101,13 +103,7 @@ def _copy(part: keras.Layer, source: keras.Layer | None) -> None:
                 f"The teacher has nothing as large as the student's `{part.name}/{name}`. A "
                 "student can only be shallower or narrower; make any other with `build_bert`."
             )
-        fused = (
-            3
-            if "query_key_value/" in name
-            else 2
-            if re.search("query_key/|key_value/", name)
-            else 1
-        )
+        fused = next((count for layer, count in _FUSED.items() if f"{layer}/" in name), 1)
         corner = (*map(slice, weight.shape[:-1]), slice(weight.shape[-1] // fused))
         values = np.split(keras.ops.convert_to_numpy(sources[name]), fused, axis=-1)
         weight.assign(np.concatenate([each[corner] for each in values], axis=-1))

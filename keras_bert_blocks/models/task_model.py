@@ -16,7 +16,7 @@ from keras_bert_blocks.data.rows import map_arrays
 from keras_bert_blocks.data.streams import batch_dataset, list_if_examples, unpack_element
 from keras_bert_blocks.data.tensors import as_encodings, is_encoded, is_tokenized
 from keras_bert_blocks.data.token_rows import TokenRows
-from keras_bert_blocks.layers.common import Tensor, as_rows, standard_inputs
+from keras_bert_blocks.layers.common import Tensor, as_rows, in_float32, standard_inputs
 from keras_bert_blocks.models.abilities import check_task
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.labels import LabelIndex, label_names
@@ -79,6 +79,11 @@ class TaskModel(Task, RecipeModel):
         self.build({"token_ids": (None, None)})
         if compile:
             self.compile()
+
+    @classmethod
+    def _merge_options(cls, inherited: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """Lays the caller's options over those of the model's source."""
+        return inherited | given
 
     @classmethod
     def _family_options(cls, config: BertConfig, options: dict[str, Any]) -> dict[str, Any]:
@@ -164,15 +169,7 @@ class TaskModel(Task, RecipeModel):
         elif self.reads_summary:
             states = states[:, 0]
         outputs = self._apply_head(states, mask, packed=index is not None, training=training)
-        return self._in_float32(outputs)
-
-    def _in_float32(self, outputs: Any) -> Any:
-        def cast(x: Tensor) -> Tensor:
-            if keras.backend.standardize_dtype(x.dtype) == "float32":
-                return x
-            return keras.layers.Activation("linear", dtype="float32")(x)  # It keeps the mask.
-
-        return keras.tree.map_structure(cast, outputs)
+        return in_float32(outputs)
 
     def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         """`states` is `[..., H]`: summary tokens, chosen positions or whole sequences."""

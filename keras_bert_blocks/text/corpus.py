@@ -80,7 +80,8 @@ class Corpus:
         for _, line in self._lines(path, PASSAGE_CHARACTERS):
             yield line
             is_blank, at_start = at_start and line.isspace(), line.endswith("\n")
-            if at_start and self.documents in ("lines", "blank_lines" if is_blank else "lines"):
+            ends = {"lines": at_start, "blank_lines": at_start and is_blank, "files": False}
+            if ends[self.documents]:
                 yield None
         yield None
 

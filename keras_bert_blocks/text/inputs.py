@@ -1,5 +1,6 @@
 """Turns the containers that users keep text in into checked lists."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ Text = str | Pair
 
 #: The longest text accepted. The tokenizer needs a few hundred bytes for each character.
 MAX_CHARACTERS = 2_000_000
+#: Halves of characters, which a Python string can hold and UTF-8 cannot.
+SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 def is_one_text(value: Any) -> bool:

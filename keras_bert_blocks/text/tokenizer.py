@@ -2,7 +2,6 @@
 
 import copy
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,10 @@ from keras_bert_blocks.atomic import PathLike, atomic_path
 from keras_bert_blocks.hub import Repository
 from keras_bert_blocks.text.corpus import Corpus
 from keras_bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
-from keras_bert_blocks.text.inputs import Text, as_texts
+from keras_bert_blocks.text.inputs import SURROGATES, Text, as_texts
 from keras_bert_blocks.text.training import KINDS, needs_marks, train_backend
 from keras_bert_blocks.text.vocabulary_files import find_special_tokens, read_tokenizer
 
-_SURROGATES = re.compile("[\ud800-\udfff]")
 _CHARACTERS_PER_CHUNK = 200_000  # The backend's own records are large, so few are held at once.
 
 
@@ -242,7 +240,7 @@ class Tokenizer:
         encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
         for chunk in _chunks(texts):
             # A lone surrogate is not Unicode. Its stand-in is one character too, so offsets hold.
-            strings = [_SURROGATES.sub("\ufffd", part) for parts in chunk for part in parts]
+            strings = [SURROGATES.sub("\ufffd", part) for parts in chunk for part in parts]
             encoded = iter(encode(strings, add_special_tokens=False))
             for parts in chunk:
                 yield [_from_backend(next(encoded), offsets) for _ in parts]

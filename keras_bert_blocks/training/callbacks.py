@@ -1,8 +1,8 @@
 """Keras's callbacks, made safe for several workers that are all given the same paths."""
 
 import contextlib
-import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -41,10 +41,10 @@ def sharing_folders(callbacks: list[Any], cluster: Cluster) -> Iterator[None]:
         for callback in callbacks if cluster.is_multi_worker else ():
             if isinstance(callback, keras_callbacks.BackupAndRestore):
                 if "://" not in str(callback.backup_dir):
-                    os.makedirs(callback.backup_dir, exist_ok=True)
+                    Path(callback.backup_dir).mkdir(parents=True, exist_ok=True)
                 if not cluster.is_chief:
                     change(callback, delete_checkpoint=False, double_checkpoint=False)
             elif isinstance(callback, keras_callbacks.ModelCheckpoint) and not cluster.is_chief:
                 # `Cluster.write` discards this worker's file, so it needs no folder.
-                change(callback, filepath=os.path.basename(callback.filepath))
+                change(callback, filepath=Path(callback.filepath).name)
         yield

@@ -1,6 +1,6 @@
 """Readers for CSV, TSV, JSON, xlsx, CoNLL, SQuAD and plain text files."""
 
-from .examples import Examples
-from .reading import iter_inputs, read_examples
+from keras_bert_blocks.data.readers.examples import Examples
+from keras_bert_blocks.data.readers.reading import iter_inputs, read_examples
 
 __all__ = ["Examples", "iter_inputs", "read_examples"]

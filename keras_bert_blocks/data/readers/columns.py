@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 
-from .records import key, listing, show
+from keras_bert_blocks.data.readers.records import key, listing, show
 
 WORDS = {"tokens", "words"}
 SPANS = {"spans", "entities"}

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from .decoding import TextFile
-from .records import Record, show
+from keras_bert_blocks.data.readers.decoding import TextFile
+from keras_bert_blocks.data.readers.records import Record, show
 
 _ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
 # "#" alone is a word in CoNLL-2003, so only "# name = value" is a comment.

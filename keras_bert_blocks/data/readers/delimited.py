@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .decoding import TextFile
-from .tables import Row, filled, find_header
+from keras_bert_blocks.data.readers.decoding import TextFile
+from keras_bert_blocks.data.readers.tables import Row, filled, find_header
 
 MAX_CELL = 2**25  # Characters. It stops an unclosed quote from taking the file into memory.
 

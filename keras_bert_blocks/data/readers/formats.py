@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .columns import count_known
-from .conll import conll_records, looks_like_conll
-from .decoding import TextFile, stdin_lines
-from .delimited import delimited_rows
-from .json_files import json_records
-from .records import Record
-from .tables import table_records
-from .workbook import workbook_rows
+from keras_bert_blocks.data.readers.columns import count_known
+from keras_bert_blocks.data.readers.conll import conll_records, looks_like_conll
+from keras_bert_blocks.data.readers.decoding import TextFile, stdin_lines
+from keras_bert_blocks.data.readers.delimited import delimited_rows
+from keras_bert_blocks.data.readers.json_files import json_records
+from keras_bert_blocks.data.readers.records import Record
+from keras_bert_blocks.data.readers.tables import table_records
+from keras_bert_blocks.data.readers.workbook import workbook_rows
 
 _CONLL = (".conll", ".iob", ".bio")
 _JSON = (".jsonl", ".ndjson", ".json")

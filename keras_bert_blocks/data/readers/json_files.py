@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .decoding import TextFile, check_size
-from .records import Record, Unreadable, show
+from keras_bert_blocks.data.readers.decoding import TextFile, check_size
+from keras_bert_blocks.data.readers.records import Record, Unreadable, show
 
 
 def json_records(file: TextFile) -> Iterator[Record]:

@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from .records import Record, key, show
-from .values import as_label, as_list, as_text, is_blank, unpack
+from keras_bert_blocks.data.readers.records import Record, key, show
+from keras_bert_blocks.data.readers.values import as_label, as_list, as_text, is_blank, unpack
 
 _SPAN_FIELDS = [
     ("start", "start_offset"),

@@ -7,12 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from .columns import ANSWERS, NAME_TEXT, QUESTION_AND_CONTEXT, SPANS, WORDS, Columns
-from .examples import Examples
-from .formats import WITH_OFFSETS, open_records, tidies_text
-from .records import Record, key, listing, show
-from .targets import infer_task, read_targets
-from .values import as_list, as_text, is_blank, unpack
+from keras_bert_blocks.data.readers.columns import (
+    ANSWERS,
+    NAME_TEXT,
+    QUESTION_AND_CONTEXT,
+    SPANS,
+    WORDS,
+    Columns,
+)
+from keras_bert_blocks.data.readers.examples import Examples
+from keras_bert_blocks.data.readers.formats import WITH_OFFSETS, open_records, tidies_text
+from keras_bert_blocks.data.readers.records import Record, key, listing, show
+from keras_bert_blocks.data.readers.targets import infer_task, read_targets
+from keras_bert_blocks.data.readers.values import as_list, as_text, is_blank, unpack
 
 _UNLABELLED = ("encoder", "masked_lm", "pretraining", "causal_lm", "seq2seq")
 _TASKS = ("classification", "multi_label", "regression", "embedding", *WITH_OFFSETS, *_UNLABELLED)

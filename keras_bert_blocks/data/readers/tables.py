@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from .columns import NAME_TEXT, count_known
-from .records import Record, listing
+from keras_bert_blocks.data.readers.columns import NAME_TEXT, count_known
+from keras_bert_blocks.data.readers.records import Record, listing
 
 Row = tuple[str, list[Any]]  # Where it is, and its cells.
 

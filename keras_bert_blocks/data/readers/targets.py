@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from .columns import SPANS
-from .examples import sort_labels, sort_tags
-from .offsets import read_answers, read_spans
-from .records import Record, key, listing, show
-from .values import as_label, as_list, as_numbers, is_number, unpack
+from keras_bert_blocks.data.readers.columns import SPANS
+from keras_bert_blocks.data.readers.examples import sort_labels, sort_tags
+from keras_bert_blocks.data.readers.offsets import read_answers, read_spans
+from keras_bert_blocks.data.readers.records import Record, key, listing, show
+from keras_bert_blocks.data.readers.values import as_label, as_list, as_numbers, is_number, unpack
 
 Targets = tuple[list[Any], list[str] | None]  # With the label names.
 

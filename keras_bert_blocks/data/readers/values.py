@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from .records import Record, show
+from keras_bert_blocks.data.readers.records import Record, show
+from keras_bert_blocks.text.inputs import SURROGATES
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand, or about one?
 _WHOLE = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")  # As pandas writes whole numbers.
 _ASCII = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def is_blank(value: Any) -> bool:
@@ -49,7 +49,7 @@ def _python_literal(text: str) -> Any:
 
 def as_text(record: Record, column: str, value: Any) -> str:
     if isinstance(value, str):
-        if _SURROGATE.search(value):
+        if SURROGATES.search(value):
             raise record.error(column, "holds half of a surrogate pair. Remove the cut character")
         return value
     if isinstance(value, bool):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .decoding import check_size
-from .records import Unreadable, listing, show
-from .tables import HEADER_ROWS, Row, filled, find_header
+from keras_bert_blocks.data.readers.decoding import check_size
+from keras_bert_blocks.data.readers.records import Unreadable, listing, show
+from keras_bert_blocks.data.readers.tables import HEADER_ROWS, Row, filled, find_header
 
 _NO_RESULT = Unreadable("is a formula with no saved result. Open and save the file in Excel")
 

@@ -1,12 +1,11 @@
 """Turns what the layer is called with into string tensors."""
 
-import re
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-_SURROGATES = re.compile("[\ud800-\udfff]")
+from keras_bert_blocks.text.inputs import SURROGATES
 
 
 def as_tensors(texts: Any) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
@@ -51,7 +50,7 @@ def _as_tensor(texts: Any) -> tf.Tensor:
 
 def _as_bytes(text: Any) -> bytes:
     if isinstance(text, str):
-        return _SURROGATES.sub("\ufffd", text).encode()
+        return SURROGATES.sub("\ufffd", text).encode()
     if not isinstance(text, bytes):
         raise TypeError(f"`texts` must hold only strings, or only pairs. Received: {text!r:.100}")
     return text

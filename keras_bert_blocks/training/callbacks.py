@@ -1,13 +1,14 @@
 """Keras's callbacks, made safe for several workers that are all given the same paths."""
 
 import contextlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 from keras import callbacks as keras_callbacks
 
+from keras_bert_blocks.atomic import PathLike
+from keras_bert_blocks.training import keras_internals
 from keras_bert_blocks.training.cluster import Cluster
 
 
@@ -26,25 +27,51 @@ def callback_list(model: Any, callbacks: Any, verbose: Any, **settings: Any) -> 
 
 @contextlib.contextmanager
 def sharing_folders(callbacks: list[Any], cluster: Cluster) -> Iterator[None]:
-    """Keeps workers from making, copying or deleting a checkpoint folder at the same time.
+    """Leaves making, repairing and deleting a checkpoint folder to the chief.
 
-    Keras makes such a folder when it finds none, and fails if another worker was quicker. These
-    callbacks still have to run on every worker, because saving is a collective operation.
+    Keras does these as if it were alone, and fails if another worker was quicker. The callbacks
+    still have to run on every worker, because saving is a collective operation.
     """
-    with contextlib.ExitStack() as originals:
-
-        def change(callback: Any, **settings: Any) -> None:
-            for name, value in settings.items():
-                originals.callback(setattr, callback, name, getattr(callback, name))
-                setattr(callback, name, value)
-
-        for callback in callbacks if cluster.is_multi_worker else ():
+    with contextlib.ExitStack() as stack:
+        for callback in callbacks:
+            changes: dict[str, Any] = {}
             if isinstance(callback, keras_callbacks.BackupAndRestore):
-                if "://" not in str(callback.backup_dir):
-                    Path(callback.backup_dir).mkdir(parents=True, exist_ok=True)
+                _check_backup_dir(callback.backup_dir)
+                changes["on_train_begin"] = _chief_first(callback.on_train_begin, cluster)
                 if not cluster.is_chief:
-                    change(callback, delete_checkpoint=False, double_checkpoint=False)
+                    changes |= keras_internals.backup_without_folder(callback)
             elif isinstance(callback, keras_callbacks.ModelCheckpoint) and not cluster.is_chief:
-                # `Cluster.write` discards this worker's file, so it needs no folder.
-                change(callback, filepath=Path(callback.filepath).name)
+                changes |= keras_internals.checkpoint_without_folder(callback)
+            if changes and cluster.is_multi_worker:
+                stack.enter_context(_changed(callback, changes))
         yield
+
+
+def _check_backup_dir(folder: PathLike) -> None:
+    # `save_weights` expands it and Keras does not, so the epoch would come back without weights.
+    if str(folder).startswith("~"):
+        raise ValueError(
+            f"`BackupAndRestore` does not expand the '~' in {str(folder)!r}. Give the full path."
+        )
+
+
+def _chief_first(restore: Callable[[Any], None], cluster: Cluster) -> Callable[..., None]:
+    def in_turn(logs: Any = None) -> None:
+        cluster.on_chief(lambda: restore(logs))
+        if not cluster.is_chief:
+            restore(logs)
+
+    return in_turn
+
+
+@contextlib.contextmanager
+def _changed(callback: Any, changes: dict[str, Any]) -> Iterator[None]:
+    attributes = vars(callback)
+    originals = {name: attributes[name] for name in changes if name in attributes}
+    attributes.update(changes)
+    try:
+        yield
+    finally:
+        for name in changes:
+            del attributes[name]
+        attributes.update(originals)

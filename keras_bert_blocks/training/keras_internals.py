@@ -3,6 +3,7 @@
 So do the two that `BertAdamW` overrides, `_clip_gradients` and `_apply_weight_decay`.
 """
 
+from pathlib import Path
 from typing import Any
 
 from keras import ops
@@ -57,6 +58,20 @@ def take_restored_epoch(model: Any) -> int | None:
     """The epoch that a `BackupAndRestore` callback has just restored, if any."""
     epoch, model._initial_epoch = model._initial_epoch, None
     return epoch
+
+
+def backup_without_folder(callback: Any) -> dict[str, Any]:
+    """Attributes with which a `BackupAndRestore` only calls `save_weights`, on a bare name."""
+    return {
+        "_save_model": lambda: callback.model.save_weights("backup.weights.h5"),
+        "delete_checkpoint": False,
+    }
+
+
+def checkpoint_without_folder(callback: Any) -> dict[str, Any]:
+    """Attributes with which a `ModelCheckpoint` saves to a bare name, and so makes no folder."""
+    full_path = callback._get_file_path
+    return {"_get_file_path": lambda *arguments: Path(full_path(*arguments)).name}
 
 
 def variable_index(optimizer: Any, variable: Any) -> int:

@@ -124,13 +124,22 @@ class Fit:
             print(f"Resuming from {self.checkpoint_dir} after {done}.")
         return True
 
+    def _backed_up_epoch(self) -> int:
+        epochs = self.cluster.gather(keras_internals.take_restored_epoch(self.model) or 0)
+        if len(set(epochs)) > 1:
+            raise ValueError(
+                f"The workers' backups end at different epochs, {epochs}. `BackupAndRestore` "
+                "needs one folder that all workers can read."
+            )
+        return epochs[0]
+
     def _run_epochs(self) -> Logs | None:
         model, progress = self.model, self.progress
         model.stop_training = False
         self.feed.seed = progress.seed
         self.callbacks.on_train_begin()
         progress.restore_watchers(self.callbacks.callbacks)
-        progress.epoch = max(progress.epoch, keras_internals.take_restored_epoch(model) or 0)
+        progress.epoch = max(progress.epoch, self._backed_up_epoch())
         self.runner.separate_dropout()
         logs = None
         for epoch, past in enumerate(progress.history, self.epochs.start):

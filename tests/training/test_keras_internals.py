@@ -47,6 +47,20 @@ def test_backup_and_restore_leaves_its_epoch_on_the_model(tmp_path):
     assert [keras_internals.take_restored_epoch(model) for _ in range(2)] == [3, None], CHANGED
 
 
+def test_saving_callbacks_can_be_kept_out_of_their_folders(tmp_path):
+    model = mock.Mock(metrics=[])
+    backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
+    checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / "new" / "{epoch}.keras")
+    vars(backup).update(keras_internals.backup_without_folder(backup))
+    vars(checkpoint).update(keras_internals.checkpoint_without_folder(checkpoint))
+    for callback in (backup, checkpoint):
+        callback.set_model(model)
+        callback.on_epoch_end(2, {})
+    assert model.save_weights.call_count == 1, CHANGED
+    assert model.save.call_args.args == ("3.keras",), CHANGED
+    assert not any(tmp_path.iterdir()), CHANGED
+
+
 def test_adams_moments_can_be_found():
     variables, optimizer = [keras.Variable([0.0]), keras.Variable([0.0])], keras.optimizers.Adam()
     optimizer.apply([tf.constant([1.0]), tf.constant([2.0])], variables)

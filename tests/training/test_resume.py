@@ -113,6 +113,11 @@ def test_backup_and_restore(tmp_path):
     assert (len(history["loss"]), int(model.optimizer.iterations)) == (2, 15)
 
 
+def test_a_backup_that_keras_would_not_find_again_is_refused():
+    with pytest.raises(ValueError, match="does not expand the '~'"):
+        fit(callbacks=[keras.callbacks.BackupAndRestore("~/backup")])
+
+
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path, finished):
     folder = shutil.copytree(FIXTURES / "format_1" / "training", tmp_path / "copy")
     model, history = fit(seed=5, checkpoint_dir=folder)

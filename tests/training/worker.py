@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import shutil
 import signal
 import sys
 import time
@@ -48,10 +49,10 @@ def shared_paths(strategy, folder, index):
         keras.callbacks.EarlyStopping(patience=2, min_delta=9, restore_best_weights=True),
         keras.callbacks.CSVLogger(folder / "log.csv"),
         keras.callbacks.TensorBoard(folder / "board"),
+        keras.callbacks.LambdaCallback(on_train_end=lambda _: Path(callbacks[0].filepath).stat()),
     ]
     with mock.patch("os.makedirs", slow_makedirs):
         history = model.fit(X, Y, 4, 9, 0, callbacks, validation_split=0.3).history
-    assert callbacks[0].filepath == str(folder / "best.keras")
     assert callbacks[0].best == min(history["val_loss"])
     model.save(folder / "model.keras")
     export_saved_model(model, folder / "served")
@@ -75,6 +76,27 @@ def shared_paths(strategy, folder, index):
         model.evaluate(X[index:], Y[index:])
     except ValueError as error:
         return {"epochs": len(history["loss"]), "scores": scores, "seen": seen, "error": str(error)}
+
+
+def damaged_backup(strategy, folder, index):
+    def fit(name, epochs):
+        with strategy.scope():
+            model = count_model()
+        backup = keras.callbacks.BackupAndRestore(
+            str(folder / name), double_checkpoint=True, delete_checkpoint=False
+        )
+        return model, model.fit(np.ones((4, 1)), np.zeros(4), 2, epochs, 0, [backup])
+
+    fit("backup-0", 2)
+    if index == 0:
+        (folder / "backup-0" / "latest.weights.h5").write_bytes(b"damaged")
+    copy = AssertionError("Only the chief may repair the backup.") if index else shutil.copy
+    with mock.patch("shutil.copy", side_effect=copy):
+        model, history = fit("backup-0", 4)
+    try:
+        fit(f"backup-{index}", 5)
+    except ValueError as error:
+        return {"epochs": history.epoch, "weights": model.get_weights(), "error": str(error)}
 
 
 def corpus(strategy, folder, index):

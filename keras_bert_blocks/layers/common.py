@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -97,9 +96,14 @@ class Block(keras.layers.Layer):
         return self._sublayer(keras.layers.Dropout, name, (None,), rate=rate)
 
 
+@keras.saving.register_keras_serializable("keras_bert_blocks")
+def gelu_approximate(x: Tensor) -> Tensor:
+    return ops.gelu(x, approximate=True)
+
+
 def get_activation(activation: Activation) -> Callable[[Tensor], Tensor]:
     if activation == "gelu_approximate":
-        return functools.partial(ops.gelu, approximate=True)
+        return gelu_approximate
     return keras.activations.get(activation)
 
 

@@ -30,6 +30,7 @@ class FeedForward(Block):
         super().__init__(**kwargs)
         self.intermediate_dim = intermediate_dim
         self.activation = activation
+        get_activation(activation)  # Refuses an unknown name now rather than at the first call.
 
     def build(self, inputs_shape: Shape) -> None:
         width: Any = inputs_shape[-1]

@@ -225,14 +225,18 @@ class BertEncoder(keras.Model):
             self.transformer.block_at(layer).trainable = False
 
     def get_config(self) -> dict[str, Any]:
+        weights = named_weights(self)
+        if any(name.endswith("kernel_scale") for name in weights):
+            raise ValueError(
+                "A model changed by Keras's `quantize` could not be loaded again. Save it before "
+                'quantizing, or use `export_tflite(model, path, quantization="int8")`.'
+            )
         return {
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
             "config": dataclasses.asdict(self.config),
-            "frozen": [
-                name for name, weight in named_weights(self).items() if not weight.trainable
-            ],
+            "frozen": [name for name, weight in weights.items() if not weight.trainable],
         }
 
     @classmethod

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from keras_bert_blocks import build_bert, create_optimizer
+from keras_bert_blocks.layers.transformer_block import FeedForward
 from tests.helpers import (
     ALL_TASKS,
     FIXTURES,
@@ -61,6 +62,26 @@ def test_a_fresh_process_needs_only_the_file(tmp_path):
     assert_close(
         build_bert(tmp_path / "m.keras", task="auto").get_weights(), model.get_weights(), 0
     )
+
+
+@pytest.mark.filterwarnings("ignore:`model.quantize")
+@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+def test_a_model_quantized_by_keras_is_refused(tmp_path, mode):
+    model = tiny_model()
+    model.quantize(mode)
+    with pytest.raises(ValueError, match="Save it before quantizing"):
+        model.save(tmp_path / "model.keras")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_dense_layer_with_approximate_gelu_has_a_config():
+    layer = FeedForward(4, activation="gelu_approximate")
+    layer.build((None, 3))
+    dense, x = layer.intermediate_dense, np.linspace(-90, 90, 6).reshape(2, 3)
+    copy = keras.layers.Dense.from_config(dense.get_config())
+    copy.build(x.shape)
+    copy.set_weights(dense.get_weights())
+    assert_close(copy(x), dense(x))
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -126,16 +126,21 @@ def useful_operations(job, data, folder):
 
 
 def matrix_peak():
-    """The best rate of one large float32 product, in operations a second."""
+    """The best rate of one large float32 product, in operations a second.
+
+    Three libraries are tried, because on some CPUs one has kernels much faster than the others'.
+    """
+    import tensorflow as tf
     import torch
 
     torch.set_num_threads(THREADS)
     a, b = np.ones((2048, 768), "float32"), np.ones((768, 3072), "float32")
     seconds = []
-    for multiply in (lambda: a @ b, lambda: torch.from_numpy(a) @ torch.from_numpy(b)):
-        for _ in range(20):
+    for as_tensor in (np.asarray, torch.from_numpy, tf.constant):
+        left, right = as_tensor(a), as_tensor(b)
+        for _ in range(100):
             start = time.perf_counter()
-            multiply()
+            _ = left @ right
             seconds.append(time.perf_counter() - start)
     return 2 * a.size * b.shape[1] / min(seconds)
 

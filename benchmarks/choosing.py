@@ -12,7 +12,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from bert_blocks.tasks.head_fitting import class_directions
+from bert_blocks.tasks.shared.head_fitting import class_directions
 from keras_bert_blocks import build_bert, read_examples
 
 #: The text that each was trained on, according to its publisher.

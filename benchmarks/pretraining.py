@@ -118,7 +118,7 @@ def distil(data: Path, scratch: Path) -> str:
         start = random.randrange(len(words))
         texts.append(" ".join(words[start : start + random.randint(2, 10)]))
     answers = list(teacher.predict(texts, verbose=0))
-    teacher._infer = lambda rows: answers  # Every seed has the same texts, so it reads them once.
+    teacher.infer = lambda rows: answers  # Every seed has the same texts, so it reads them once.
     truth, scores = [int(label) for label in dev.targets], {"labels alone": [], "distilled": []}
     for seed in range(3):
         for name, found in scores.items():

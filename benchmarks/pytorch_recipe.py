@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import transformers
 
-from bert_blocks.tasks import scores
+from bert_blocks.tasks.shared import scores
 from keras_bert_blocks import read_examples
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"

@@ -19,7 +19,7 @@ from bert_blocks.files.label_studio import annotated_records
 from bert_blocks.files.records import Record, listing, show
 from bert_blocks.files.values import as_list, as_text, as_texts, is_blank
 from bert_blocks.tasks import TASKS, FeaturesTask, TaggingTask, Task
-from bert_blocks.tasks.whole_text import WholeTextTask
+from bert_blocks.tasks.shared.whole_text import WholeTextTask
 
 Rules = type[Task]
 _UNKNOWN = WholeTextTask  # Until the file shows its task, it is read as texts that may have labels.

@@ -1,7 +1,7 @@
 """BERT and its relatives as Keras 3 layers and models."""
 
-from bert_blocks.config import BertConfig
-from bert_blocks.presets import list_presets
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.presets import list_presets
 from bert_blocks.reading import read_examples
 from bert_blocks.text.tokenizer import Tokenizer
 from bert_blocks.version import __version__

@@ -8,12 +8,12 @@ from typing import Any, Literal, TypeAlias, overload
 import keras
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike
-from bert_blocks.config import FIELDS, BertConfig
-from bert_blocks.hub import Repository
-from bert_blocks.presets import PRESETS
+from bert_blocks.config.bert_config import FIELDS, BertConfig
+from bert_blocks.config.presets import PRESETS
+from bert_blocks.storage.atomic import PathLike
+from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks import check_task
-from bert_blocks.tasks.labels import label_lists, label_names
+from bert_blocks.tasks.shared.labels import label_lists, label_names
 from bert_blocks.text.new_tokens import check_new_tokens, with_tokens
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.backbones import Backbone, is_backbone

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from bert_blocks.tasks.task import softmax
+from bert_blocks.tasks.shared.task import softmax
 from keras_bert_blocks.builder import build_bert
 
 

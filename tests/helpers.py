@@ -11,7 +11,7 @@ import numpy as np
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
-from bert_blocks.presets import PRESETS
+from bert_blocks.config.presets import PRESETS
 from keras_bert_blocks import BertConfig, Tokenizer, build_bert
 from keras_bert_blocks.models import TASKS
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import safetensors
 
-from bert_blocks.hub import Repository
-from bert_blocks.presets import PRESETS
+from bert_blocks.config.presets import PRESETS
+from bert_blocks.storage.hub import Repository
 from keras_bert_blocks import build_bert
 from tests.helpers import FIXTURES, to_numpy
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from bert_blocks import atomic
-from bert_blocks.atomic import atomic_path, check_replaceable
+from bert_blocks.storage import atomic
+from bert_blocks.storage.atomic import atomic_path, check_replaceable
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from bert_blocks.hub import Repository
+from bert_blocks.storage.hub import Repository
 from keras_bert_blocks import BertConfig, build_bert
 from keras_bert_blocks.checkpoints.reader import Checkpoint
 from tests.helpers import TINY, assert_close, examples, run_python, tiny_model, tiny_tokenizer

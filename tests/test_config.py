@@ -7,7 +7,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bert_blocks.presets import PRESETS
+from bert_blocks.config.presets import PRESETS
 from keras_bert_blocks import BertConfig, BertEncoder, list_presets
 from tests.helpers import (
     FIXTURES,

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import RidgeCV
 
-from bert_blocks.tasks import familiarity, head_fitting
-from bert_blocks.tasks.task import softmax
+from bert_blocks.tasks.shared import familiarity, head_fitting
+from bert_blocks.tasks.shared.task import softmax
 
 SEEDS = st.integers(0, 1000)
 

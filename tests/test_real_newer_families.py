@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import transformers
 
-from bert_blocks.presets import PRESETS
+from bert_blocks.config.presets import PRESETS
 from keras_bert_blocks import TokenizerLayer, build_bert
 from tests.helpers import assert_close
 from tests.make_references import PAIRS, corpus

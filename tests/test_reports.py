@@ -21,7 +21,7 @@ def report(task, labels, outputs, x, y):
         config=TINY,
         max_length=48,
         options=TASKS[task].check_options({}),
-        _infer=lambda rows, batch_size: [np.asarray(row, "float32") for row in outputs],
+        infer=lambda rows, batch_size: [np.asarray(row, "float32") for row in outputs],
     )
     return TASKS[task](model).report(x, y)
 

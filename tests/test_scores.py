@@ -5,7 +5,7 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bert_blocks.tasks import scores
+from bert_blocks.tasks.shared import scores
 
 pairs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=3, max_size=20)
 

@@ -57,7 +57,7 @@ def all_integers(model, samples):
     attention._MASKED_SCORE = -30
     names = model.text_task.export_inputs
     specs = [tf.TensorSpec([1, LENGTH], "int32", name) for name in names]
-    serve = tf.function(lambda *x: model._serve(dict(zip(names, x, strict=True))), specs)
+    serve = tf.function(lambda *x: model.serve(dict(zip(names, x, strict=True))), specs)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([serve.get_concrete_function()])
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     padded = [as_inputs([sample], LENGTH) for sample in samples]

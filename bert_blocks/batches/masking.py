@@ -102,13 +102,13 @@ class MaskedRows(PositionRows):
     def has_targets(self) -> bool:
         return True
 
-    def example(self, row: int, whole: GlobalBatch) -> tuple[Encoding, Any, Any, Any]:
+    def example(self, row: int, global_batch: GlobalBatch) -> tuple[Encoding, Any, Any, Any]:
         original = self.encodings[row]
         masked, positions = self._masker(
-            original, np.random.default_rng([*whole.seed, whole.offset + row])
+            original, np.random.default_rng([*global_batch.seed, global_batch.offset + row])
         )
         weights = None if self.weights is None else np.full(len(positions), self.weights[row])
         return masked, positions, original.token_ids[positions], weights
 
-    def static_reads(self, whole: GlobalBatch) -> int:
-        return self._masker.count(self.padded_width(whole) or self.static_width)
+    def static_reads(self, global_batch: GlobalBatch) -> int:
+        return self._masker.count(self.padded_width(global_batch) or self.static_width)

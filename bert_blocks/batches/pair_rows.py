@@ -51,14 +51,14 @@ class PairRows(SequenceRows):
             matches.setdefault(first, {first}).add(second)
         return matches
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        rows, real = fill(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        rows, real = fill(indices, global_batch)
         if self.targets is None:
-            others, y, competes = self._contest(rows, whole)
+            others, y, competes = self._contest(rows, global_batch)
         else:
             others, y = [self.seconds[row] for row in rows], self.targets[rows]
         encodings = [self.encodings[row] for row in rows] + others
-        x = self._sequence_inputs(encodings, whole)
+        x = self._sequence_inputs(encodings, global_batch)
         x["first"], second = np.split(np.arange(len(encodings), dtype="int32"), [len(rows)])
         if self.targets is None:
             x |= {"candidates": second, "competes": competes}
@@ -66,17 +66,19 @@ class PairRows(SequenceRows):
             x["second"] = second
         return Batch(x, y, take_rows(self.weights, rows), real)
 
-    def _contest(self, rows: np.ndarray, whole: GlobalBatch) -> tuple[list[Encoding], Any, Any]:
+    def _contest(
+        self, rows: np.ndarray, global_batch: GlobalBatch
+    ) -> tuple[list[Encoding], Any, Any]:
         """The candidates, each row's partner among them, and which of them compete with it."""
-        passages = {_key(passage): passage for passage in self._passages(whole.indices)}
+        passages = {_key(passage): passage for passage in self._passages(global_batch.indices)}
         places = {key: place for place, key in enumerate(passages)}
         partners = np.array([places[_key(self.seconds[row])] for row in rows], "int32")
         per_row = 1 + self._most_negatives
-        if whole.bucketed:  # One row with many negatives need not enlarge every batch.
-            most = max(len(self.negatives[row]) for row in whole.indices)
+        if global_batch.bucketed:  # One row with many negatives need not enlarge every batch.
+            most = max(len(self.negatives[row]) for row in global_batch.indices)
             per_row = min(per_row, power_of_two(1 + most))
-        size = (whole.size or 0) * whole.replica_count * per_row
-        filler = [self.seconds[whole.indices[0]]] * (size - len(passages))
+        size = (global_batch.size or 0) * global_batch.replica_count * per_row
+        filler = [self.seconds[global_batch.indices[0]]] * (size - len(passages))
         competes = np.zeros((len(rows), len(passages) + len(filler)), "int32")
         for place, row in enumerate(rows):
             matches = self._matches[_key(self.encodings[row])]

@@ -36,10 +36,10 @@ class PretrainingRows(TokenRows):
         self.tokens.few_shapes = self.few_shapes
         self.tokens.fit_static_width(limit, streamed)
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        rows, real = fill(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        rows, real = fill(indices, global_batch)
         encodings, reads, targets, weights = zip(
-            *(self.tokens.example(row, whole) for row in rows), strict=True
+            *(self.tokens.example(row, global_batch) for row in rows), strict=True
         )
         groups, offsets = [], []
         for encoding, positions in zip(encodings, reads, strict=True):
@@ -48,16 +48,16 @@ class PretrainingRows(TokenRows):
             groups.append([np.zeros(1, "int32"), positions, *ends])
             if ends:
                 offsets.append(np.clip(positions - ends[0] - 1, 0, LONGEST_SPAN - 1))
-        most = max(self.tokens.static_reads(whole), 1)
+        most = max(self.tokens.static_reads(global_batch), 1)
         x, found = self.tokens.pack_reads(
             rows,
             list(encodings),
             list(map(np.concatenate, groups)),
-            whole,
+            global_batch,
             1 + most * len(groups[0][1:]),
         )
         count = sum(len(group[1]) for group in groups[: len(indices)])
-        total = whole.size * most if whole.size else max(count, 1)
+        total = global_batch.size * most if global_batch.size else max(count, 1)
         x["first_index"] = np.array([index[0] for index in found], "int32")
         columns = zip(*(np.split(i[1:], len(groups[0][1:])) for i in found), strict=True)
         named = dict(zip(("read_index", "before_index", "after_index"), columns, strict=False))
@@ -109,14 +109,14 @@ class PermutedRows(PretrainingRows):
     that none reads another.
     """
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        batch = super().collate(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        batch = super().collate(indices, global_batch)
         x = batch.x
         if self.tokens.reads is None and not self.tokens.has_targets:
             return batch
         x["order"] = np.zeros_like(x["token_ids"])
-        for first, row in zip(x["first_index"], fill(indices, whole)[0], strict=True):
-            encoding, positions, targets, _ = self.tokens.example(row, whole)
+        for first, row in zip(x["first_index"], fill(indices, global_batch)[0], strict=True):
+            encoding, positions, targets, _ = self.tokens.example(row, global_batch)
             line = first // x["read_positions"].shape[1]
             places = line, x["read_positions"].flat[first] + positions
             x["order"][places] = 1

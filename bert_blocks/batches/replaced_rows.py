@@ -24,8 +24,8 @@ class ReplacedRows(PretrainingRows):
 
     SAMPLING_INPUTS = ("draws", "original_ids", "sample_index")
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        batch = super().collate(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        batch = super().collate(indices, global_batch)
         if batch.y is None:
             return batch
         x, y, weights, mask = batch
@@ -38,14 +38,14 @@ class ReplacedRows(PretrainingRows):
         for number in range(1, len(indices) + 1):
             seed = checksum([x["token_ids"][sequences == number]])
             own = np.flatnonzero(sequences[places] == number)
-            x["draws"][own] = np.random.default_rng([*whole.seed, seed]).integers(
+            x["draws"][own] = np.random.default_rng([*global_batch.seed, seed]).integers(
                 0, DRAW_LIMIT, len(own)
             )
 
         # The discriminator judges every token. Only the model can tell which were replaced.
         real = ((x["padding_mask"] > 0) & (sequences <= len(indices))).ravel()
         mask |= {REPLACED: real, IS_REPLACED: real}
-        rows = fill(indices, whole)[0]
+        rows = fill(indices, global_batch)[0]
         by_sequence = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         weights[REPLACED] = by_sequence[sequences.ravel() - 1].astype("float32")
         return batch

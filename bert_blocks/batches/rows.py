@@ -67,9 +67,9 @@ class Rows:
         """The tokens that the model reads for these rows, or infinity if that is not known."""
         return math.inf if self.lengths is None else int(self.lengths[indices].sum())
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        """Makes a batch of `indices`, which are a share of `whole` and may be empty."""
-        padded, mask = fill(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        """Makes a batch of `indices`, which are a share of `global_batch` and may be empty."""
+        padded, mask = fill(indices, global_batch)
         return Batch(*take_rows(self._arrays, padded))._replace(mask=mask)
 
     def unbatch(self, outputs: Any, indices: np.ndarray) -> list[Any]:
@@ -199,13 +199,13 @@ def power_of_two(size: int) -> int:
     return 1 << int(size - 1).bit_length()
 
 
-def fill(indices: np.ndarray, whole: GlobalBatch) -> tuple[np.ndarray, np.ndarray]:
+def fill(indices: np.ndarray, global_batch: GlobalBatch) -> tuple[np.ndarray, np.ndarray]:
     """Repeats a row until the batch has its size, and marks the real ones.
 
     An empty share gets one such row too, since many kernels fail on an empty batch.
     """
-    size = whole.size or max(len(indices), 1)
-    filler = np.full(size - len(indices), whole.indices[0])
+    size = global_batch.size or max(len(indices), 1)
+    filler = np.full(size - len(indices), global_batch.indices[0])
     return np.concatenate([indices, filler]), np.arange(size) < len(indices)
 
 

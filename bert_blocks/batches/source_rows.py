@@ -26,11 +26,13 @@ class SourceRows(PositionRows):
         self.sources.fit_static_width(limit, streamed)
 
     def _pack_rows(
-        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, whole: GlobalBatch
+        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, global_batch: GlobalBatch
     ) -> Any:
-        source, places = self.sources._pack([self.sources.encodings[r] for r in rows], None, whole)
+        source, places = self.sources._pack(
+            [self.sources.encodings[r] for r in rows], None, global_batch
+        )
         shared_rows = [int(index[0]) // source["token_ids"].shape[1] for index in places]
-        x, found = pack(encodings, reads, self.padded_width(whole), shared_rows)
+        x, found = pack(encodings, reads, self.padded_width(global_batch), shared_rows)
         read = {name: x.pop(name) for name in ("read_positions",) if name in x}
         return source | read | {f"decoder_{name}": values for name, values in x.items()}, found
 

@@ -26,8 +26,8 @@ class SummaryRows(Rows):
     def fingerprint(self) -> int:
         return self.rows.fingerprint()
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        batch = self.rows.collate(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        batch = self.rows.collate(indices, global_batch)
         return batch._replace(x={**batch.x, WITH_SUMMARY: batch.x["read_index"]})
 
     def unbatch(self, outputs: Any, indices: np.ndarray) -> list[Any]:

@@ -48,8 +48,8 @@ class TeacherRows(Rows):
     def fingerprint(self) -> int:
         return self.rows.fingerprint()  # The answers may round differently on each machine.
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        x, *columns = self.rows.collate(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        x, *columns = self.rows.collate(indices, global_batch)
         targets, weights, real = map(self._by_head, columns)
         y = {f"{head}hard": values for head, values in targets.items()}
         mask = {"soft": real[""]}
@@ -58,7 +58,7 @@ class TeacherRows(Rows):
         for head in HEADS[: len(mask)]:
             mask[f"{head}hard"] = real[head] if targets else np.zeros_like(mask[f"{head}soft"])
         if self._ask is not None:
-            y["soft"] = self._ask()[self.rows.owners[fill(indices, whole)[0]]]
+            y["soft"] = self._ask()[self.rows.owners[fill(indices, global_batch)[0]]]
         if self._hidden:
             is_real = (x["sequence_ids"] <= len(indices)) & (x["padding_mask"] > 0)
             mask["hidden"] = is_real.reshape(-1)

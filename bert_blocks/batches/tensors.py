@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig
-from bert_blocks.input_names import holds_text, is_list_of_inputs, standard_inputs
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.input_names import holds_text, is_list_of_inputs, standard_inputs
 from bert_blocks.text.encoding import Encoding
 
 

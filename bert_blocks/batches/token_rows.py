@@ -75,11 +75,11 @@ class TokenRows(Rows):
             rounded = -(-self.static_width // _WIDTH_STEP) * _WIDTH_STEP
             self.static_width = max(self.static_width, limit if streamed else min(rounded, limit))
 
-    def padded_width(self, whole: GlobalBatch) -> int | None:
+    def padded_width(self, global_batch: GlobalBatch) -> int | None:
         """The width of every row in a static batch, or `None` if sequences are packed."""
-        if not (whole.size and whole.bucketed):
-            return whole.size and self.static_width
-        bucket = power_of_two(max(self._longest(whole.indices), _NARROWEST_BUCKET))
+        if not (global_batch.size and global_batch.bucketed):
+            return global_batch.size and self.static_width
+        bucket = power_of_two(max(self._longest(global_batch.indices), _NARROWEST_BUCKET))
         return min(bucket, max(self.static_width, self._widest_bucket))
 
     def _longest(self, rows: np.ndarray) -> int:
@@ -99,26 +99,28 @@ class TokenRows(Rows):
         """Splits a value for each row into an array for each example."""
         return np.split(np.asarray(values), np.flatnonzero(np.diff(self.owners)) + 1)
 
-    def _pack(self, encodings: list[Encoding], reads: Any, whole: GlobalBatch) -> tuple[Any, Any]:
-        return pack(encodings, reads, self.padded_width(whole), few_shapes=self.few_shapes)
+    def _pack(
+        self, encodings: list[Encoding], reads: Any, global_batch: GlobalBatch
+    ) -> tuple[Any, Any]:
+        return pack(encodings, reads, self.padded_width(global_batch), few_shapes=self.few_shapes)
 
-    def _thinned(self, row: int, whole: GlobalBatch) -> Encoding:
+    def _thinned(self, row: int, global_batch: GlobalBatch) -> Encoding:
         if not self.token_dropout:
             return self.encodings[row]
-        chances = np.random.default_rng([*whole.seed, row]).random(self.lengths[row])
+        chances = np.random.default_rng([*global_batch.seed, row]).random(self.lengths[row])
         chances[[0, -1]] = 1
         return self.encodings[row][chances >= self.token_dropout]
 
-    def _inputs(self, rows: np.ndarray, whole: GlobalBatch) -> dict[str, np.ndarray]:
-        encodings = [self._thinned(row, whole) for row in rows]
+    def _inputs(self, rows: np.ndarray, global_batch: GlobalBatch) -> dict[str, np.ndarray]:
+        encodings = [self._thinned(row, global_batch) for row in rows]
         summaries = np.array([[len(each) - 1] for each in encodings]) * self.summary_is_last
-        x, found = self._pack(encodings, list(summaries), whole)
+        x, found = self._pack(encodings, list(summaries), global_batch)
         return {**x, "read_index": np.concatenate(found, dtype="int32")}
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        rows, real = fill(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        rows, real = fill(indices, global_batch)
         y, weights = take_rows((self.targets, self.weights), rows)
-        return Batch(self._inputs(rows, whole), y, weights, real)
+        return Batch(self._inputs(rows, global_batch), y, weights, real)
 
     def from_full_output(self, row: int, output: Any) -> Any:
         """Turns the model's output for one unpacked row into what `unbatch` would give."""
@@ -143,17 +145,19 @@ class TokenRows(Rows):
 class SequenceRows(TokenRows):
     """For a head that reads whole sequences, `[B, L, H]`, and has one target for each."""
 
-    def _inputs(self, rows: np.ndarray, whole: GlobalBatch) -> dict[str, np.ndarray]:
-        return self._sequence_inputs([self._thinned(row, whole) for row in rows], whole)
+    def _inputs(self, rows: np.ndarray, global_batch: GlobalBatch) -> dict[str, np.ndarray]:
+        return self._sequence_inputs(
+            [self._thinned(row, global_batch) for row in rows], global_batch
+        )
 
     def _sequence_inputs(
-        self, encodings: list[Encoding], whole: GlobalBatch
+        self, encodings: list[Encoding], global_batch: GlobalBatch
     ) -> dict[str, np.ndarray]:
-        x, found = self._pack(encodings, None, whole)
+        x, found = self._pack(encodings, None, global_batch)
         for index, encoding in zip(found, encodings, strict=True):
             if encoding.padding_mask is not None:
                 index[encoding.padding_mask == 0] = -1
-        index = pad(found, -1, self.padded_width(whole))
+        index = pad(found, -1, self.padded_width(global_batch))
         return {**x, "read_index": index.astype("int32")}
 
 
@@ -180,47 +184,52 @@ class PositionRows(TokenRows):
             counts = self.lengths if self.reads is None else map(len, self.reads)
             self.weights = list(map(np.full, counts, example_weights[self.owners]))
 
-    def example(self, row: int, whole: GlobalBatch) -> tuple[Encoding, Any, Any, Any]:
+    def example(self, row: int, global_batch: GlobalBatch) -> tuple[Encoding, Any, Any, Any]:
         """A row's tokens, positions, targets and weights."""
         columns = (self.reads, self.targets, self.weights)
         reads, targets, weights = (column and column[row] for column in columns)
         return self.encodings[row], reads, targets, weights
 
-    def static_reads(self, whole: GlobalBatch) -> int:
+    def static_reads(self, global_batch: GlobalBatch) -> int:
         """The reads that every row of a static batch has room for."""
-        width = self.padded_width(whole) or self.static_width
+        width = self.padded_width(global_batch) or self.static_width
         if self.streamed or self.reads is None:
             return width
-        if whole.bucketed and whole.is_alone:
+        if global_batch.bucketed and global_batch.is_alone:
             return power_of_two(self.most_reads)
-        return min(self.most_reads, width) if whole.bucketed else self.most_reads
+        return min(self.most_reads, width) if global_batch.bucketed else self.most_reads
 
     def _pack_rows(
-        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, whole: GlobalBatch
+        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, global_batch: GlobalBatch
     ) -> Any:
-        return self._pack(encodings, reads, whole)
+        return self._pack(encodings, reads, global_batch)
 
     def pack_reads(
-        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, whole: GlobalBatch, most: int
+        self,
+        rows: np.ndarray,
+        encodings: list[Encoding],
+        reads: Any,
+        global_batch: GlobalBatch,
+        most: int,
     ) -> tuple[Any, Any]:
         """As `pack`. In a static batch, every row has room for `most` reads."""
-        x, found = self._pack_rows(rows, encodings, reads, whole)
-        if whole.size and reads is not None:
+        x, found = self._pack_rows(rows, encodings, reads, global_batch)
+        if global_batch.size and reads is not None:
             x["read_positions"] = pad(list(x["read_positions"]), 0, most)
             found = [row * most + np.arange(len(index)) for row, index in enumerate(found)]
         return x, found
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        rows, _ = fill(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        rows, _ = fill(indices, global_batch)
         encodings, reads, targets, weights = zip(
-            *(self.example(r, whole) for r in rows), strict=True
+            *(self.example(r, global_batch) for r in rows), strict=True
         )
-        most = max(self.static_reads(whole), 1)
+        most = max(self.static_reads(global_batch), 1)
         x, found = self.pack_reads(
-            rows, list(encodings), None if reads[0] is None else reads, whole, most
+            rows, list(encodings), None if reads[0] is None else reads, global_batch, most
         )
         count = sum(map(len, found[: len(indices)]))
-        total = whole.size * most if whole.size else max(count, 1)
+        total = global_batch.size * most if global_batch.size else max(count, 1)
         index, y, sample_weight = (listed(each, count, total) for each in (found, targets, weights))
         x["read_index"] = index.astype("int32")
         return Batch(x, y, sample_weight, np.arange(total) < count)

@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from bert_blocks.atomic import atomic_path, check_destination
 from bert_blocks.batches.rows import map_arrays
 from bert_blocks.cli.arguments import parse
 from bert_blocks.cli.common import read, say, show
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.presets import PRESETS
 from bert_blocks.files.writers import Record, write_json_lines, write_table
-from bert_blocks.presets import PRESETS
 from bert_blocks.quiet import quiet
 from bert_blocks.reading import iter_inputs
 from bert_blocks.runtime.loading import load_tflite
+from bert_blocks.storage.atomic import atomic_path, check_destination
 from bert_blocks.tasks import Task
 
 _TEXTS_PER_CHUNK = 512  # Enough to sort by length, few enough that results appear early.

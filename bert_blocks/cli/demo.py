@@ -12,10 +12,10 @@ import string
 from pathlib import Path
 from typing import Any, TextIO
 
-from bert_blocks.atomic import atomic_path, check_replaceable
 from bert_blocks.cli.common import say, show
 from bert_blocks.runtime import bundle
 from bert_blocks.runtime.loading import load_tflite
+from bert_blocks.storage.atomic import atomic_path, check_replaceable
 
 _PAGE = Path(__file__).with_name("demo_page")
 _VERSION = "2.5.3"

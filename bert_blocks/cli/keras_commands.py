@@ -12,18 +12,18 @@ from typing import Any, TextIO
 import keras
 
 from bert_blocks import checks
-from bert_blocks.atomic import check_destination, join, list_folder
 from bert_blocks.cli.common import read, say, show
 from bert_blocks.files.examples import PairWithNegatives
 from bert_blocks.reading import iter_inputs
+from bert_blocks.storage.atomic import check_destination, join, list_folder
 from bert_blocks.tasks import EmbeddingTask, FeaturesTask
-from bert_blocks.tasks.labels import label_lists
+from bert_blocks.tasks.shared.labels import label_lists
 from keras_bert_blocks.builder import build_bert, own_labels
 from keras_bert_blocks.checkpoints.writer import check_folder, check_heads
 from keras_bert_blocks.export.portable import as_exportable
 from keras_bert_blocks.export.saved_model import export_saved_model
 from keras_bert_blocks.export.tflite import export_tflite
-from keras_bert_blocks.models.auto_fit import _NOTES
+from keras_bert_blocks.models.auto.auto_fit import _NOTES
 from keras_bert_blocks.shrinking.shrink import Shrinking
 from keras_bert_blocks.training.strategy import get_strategy
 
@@ -80,7 +80,7 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
     history = model.fit(
         examples,
         batch_size=arguments.batch_size,
-        epochs=arguments.epochs or model._cluster.on_chief(lambda: _default_epochs(arguments)),
+        epochs=arguments.epochs or model.cluster.on_chief(lambda: _default_epochs(arguments)),
         verbose=_verbosity(),
         validation_data=held_out or None,
         checkpoint_dir=arguments.checkpoint_dir,

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bert_blocks.config.input_names import HUGGING_FACE_NAMES, INPUT_NAMES
 from bert_blocks.files.columns import Columns
-from bert_blocks.input_names import HUGGING_FACE_NAMES, INPUT_NAMES
 
 _BY_COLUMN = 'Pass its columns, as in `model.fit(dataset["text"], dataset["label"])`.'
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bert_blocks.damage import blaming
 from bert_blocks.files.decoding import MAX_BYTES
 from bert_blocks.files.records import Record, Unreadable
+from bert_blocks.storage.damage import blaming
 
 #: How many times its own size a file may unpack to, once that is above `MAX_BYTES`.
 MAX_EXPANSION = 1000

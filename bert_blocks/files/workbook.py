@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from bert_blocks.damage import blaming
 from bert_blocks.files.decoding import check_size
 from bert_blocks.files.records import Unreadable, listing, show
 from bert_blocks.files.tables import HEADER_ROWS, Row, filled, find_header
+from bert_blocks.storage.damage import blaming
 
 _NO_RESULT = Unreadable("is a formula with no saved result. Open and save the file in Excel")
 # How a workbook spells a character that XML cannot hold, such as a pasted line break.

@@ -13,11 +13,11 @@ from typing import Any
 import tokenizers
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike, local_file
-from bert_blocks.damage import blaming
+from bert_blocks.storage.atomic import PathLike, local_file
+from bert_blocks.storage.damage import blaming
 from bert_blocks.tasks import TASKS
-from bert_blocks.tasks.labels import label_lists
-from bert_blocks.tasks.task import Task
+from bert_blocks.tasks.shared.labels import label_lists
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.tokenizer import Tokenizer
 
 #: Version 2 adds text inputs and mean pooling. Other files keep 1, which older releases read.

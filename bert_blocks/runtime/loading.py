@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike
 from bert_blocks.batches.pair_rows import PairRows
 from bert_blocks.batches.rows import map_arrays, take_rows
 from bert_blocks.batches.source_rows import SourceRows
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.runtime import bundle
+from bert_blocks.runtime.in_graph import leave_text_to_the_graph
 from bert_blocks.runtime.interpreter import Runtime
 from bert_blocks.runtime.text_runtime import TextRuntime
-from bert_blocks.tasks import TASKS, UNLISTED, familiarity
+from bert_blocks.storage.atomic import PathLike
+from bert_blocks.tasks import TASKS, UNLISTED
 from bert_blocks.tasks.custom import CustomTask, filled
-from bert_blocks.tasks.in_graph import leave_text_to_the_graph
-from bert_blocks.tasks.task import Task
+from bert_blocks.tasks.shared import familiarity
+from bert_blocks.tasks.shared.fit_record import FitRecord
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.encoding import Encoding, pad
 from bert_blocks.text.tokenizer import Tokenizer
 
@@ -73,6 +75,7 @@ class TFLiteModel:
         self.task = task.name
         self.text_task = task(self)
         self.tokenizer = tokenizer
+        self.fit_record = FitRecord()
         self.labels = settings.labels
         self.max_length = settings.max_length
         self.options = task.check_options(settings.options)
@@ -98,18 +101,18 @@ class TFLiteModel:
         own, less a constant in each row.
         """
         rows = self.text_task.rows(self.text_task.as_inputs(x), None, None, None, "predict")
-        if not (results := self._infer(rows, batch_size)):
+        if not (results := self.infer(rows, batch_size)):
             one = self.predict(self._runtime.blank)
             return map_arrays(lambda array: array[:0], one)
         left = self.tokenizer is not None and self.tokenizer.pads_left
         filler = self.text_task.padding_value
         return map_arrays(lambda *parts: pad(list(parts), filler, left=left), *results)
 
-    def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
+    def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
         _refuse_positions(rows.encodings)
         if isinstance(rows, PairRows):
             first, second = (
-                np.array(self._infer(SequenceRows(side), batch_size))
+                np.array(self.infer(SequenceRows(side), batch_size))
                 for side in (rows.encodings, rows.seconds)
             )
             lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
@@ -122,9 +125,9 @@ class TFLiteModel:
                 logits = self._runtime.run([source], [target])["logits"][0]
                 results[row] = rows.from_full_output(row, logits)
             return list(rows.merge(results).values())
-        return [result for result, _ in self._infer_familiar(rows, batch_size)]
+        return [result for result, _ in self.infer_familiar(rows, batch_size)]
 
-    def _infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
+    def infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
         _refuse_positions(rows.encodings)
         results, shares = {}, np.full(len(rows), np.nan)
 

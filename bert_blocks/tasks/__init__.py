@@ -1,6 +1,6 @@
 """A file for each task: what it accepts, its targets, decoding, scores, files and exports."""
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks.causal_lm import CausalLMTask
 from bert_blocks.tasks.classification import ClassificationTask
 from bert_blocks.tasks.custom import CustomTask
@@ -13,7 +13,7 @@ from bert_blocks.tasks.pretraining import PretrainingTask
 from bert_blocks.tasks.question_answering import AnsweringTask
 from bert_blocks.tasks.regression import RegressionTask
 from bert_blocks.tasks.seq2seq import Seq2SeqTask
-from bert_blocks.tasks.task import CAUSAL, ENCODER, ENCODER_DECODER, XLNET, Task
+from bert_blocks.tasks.shared.task import CAUSAL, ENCODER, ENCODER_DECODER, XLNET, Task
 from bert_blocks.tasks.token_classification import TaggingTask
 
 #: Each has its Keras model in the file of the same name in `keras_bert_blocks/models/`.

@@ -6,12 +6,12 @@ import numpy as np
 
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
 from bert_blocks.generation.settings import Search
-from bert_blocks.tasks.generating import GenerationTask
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared.generating import GenerationTask
+from bert_blocks.tasks.shared.task import (
     CAUSAL,
     owners_of,
 )
-from bert_blocks.tasks.token_targets import IGNORED, rows_for_token_targets, token_weights
+from bert_blocks.tasks.shared.token_targets import IGNORED, rows_for_token_targets, token_weights
 from bert_blocks.text.encoding import Encoding, Template, shorten
 from bert_blocks.text.windows import slide, stitch
 
@@ -58,7 +58,7 @@ class CausalLMTask(GenerationTask):
 
     def _last_logits(self, prompts: list[Encoding], sequences: list[Encoding]) -> np.ndarray:
         lasts = [np.array([len(sequence) - 1]) for sequence in sequences]
-        return np.concatenate(self.model._infer(PositionRows(sequences, lasts)))
+        return np.concatenate(self.model.infer(PositionRows(sequences, lasts)))
 
     def rows(
         self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str

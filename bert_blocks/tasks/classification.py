@@ -10,14 +10,14 @@ from bert_blocks.files import label_cells
 from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, only_item, unpack
-from bert_blocks.tasks import reports, scores
-from bert_blocks.tasks.labels import LabelIndex, finite_numbers, label_names
 from bert_blocks.tasks.multi_label import MultiLabelClassification
-from bert_blocks.tasks.named_scores import Scores, named_scores
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared import reports, scores
+from bert_blocks.tasks.shared.labels import LabelIndex, finite_numbers, label_names
+from bert_blocks.tasks.shared.named_scores import Scores, named_scores
+from bert_blocks.tasks.shared.task import (
     softmax,
 )
-from bert_blocks.tasks.whole_text import WholeTextTask
+from bert_blocks.tasks.shared.whole_text import WholeTextTask
 from bert_blocks.text.inputs import Text, as_texts, is_one_text
 
 
@@ -38,6 +38,7 @@ class Classification:
 class ClassificationTask(WholeTextTask):
     name = "classification"
     export_output, export_activation, label_output = "scores", "softmax", "label"
+    has_classes = True
     mediapipe = "TextClassifier"
 
     @overload
@@ -49,7 +50,7 @@ class ClassificationTask(WholeTextTask):
     def classify(self, texts: Any, *, batch_size: int | None = None) -> Any:
         """Returns a `Classification` for a text or pair, or a list of them for a list."""
         rows = self.rows(self.as_inputs(texts), None, None, None, "predict")
-        results = [self.decode(*found) for found in self.model._infer_familiar(rows, batch_size)]
+        results = [self.decode(*found) for found in self.model.infer_familiar(rows, batch_size)]
         return results[0] if is_one_text(texts) else results
 
     def decode(self, logits: np.ndarray, familiarity: float | None) -> Classification:

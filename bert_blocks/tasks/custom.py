@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from bert_blocks.tasks.task import TEXTS_AND_PAIRS, Task
+from bert_blocks.tasks.shared.task import TEXTS_AND_PAIRS, Task
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.tokenizer import Tokenizer
 

@@ -16,11 +16,11 @@ from bert_blocks.files.examples import PairWithNegatives
 from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record
 from bert_blocks.files.values import as_numbers
-from bert_blocks.tasks import scores
-from bert_blocks.tasks.labels import finite_numbers
-from bert_blocks.tasks.reports import Report
-from bert_blocks.tasks.retrieval import judgements, retrieval_scores
-from bert_blocks.tasks.task import Task
+from bert_blocks.tasks.shared import scores
+from bert_blocks.tasks.shared.labels import finite_numbers
+from bert_blocks.tasks.shared.reports import Report
+from bert_blocks.tasks.shared.retrieval import judgements, retrieval_scores
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.inputs import as_list, as_texts, is_one_text
 
 POOLINGS = ("mean", "cls", "max", "mean_sqrt_len")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared.task import (
     CAUSAL,
     ENCODER,
     ENCODER_DECODER,

@@ -13,7 +13,7 @@ from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record, key
 from bert_blocks.files.values import unpack
 from bert_blocks.tasks.classification import Classification, ClassificationTask
-from bert_blocks.tasks.task import Model, Task
+from bert_blocks.tasks.shared.task import Model, Task
 from bert_blocks.tasks.token_classification import TaggingTask
 from bert_blocks.text.documents import Entity
 from bert_blocks.text.spans import EntityRule
@@ -53,15 +53,15 @@ class IntentSlotRows(SequenceRows):
         )
         self.slots = slots
 
-    def collate(self, indices: np.ndarray, whole: GlobalBatch) -> Batch:
-        x, intents, weights, real = super().collate(indices, whole)
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        x, intents, weights, real = super().collate(indices, global_batch)
         if intents is None:
             return Batch(x, None, weights, real)
         tags, tag_weights, tagged = (
             np.zeros(x["read_index"].shape, dtype) for dtype in ("int32", "float32", "bool")
         )
-        for place, row in enumerate(fill(indices, whole)[0]):
-            _, reads, targets, given = self.slots.example(row, whole)
+        for place, row in enumerate(fill(indices, global_batch)[0]):
+            _, reads, targets, given = self.slots.example(row, global_batch)
             tags[place, reads], tagged[place, reads] = targets, real[place]
             tag_weights[place, reads] = 1 if given is None else given
         weights = np.ones(len(real), "float32") if weights is None else weights
@@ -92,8 +92,8 @@ class _OneHead:
 
 
 class _SlotHead(_OneHead):
-    def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
-        return [result[SLOTS] for result in self._model._infer(IntentSlotRows(rows), batch_size)]
+    def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
+        return [result[SLOTS] for result in self._model.infer(IntentSlotRows(rows), batch_size)]
 
 
 class IntentSlotsTask(Task):
@@ -105,6 +105,7 @@ class IntentSlotsTask(Task):
     )
     newer_options = ClassificationTask.newer_options
     shapes = TaggingTask.shapes
+    has_classes = True
     is_labelled = takes_label_columns = has_offsets = takes_words = True
 
     def __init__(self, model: Model) -> None:
@@ -158,7 +159,7 @@ class IntentSlotsTask(Task):
         """Each text's intent, its document, and the logits of its words."""
         documents = self.slots.read(self._as_text_inputs(self.inputs_only(texts)))
         rows = IntentSlotRows(self.slots.word_rows(documents))
-        results = self.model._infer_familiar(rows, batch_size)
+        results = self.model.infer_familiar(rows, batch_size)
         return [
             (self.intents.decode(result[INTENTS], familiarity), document, result[SLOTS])
             for document, (result, familiarity) in zip(documents, results, strict=True)

@@ -10,11 +10,11 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.masking import MASKINGS, MaskedRows, Masker
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared.task import (
     Task,
     softmax,
 )
-from bert_blocks.tasks.token_targets import rows_for_token_targets
+from bert_blocks.tasks.shared.token_targets import rows_for_token_targets
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import Text, as_texts, is_one_text
 from bert_blocks.text.units import Units
@@ -89,7 +89,7 @@ class MaskedLMTask(Task):
             return list(map(best, self._token_logits(found[0])))
 
         rows = self.for_heads(PositionRows(encodings, reads, combine=decode))
-        results = self.model._infer(rows, batch_size)
+        results = self.model.infer(rows, batch_size)
         return results[0] if is_one_text(texts) else results
 
     def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:

@@ -12,10 +12,10 @@ from bert_blocks.files.columns import Columns
 from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, unpack
-from bert_blocks.tasks import reports, scores
-from bert_blocks.tasks.labels import LabelIndex, finite_numbers
-from bert_blocks.tasks.named_scores import Scores, named_scores
-from bert_blocks.tasks.whole_text import WholeTextTask
+from bert_blocks.tasks.shared import reports, scores
+from bert_blocks.tasks.shared.labels import LabelIndex, finite_numbers
+from bert_blocks.tasks.shared.named_scores import Scores, named_scores
+from bert_blocks.tasks.shared.whole_text import WholeTextTask
 from bert_blocks.text.inputs import Text
 
 

@@ -18,9 +18,9 @@ from bert_blocks.batches.sentence_pairs import (
     as_later_sentence,
 )
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks.masked_lm import MaskedLMTask
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared.task import (
     ENCODER,
     TEXTS_AND_PAIRS,
     XLNET,
@@ -116,7 +116,7 @@ class PretrainingTask(MaskedLMTask):
             self.encode([tuple(map(as_later_sentence, pair)) for pair in checked]),
             [np.zeros(0, "int32")] * len(checked),
         )
-        results = self.model._infer(self.for_heads(rows), batch_size)
+        results = self.model.infer(self.for_heads(rows), batch_size)
         scores = [float(softmax(result["sentence_logits"])[FOLLOWS]) for result in results]
         return scores[0] if is_one_text(pairs) else scores
 

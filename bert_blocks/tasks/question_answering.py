@@ -18,8 +18,8 @@ from bert_blocks.files.columns import (
 from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.offsets import read_answers
 from bert_blocks.files.records import Record, key
-from bert_blocks.tasks import scores
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared import scores
+from bert_blocks.tasks.shared.task import (
     Task,
     owners_of,
     softmax,
@@ -126,7 +126,7 @@ class AnsweringTask(Task):
                 )
             questions = list(zip(*columns, strict=True))
         passages = self._read(self._as_text_inputs(questions))
-        answers = self.model._infer(self._answer_rows(passages, allow_no_answer), batch_size)
+        answers = self.model.infer(self._answer_rows(passages, allow_no_answer), batch_size)
         return answers[0] if single else answers
 
     @property

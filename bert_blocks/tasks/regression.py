@@ -9,9 +9,9 @@ import numpy as np
 from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record, key, show
 from bert_blocks.files.values import as_label, as_numbers, unpack
-from bert_blocks.tasks import scores
-from bert_blocks.tasks.labels import finite_numbers
-from bert_blocks.tasks.whole_text import WholeTextTask
+from bert_blocks.tasks.shared import scores
+from bert_blocks.tasks.shared.labels import finite_numbers
+from bert_blocks.tasks.shared.whole_text import WholeTextTask
 
 _SCORES = {"score", "rating", "stars", "similarity"}
 _FRACTION = re.compile(r"\W*\d*([.,]\d+)+([eE][+-]?\d+)?\W*|[+-]?\d+[eE]-\d+")

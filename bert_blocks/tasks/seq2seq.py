@@ -7,14 +7,14 @@ import numpy as np
 
 from bert_blocks.batches.source_rows import SourceRows
 from bert_blocks.batches.token_rows import TokenRows
+from bert_blocks.config.input_names import standard_inputs
 from bert_blocks.files.columns import (
     Columns,
 )
 from bert_blocks.generation.settings import Search
-from bert_blocks.input_names import standard_inputs
-from bert_blocks.tasks.generating import GenerationTask
-from bert_blocks.tasks.task import ENCODER_DECODER
-from bert_blocks.tasks.token_targets import rows_for_token_targets
+from bert_blocks.tasks.shared.generating import GenerationTask
+from bert_blocks.tasks.shared.task import ENCODER_DECODER
+from bert_blocks.tasks.shared.token_targets import rows_for_token_targets
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_texts
 
@@ -55,7 +55,7 @@ class Seq2SeqTask(GenerationTask):
 
     def _last_logits(self, prompts: list[Encoding], sequences: list[Encoding]) -> np.ndarray:
         lasts = [np.array([len(sequence) - 1]) for sequence in sequences]
-        return np.concatenate(self.model._infer(SourceRows(prompts, sequences, lasts)))
+        return np.concatenate(self.model.infer(SourceRows(prompts, sequences, lasts)))
 
     def _new_text(self, before: list[int], tokens: list[int]) -> str:
         return super()._new_text([], tokens).strip()

@@ -9,11 +9,11 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
-from bert_blocks.tasks import reports, scores
-from bert_blocks.tasks.labels import LabelIndex
-from bert_blocks.tasks.tag_files import TagFileRules
-from bert_blocks.tasks.task import ENCODER, XLNET, Task, owners_of, softmax
-from bert_blocks.tasks.token_targets import rows_for_token_targets, token_weights
+from bert_blocks.tasks.shared import reports, scores
+from bert_blocks.tasks.shared.labels import LabelIndex
+from bert_blocks.tasks.shared.tag_files import TagFileRules
+from bert_blocks.tasks.shared.task import ENCODER, XLNET, Task, owners_of, softmax
+from bert_blocks.tasks.shared.token_targets import rows_for_token_targets, token_weights
 from bert_blocks.text.documents import Document, Entity, as_spans
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_list, as_texts, as_word_lists
@@ -76,7 +76,7 @@ class TaggingTask(TagFileRules, Task):
         if strings and not isinstance(strings[0], str):
             raise ValueError("`tag` takes strings. For lists of words, use `tag_words`.")
         documents = self.read(strings)
-        logits = self.model._infer(self.word_rows(documents), batch_size)
+        logits = self.model.infer(self.word_rows(documents), batch_size)
         results = list(map(self.entities, documents, logits))
         return results[0] if isinstance(texts, str) else results
 
@@ -107,7 +107,7 @@ class TaggingTask(TagFileRules, Task):
         rows = as_list(word_lists, "word_lists")
         single = bool(rows) and isinstance(rows[0], str)
         documents = self.read(as_word_lists([rows] if single else rows))
-        results = self.model._infer(self.word_rows(documents), batch_size)
+        results = self.model.infer(self.word_rows(documents), batch_size)
         tags = list(map(self._tags, documents, results))
         return tags[0] if single else tags
 

@@ -9,9 +9,9 @@ import numpy as np
 import tokenizers
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike, atomic_path, join
-from bert_blocks.damage import reading
-from bert_blocks.hub import Repository
+from bert_blocks.storage.atomic import PathLike, atomic_path, join
+from bert_blocks.storage.damage import reading
+from bert_blocks.storage.hub import Repository
 from bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
 from bert_blocks.text.inputs import SURROGATES, Text, as_texts
 from bert_blocks.text.split_words import encode_words

@@ -6,7 +6,7 @@ import tokenizers
 from tokenizers import AddedToken, decoders, normalizers, pre_tokenizers, processors
 
 from bert_blocks import checks
-from bert_blocks.hub import Repository
+from bert_blocks.storage.hub import Repository
 
 Settings = dict[str, Any]
 
@@ -160,9 +160,13 @@ def apply_text_settings(
 
 def _switch_steps(backend: tokenizers.Tokenizer, wanted: list[Any], on: bool) -> None:
     """Adds or removes steps of ALBERT's normalizer, which go before the case and character maps."""
-    whole: Any = backend.normalizer
-    is_sequence = isinstance(whole, normalizers.Sequence)
-    steps = [whole[i] for i in range(len(whole))] if is_sequence else [whole] * (whole is not None)
+    global_batch: Any = backend.normalizer
+    is_sequence = isinstance(global_batch, normalizers.Sequence)
+    steps = (
+        [global_batch[i] for i in range(len(global_batch))]
+        if is_sequence
+        else [global_batch] * (global_batch is not None)
+    )
     steps = [step for step in steps if not isinstance(step, tuple(map(type, wanted)))]
     later = (normalizers.Lowercase, normalizers.Precompiled)
     place = next((i for i, step in enumerate(steps) if isinstance(step, later)), len(steps))

@@ -9,8 +9,8 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors
 
-from bert_blocks.damage import reading
-from bert_blocks.hub import Repository
+from bert_blocks.storage.damage import reading
+from bert_blocks.storage.hub import Repository
 from bert_blocks.text import tokenizer_settings
 from bert_blocks.text.tokenizer_settings import Settings
 

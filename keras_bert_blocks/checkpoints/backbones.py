@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.checkpoints.source import Source
 
 _FAMILIES = {

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 
 # Those of a language model's head are its bias, an untied table, and MobileBERT's extra columns.
 _BY_TOKEN = re.compile(r"(token_embedding/embeddings|head/(bias|embeddings|kernel))$")

@@ -2,7 +2,7 @@
 
 import os
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 
 MAX_LABELS = 1_000_000
 _MAX_LAYERS = 1000  # Layers that share their weights leave no trace in a file.

@@ -8,11 +8,11 @@ import numpy as np
 from tokenizers import normalizers
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig
-from bert_blocks.damage import reading
-from bert_blocks.hub import Repository
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.storage.damage import reading
+from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks import TASKS
-from bert_blocks.tasks.familiarity import FILE, Familiarity
+from bert_blocks.tasks.shared.familiarity import FILE, Familiarity
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints import limits, sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate

@@ -6,9 +6,9 @@ import numpy as np
 import safetensors.numpy
 
 from bert_blocks import checks
-from bert_blocks.damage import reading
-from bert_blocks.hub import Repository
-from bert_blocks.tasks.whole_text import MEAN_LENGTH
+from bert_blocks.storage.damage import reading
+from bert_blocks.storage.hub import Repository
+from bert_blocks.tasks.shared.whole_text import MEAN_LENGTH
 
 Settings = dict[str, Any]
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.generation.settings import HONOURED, NOT_IMPLEMENTED
-from bert_blocks.hub import Repository
+from bert_blocks.storage.hub import Repository
 from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
 from keras_bert_blocks.checkpoints.limits import MAX_LABELS
 from keras_bert_blocks.checkpoints.tensors import open_tensors

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig
-from bert_blocks.tasks.familiarity import Familiarity
-from bert_blocks.tasks.labels import plain_labels
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.tasks.shared.familiarity import Familiarity
+from bert_blocks.tasks.shared.labels import plain_labels
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.families import HEADS
 from keras_bert_blocks.checkpoints.growth import Growth, stored_sizes
@@ -76,7 +76,7 @@ class Source:
             is_turned = values.ndim == 2 and not values.flags.c_contiguous
             weight.assign(keras.ops.transpose(values.T) if is_turned else values)
         self._check_missing(model, missing, list(weights))
-        model.text_task.fitted_on_pairs = use_head and self.fitted_on_pairs
+        model.fit_record.on_pairs = use_head and self.fitted_on_pairs
         stored = stored_sizes(self.config, model.config, bool(self.new_tokens))
         self.check_leftovers(reshaped=stored != self.config)
         grow.announce(self.name, trains_tables=not model.encoder.lora_rank)
@@ -125,7 +125,7 @@ class ModelSource(Source):
         self.pooling = model.head and model.options.get("pooling")
         if model.config.head_norm:  # As ModernBERT's checkpoints have it.
             self.pooling = self.pooling or "mean"
-        self.fitted_on_pairs = model.text_task.fitted_on_pairs
+        self.fitted_on_pairs = model.fit_record.on_pairs
         self._model = model
         self._unread = model_weights(model)
 

@@ -13,8 +13,8 @@ import ml_dtypes  # noqa: F401  Importing it teaches NumPy bfloat16.
 import numpy as np
 import safetensors
 
-from bert_blocks.damage import reading
-from bert_blocks.hub import Repository
+from bert_blocks.storage.damage import reading
+from bert_blocks.storage.hub import Repository
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,10 +10,11 @@ import keras
 import numpy as np
 import safetensors.numpy
 
-from bert_blocks import atomic, checks
-from bert_blocks.atomic import PathLike
-from bert_blocks.config import FIELDS
-from bert_blocks.tasks import familiarity
+from bert_blocks import checks
+from bert_blocks.config.bert_config import FIELDS
+from bert_blocks.storage import atomic
+from bert_blocks.storage.atomic import PathLike
+from bert_blocks.tasks.shared import familiarity
 from keras_bert_blocks.checkpoints import sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
@@ -187,7 +188,7 @@ def _settings(model: keras.Model) -> dict[str, Any]:
         labels = list(model.labels or ["LABEL_0"])
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
-    if model.text_task.fitted_on_pairs:
+    if model.fit_record.on_pairs:
         settings[translate.PAIRS_KEY] = True
     own = {**model.text_task.saved_options, "max_length": model.max_length}
     return settings | {translate.OWN_KEY: own}

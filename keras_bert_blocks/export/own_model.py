@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from bert_blocks.tasks.custom import CustomTask
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.layers import PositionEmbedding
 from keras_bert_blocks.layers.common import Tensor
@@ -52,10 +53,11 @@ class OwnModel:
             )
         self._structure, self._roles, (batch, length) = _read_inputs(model)
         task.export_inputs = tuple(name for name in _INPUTS if name in self._roles)
-        #: In a `_float32_copy`, the TensorFlow variables that it computes with.
+        #: In a `float32_copy`, the TensorFlow variables that it computes with.
         self.values: list[Any] = []
         self._variables: list[keras.Variable] = []
         self.labels = None
+        self.fit_record = FitRecord()
         self._output_names: Any = None
 
         self.config: Any = SimpleNamespace(
@@ -65,7 +67,7 @@ class OwnModel:
             decoder_start_token_id=0,
             summary_is_last=False,
         )
-        probe = self._float32_copy()
+        probe = self.float32_copy()
         # A model that was built by calling it remembers that batch's shape, which need not bind it.
         is_declared = isinstance(model, keras.Sequential) and batch is None  # It checks nothing.
         is_fixed = length and (is_declared or probe._failure(length - 1 or 2))
@@ -109,7 +111,7 @@ class OwnModel:
 
     def _failure(self, length: int) -> Exception | None:
         try:
-            outputs = self._serve({name: np.ones((2, length), "int32") for name in _INPUTS})
+            outputs = self.serve({name: np.ones((2, length), "int32") for name in _INPUTS})
         except Exception as error:  # The user's own code may raise anything.
             return error
         for name, values in outputs.items():
@@ -123,7 +125,7 @@ class OwnModel:
     def count_params(self) -> int:
         return self.model.count_params()
 
-    def _float32_copy(self) -> "OwnModel":
+    def float32_copy(self) -> "OwnModel":
         """Only the weights are copied: a subclassed model cannot always be made again."""
         import tensorflow as tf
 
@@ -151,7 +153,7 @@ class OwnModel:
                 scope.add_update(update)
             yield
 
-    def _serve(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
+    def serve(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
         tensors = [keras.ops.convert_to_tensor(inputs[role]) for role in self._roles]
         with self._in_float32():
             outputs = self.model(

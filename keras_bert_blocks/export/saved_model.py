@@ -1,6 +1,7 @@
 """A SavedModel for servers, which takes raw text or token ids."""
 
 import contextlib
+import math
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,7 +11,7 @@ import keras
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike, atomic_path, check_destination, check_replaceable
+from bert_blocks.storage.atomic import PathLike, atomic_path, check_destination, check_replaceable
 from bert_blocks.text.inputs import as_texts
 from keras_bert_blocks.export.own_model import OwnModel
 from keras_bert_blocks.export.portable import (
@@ -61,7 +62,7 @@ def export_saved_model(
     source = as_exportable(model, tokenizer)
 
     def export() -> None:
-        copy = source._float32_copy()
+        copy = source.float32_copy()
         layer = _tokenizer_layer(copy, raw_text)
         with atomic_path(path) as partial, tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "model") if _is_pattern(partial) else partial
@@ -83,11 +84,14 @@ def _is_pattern(path: PathLike) -> bool:
     return any(character in Path(path).as_posix() for character in "[\\")
 
 
+def _is_quicker_transposed(kernel: keras.Variable) -> bool:
+    """oneDNN multiplies a few rows by a large kernel fastest if it has a row for each output."""
+    return kernel.dtype == "float32" and math.prod(kernel.shape) >= 2**20
+
+
 def _saved(model: Exportable, layer: Any, folder: Path) -> Any:
     """Writes the SavedModel and loads it again."""
     import tensorflow as tf
-
-    from keras_bert_blocks.training.prepared_weights import is_quicker_transposed
 
     root, transposed = tf.Module(), []
     if isinstance(model, OwnModel):
@@ -96,7 +100,7 @@ def _saved(model: Exportable, layer: Any, folder: Path) -> Any:
         root.weights = []
         for weight in model.variables:
             stored = weight.value
-            if weight.name == "kernel" and is_quicker_transposed(weight):
+            if weight.name == "kernel" and _is_quicker_transposed(weight):
                 transposed.append((weight, stored := tf.Variable(tf.transpose(stored))))
             root.weights.append(stored)
     tf.saved_model.save(root, str(folder), _signatures(model, layer, transposed))
@@ -127,7 +131,7 @@ def _tokenizer_layer(model: Exportable, raw_text: bool | None) -> Any:
 def _outputs(model: Exportable, tokens: dict[str, Tensor]) -> dict[str, Tensor]:
     import tensorflow as tf
 
-    outputs = dict(model._serve(tokens))
+    outputs = dict(model.serve(tokens))
     for task in model.text_task.parts:
         if task.label_output:
             likeliest = tf.argmax(outputs[task.export_output], -1)
@@ -172,7 +176,7 @@ def _verify(loaded: Any, model: Exportable, layer: Any, samples: list[Any]) -> N
 
     def compare(signature: str, inputs: dict[str, Any], tokens: dict[str, np.ndarray]) -> None:
         found = loaded.signatures[signature](**{k: tf.constant(v) for k, v in inputs.items()})
-        for name, expected in model._serve(tokens).items():
+        for name, expected in model.serve(tokens).items():
             if not np.allclose(found[name], expected, rtol=_TOLERANCE, atol=_TOLERANCE):
                 raise ValueError(
                     f"The export's `{signature}` signature gives another `{name}` than the model, "

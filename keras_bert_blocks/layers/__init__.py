@@ -20,7 +20,7 @@ from keras_bert_blocks.layers.rotary import RotaryEmbedding
 from keras_bert_blocks.layers.transformer_block import GatedFeedForward, TransformerBlock
 from keras_bert_blocks.layers.transformer_decoder import TransformerDecoder
 from keras_bert_blocks.layers.transformer_encoder import TransformerEncoder
-from keras_bert_blocks.layers.xlnet import RelativeEncoder
+from keras_bert_blocks.layers.variants.xlnet import RelativeEncoder
 
 __all__ = [
     "BertEmbeddings",

@@ -6,14 +6,11 @@ import keras
 from keras import ops
 
 from keras_bert_blocks.layers.common import Activation, Tensor
-from keras_bert_blocks.layers.kernels import current_kernels
 
 
 @keras.saving.register_keras_serializable("keras_bert_blocks")
 def gelu(x: Tensor) -> Tensor:
     """The exact GELU, written with `Erf`: TensorFlow's own uses `Erfc`, which ONNX lacks."""
-    if (outputs := current_kernels().gelu(x)) is not None:
-        return outputs
     # In bfloat16, `1 + erf` would lose the small negative values.
     if keras.backend.backend() != "tensorflow" or x.dtype == "bfloat16":
         return ops.gelu(x, approximate=False)

@@ -5,7 +5,7 @@ from typing import Any
 from keras import ops
 
 from bert_blocks import checks
-from bert_blocks.layer_rules import attention_width, check_rotary
+from bert_blocks.config.layer_rules import attention_width, check_rotary
 from keras_bert_blocks.layers.common import (
     Block,
     Shape,
@@ -16,8 +16,6 @@ from keras_bert_blocks.layers.common import (
     serializable,
     shaped_like,
 )
-from keras_bert_blocks.layers.distances import by_key, pick_bias
-from keras_bert_blocks.layers.kernels import swap_middle_axes
 from keras_bert_blocks.layers.rotary import rotate
 from keras_bert_blocks.layers.scope import (
     AttentionScope,
@@ -27,7 +25,8 @@ from keras_bert_blocks.layers.scope import (
     not_later,
     same_sequence,
 )
-from keras_bert_blocks.layers.tiles import Tiles
+from keras_bert_blocks.layers.variants.distances import by_key, pick_bias
+from keras_bert_blocks.layers.variants.tiles import Tiles
 
 # Finite, so that a fully padded row attends evenly instead of giving NaN.
 _MASKED_SCORE = -1e9
@@ -55,7 +54,7 @@ class Attention(Block):
         """`[B, L, H]` to `[B, N, L, H / N]`."""
         batch, length, width = ops.shape(x)
         x = ops.reshape(x, (batch, length, self.num_heads, width // self.num_heads))
-        return swap_middle_axes(x)[0]
+        return ops.transpose(x, (0, 2, 1, 3))
 
     def _score(self, query: Tensor, key: Tensor) -> Tensor:
         """Takes split heads, and gives `[B, N, queries, keys]`."""
@@ -73,7 +72,7 @@ class Attention(Block):
         return self._join_heads(ops.matmul(self.weights_dropout(weights, training=training), value))
 
     def _join_heads(self, x: Tensor) -> Tensor:
-        return self._output(swap_middle_axes(x)[0])
+        return self._output(ops.transpose(x, (0, 2, 1, 3)))
 
     def _output(self, x: Tensor) -> Tensor:
         """`[B, L, N, H / N]` to `[B, L, H]`."""
@@ -165,7 +164,8 @@ class MultiHeadSelfAttention(Attention, SelfAttending):
             return list(map(self._split_heads, self._project(inputs)))
         heads = 3 * self.num_heads
         shape = *ops.shape(inputs)[:2], heads, dense.units // heads
-        return swap_middle_axes(ops.reshape(dense(as_rows(inputs)), shape), parts=3)
+        x = ops.transpose(ops.reshape(dense(as_rows(inputs)), shape), (0, 2, 1, 3))
+        return ops.split(x, 3, axis=1)
 
     def _attend(self, inputs: Tensor, scope: AttentionScope, training: bool | None) -> Any:
         padding_mask, positions, cache = scope.padding_mask, scope.output_positions, scope.cache

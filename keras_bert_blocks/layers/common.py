@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import keras
 from keras import ops
 
-from bert_blocks.input_names import standard_inputs as standard_inputs
-from keras_bert_blocks.layers.kernels import Dropout, LayerNormalization
+from bert_blocks.config.input_names import standard_inputs as standard_inputs
 
 Tensor = Any  # A tensor of whichever backend is active, or a symbolic one.
 Shape = tuple[int | None, ...]
@@ -89,11 +88,11 @@ class Block(keras.layers.Layer):
 
     def _norm(self, name: str, width: int, epsilon: float, use_bias: bool = True) -> Any:
         return self._sublayer(
-            LayerNormalization, name, (None, width), epsilon=epsilon, center=use_bias
+            keras.layers.LayerNormalization, name, (None, width), epsilon=epsilon, center=use_bias
         )
 
     def _dropout(self, name: str, rate: float) -> Any:
-        return self._sublayer(Dropout, name, (None,), rate=rate)
+        return self._sublayer(keras.layers.Dropout, name, (None,), rate=rate)
 
 
 def first_given(*masks: Tensor | None) -> Tensor | None:

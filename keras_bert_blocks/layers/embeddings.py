@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from bert_blocks import checks
-from bert_blocks.input_names import refuse_text, standard_inputs
+from bert_blocks.config.input_names import refuse_text, standard_inputs
 from keras_bert_blocks.layers.common import (
     Block,
     Shape,
@@ -17,7 +17,6 @@ from keras_bert_blocks.layers.common import (
     serializable,
     shaped_like,
 )
-from keras_bert_blocks.layers.kernels import current_kernels
 from keras_bert_blocks.layers.positions import sinusoids, skipping
 
 
@@ -30,10 +29,9 @@ def _look_up(name: str, table: Tensor, ids: Tensor, dtype: str, offset: int = 0)
     else:
         checks.check_ids(name, values, table.shape[0] - offset)
     ids = ops.cast(ids, "int32") + offset if offset else ops.cast(ids, "int32")
-    if (rows := current_kernels().look_up(table, ids)) is None:
-        # The reshape is free, and makes TensorFlow's gradient dense. Keras's optimizers square a
-        # sparse gradient without merging repeated ids, which moves common tokens much too far.
-        rows = ops.take(ops.reshape(table, table.shape), ids, axis=0)
+    # The reshape is free, and makes TensorFlow's gradient dense. Keras's optimizers square a
+    # sparse gradient without merging repeated ids, which moves common tokens much too far.
+    rows = ops.take(ops.reshape(table, table.shape), ids, axis=0)
     return ops.cast(rows, dtype)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from bert_blocks.layer_rules import check_rotary
+from bert_blocks.config.layer_rules import check_rotary
 from keras_bert_blocks.layers.common import Block, Shape, Tensor, serializable
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 
 from bert_blocks import checks
-from bert_blocks.config import LAYER_OPTIONS, BertConfig
-from bert_blocks.layer_rules import (
+from bert_blocks.config.bert_config import LAYER_OPTIONS, BertConfig
+from bert_blocks.config.layer_rules import (
     attention_width,
     check_bottleneck,
     check_layer_options,
@@ -25,12 +25,12 @@ from keras_bert_blocks.layers.common import (
     pick_mask,
     serializable,
 )
-from keras_bert_blocks.layers.convolution import Convolution
-from keras_bert_blocks.layers.distances import DistanceBias, DistanceVectors
-from keras_bert_blocks.layers.mobilebert import BottleneckBlock
 from keras_bert_blocks.layers.recompute import call_recomputed
 from keras_bert_blocks.layers.scope import AttentionScope
 from keras_bert_blocks.layers.transformer_block import TransformerBlock
+from keras_bert_blocks.layers.variants.convolution import Convolution
+from keras_bert_blocks.layers.variants.distances import DistanceBias, DistanceVectors
+from keras_bert_blocks.layers.variants.mobilebert import BottleneckBlock
 
 
 @serializable

@@ -41,8 +41,8 @@ class TextClassifier(Classifying):
             return "indices" if loss.targets == "index" else None
         return "indices" if isinstance(loss, keras.losses.SparseCategoricalCrossentropy) else None
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
-    def _default_metrics(self) -> list[Any]:
+    def default_metrics(self) -> list[Any]:
         return ["accuracy"]

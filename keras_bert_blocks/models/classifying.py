@@ -9,7 +9,7 @@ from keras import ops
 from bert_blocks import checks
 from bert_blocks.batches.summary_rows import WITH_SUMMARY
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.tasks.familiarity import FILE, OUTPUT, SHARES, Familiarity
+from bert_blocks.tasks.shared.familiarity import FILE, OUTPUT, SHARES, Familiarity
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.models.whole_text import WholeTextModel, unit_length
 
@@ -38,15 +38,15 @@ class Classifying(WholeTextModel):
             self._familiarity = None
         return self._familiarity
 
-    def _infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
+    def infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
         if (familiarity := self._current_familiarity()) is None:
-            return [(result, None) for result in self._infer(rows, batch_size)]
+            return [(result, None) for result in self.infer(rows, batch_size)]
         found = self._infer_summaries(rows, batch_size)
         return [(result, float(familiarity(summaries).mean())) for result, summaries in found]
 
-    def _serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         if (learnt := self._familiarity) is None:
-            return super()._serve(inputs)
+            return super().serve(inputs)
         found = self({**inputs, WITH_SUMMARY: inputs["token_ids"]}, training=False)
         cosines = ops.matmul(unit_length(found["summary"]), learnt.centres.T)
         distance = ops.sqrt(ops.maximum(2 - 2 * ops.max(cosines, axis=1, keepdims=True), 0))
@@ -55,8 +55,8 @@ class Classifying(WholeTextModel):
         share = ops.minimum(ops.sum(ramps * -np.diff(SHARES), axis=1), 1)
         return {**self._named_outputs(found["output"]), OUTPUT: share}
 
-    def _float32_copy(self) -> Self:
-        copy = super()._float32_copy()
+    def float32_copy(self) -> Self:
+        copy = super().float32_copy()
         copy._familiarity = self._current_familiarity()
         return copy
 

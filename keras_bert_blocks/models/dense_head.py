@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.layers.activations import get_activation
 from keras_bert_blocks.layers.common import Block, Shape, Tensor, as_rows, shaped_like
 

@@ -40,7 +40,7 @@ class TextEmbedder(TaskModel):
         cosines = ops.matmul(anchors, ops.transpose(ops.take(vectors, candidates, axis=0)))
         return ops.where(competes > 0, cosines * _CONTRASTIVE_SCALE, -1e4)
 
-    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         states = ops.cast(states, "float32")
         # Not `[..., None]`, for which TFLite would need a Flex op.
         real = ops.ones_like(states[..., :1]) if mask is None else ops.expand_dims(mask, -1)
@@ -73,7 +73,7 @@ class TextEmbedder(TaskModel):
             return loss(y, y_pred, sample_weight)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.MeanSquaredError()
 
 

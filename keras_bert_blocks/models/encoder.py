@@ -8,8 +8,13 @@ import keras
 from keras import ops
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig
-from bert_blocks.input_names import INPUT_NAMES, TOKEN_EMBEDDINGS, refuse_text, standard_inputs
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.input_names import (
+    INPUT_NAMES,
+    TOKEN_EMBEDDINGS,
+    refuse_text,
+    standard_inputs,
+)
 from keras_bert_blocks.layers import (
     BertEmbeddings,
     KeyValueCache,
@@ -25,9 +30,9 @@ from keras_bert_blocks.layers.common import (
     serializable,
 )
 from keras_bert_blocks.layers.lora import add_adapters, freeze_all_but_adapters
-from keras_bert_blocks.layers.mobilebert import TrigramEmbeddings
 from keras_bert_blocks.layers.transformer_decoder import DecoderEmbeddings, TransformerDecoder
 from keras_bert_blocks.layers.transformer_encoder import set_depth
+from keras_bert_blocks.layers.variants.mobilebert import TrigramEmbeddings
 from keras_bert_blocks.models.outline import Outlined, outline
 
 #: The embeddings and the stack for each `BertConfig.block`.

@@ -13,5 +13,5 @@ class FeatureExtractor(TaskModel):
 
     task_class = FeaturesTask
 
-    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         return {"sequence_output": states, "pooled_output": self.encoder.pool(states, mask)}

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from bert_blocks.generation.search import Advance
-from bert_blocks.tasks.generating import GenerationTask
+from bert_blocks.tasks.shared.generating import GenerationTask
 from bert_blocks.text.encoding import Encoding, pad
 from keras_bert_blocks.layers import KeyValueCache, MaskedLMHead
 from keras_bert_blocks.layers.common import Tensor
@@ -22,7 +22,7 @@ class GeneratingModel(TaskModel):
 
     generate = from_task(GenerationTask.generate)
 
-    def _make_head(self, **settings: Any) -> MaskedLMHead:
+    def make_head(self, **settings: Any) -> MaskedLMHead:
         return MaskedLMHead(
             self.encoder.embeddings if self.config.tie_embeddings else None,
             vocabulary_size=self.config.vocabulary_size,
@@ -31,7 +31,7 @@ class GeneratingModel(TaskModel):
             **settings,
         )
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
     def _first_inputs(self, prompts: list[Encoding]) -> dict[str, np.ndarray]:

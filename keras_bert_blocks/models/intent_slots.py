@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from bert_blocks.tasks.intent_slots import INTENTS, SLOTS, IntentSlotsTask
-from bert_blocks.tasks.labels import label_names
+from bert_blocks.tasks.shared.labels import label_names
 from bert_blocks.tasks.token_classification import TaggingTask
 from keras_bert_blocks.layers.common import Tensor, as_rows, serializable
 from keras_bert_blocks.models.classifying import Classifying
@@ -48,14 +48,14 @@ class IntentSlotsModel(SeveralLosses, Classifying):
             )
         return names
 
-    def _make_head(self, **settings: Any) -> Any:
+    def make_head(self, **settings: Any) -> Any:
         tags, dropout = self.text_task.slots.labels, head_dropout(self.config)
         self.slot_head = DenseHead(len(tags), dropout, **{**settings, "name": "slot_head"})
         self.slot_head.build((None, None, self.config.hidden_dim))
         self._track({INTENTS: 1.0, SLOTS: 1.0}, [INTENTS, SLOTS])
-        return super()._make_head(**settings)
+        return super().make_head(**settings)
 
-    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         return {
             INTENTS: self.head(self._pool(states, mask), training=training),
             SLOTS: self.slot_head(as_rows(states) if packed else states, training=training),
@@ -67,11 +67,11 @@ class IntentSlotsModel(SeveralLosses, Classifying):
     def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
         losses = self.loss if isinstance(self.loss, Mapping) else dict.fromkeys(y, self.loss)
         return {
-            name: self._entry_losses(losses.get(name, self._default_loss()), y[name], y_pred[name])
+            name: self._entry_losses(losses.get(name, self.default_loss()), y[name], y_pred[name])
             for name in y
         }
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
     def _outputs_meaning(self) -> Outputs:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import keras
 
-from bert_blocks.atomic import atomic_path, check_destination, check_replaceable
-from keras_bert_blocks.layers.tiles import without_loops
+from bert_blocks.storage.atomic import atomic_path, check_destination, check_replaceable
+from keras_bert_blocks.layers.variants.tiles import without_loops
 from keras_bert_blocks.training.cluster import Cluster
 
 T = TypeVar("T")
@@ -68,10 +68,10 @@ def export_with_keras(
                 keras.Model.export(source, str(local), format, talks, signature, **options)
 
     if keras.backend.backend() != "tensorflow":
-        export(model._float32_copy() if model.encoder.lora_rank else model)
+        export(model.float32_copy() if model.encoder.lora_rank else model)
         return
     import tensorflow as tf
 
     if format == "litert":  # Keras would allow Flex ops, which phones lack.
         options = {"target_spec": {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}, **options}
-    on_chief(model, lambda: export(model._float32_copy()))
+    on_chief(model, lambda: export(model.float32_copy()))

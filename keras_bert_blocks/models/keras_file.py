@@ -5,10 +5,10 @@ from pathlib import Path
 
 import keras
 
-from bert_blocks.atomic import PathLike
-from bert_blocks.config import BertConfig
-from bert_blocks.damage import parse_json, reading
-from bert_blocks.tasks.labels import label_lists
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.storage.atomic import PathLike
+from bert_blocks.storage.damage import parse_json, reading
+from bert_blocks.tasks.shared.labels import label_lists
 from keras_bert_blocks.checkpoints import limits
 from keras_bert_blocks.models import TaskModel
 from keras_bert_blocks.models.saving import FORMAT_VERSION

@@ -10,7 +10,7 @@ from bert_blocks import checks
 from bert_blocks.batches.pretraining import Example
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
 from bert_blocks.tasks.masked_lm import MaskedLMTask
-from bert_blocks.tasks.token_targets import IGNORED
+from bert_blocks.tasks.shared.token_targets import IGNORED
 from keras_bert_blocks.layers import MaskedLMHead
 from keras_bert_blocks.layers.common import Tensor, serializable
 from keras_bert_blocks.models.task_model import TaskModel, from_task
@@ -24,7 +24,7 @@ class MaskedLanguageModel(TaskModel):
     task_class = MaskedLMTask
     fill_mask = from_task(MaskedLMTask.fill_mask)
 
-    def _make_head(self, **settings: Any) -> MaskedLMHead:
+    def make_head(self, **settings: Any) -> MaskedLMHead:
         return MaskedLMHead(**self._head_arguments(), **settings)
 
     def _head_arguments(self) -> dict[str, Any]:
@@ -82,8 +82,8 @@ class MaskedLanguageModel(TaskModel):
         labels = np.array([example.sentence_label for example in examples])
         return self.text_task.for_heads(self._corpus_tokens(stream, examples), labels)
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
-    def _default_metrics(self) -> list[Any]:
+    def default_metrics(self) -> list[Any]:
         return ["accuracy"]

@@ -19,10 +19,10 @@ class MultiLabelClassifier(WholeTextModel):
 
     _activation = "sigmoid"
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.BinaryCrossentropy(from_logits=True)
 
-    def _default_metrics(self) -> list[Any]:
+    def default_metrics(self) -> list[Any]:
         return [LogitAccuracy(name="accuracy")]
 
 

@@ -11,8 +11,8 @@ from bert_blocks.batches.pretraining_rows import LONGEST_SPAN, PretrainingRows
 from bert_blocks.batches.sentence_pairs import (
     NO_LABEL,
 )
-from bert_blocks.tasks.labels import LabelIndex
 from bert_blocks.tasks.pretraining import PretrainingTask
+from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.text.inputs import as_list
 from keras_bert_blocks.layers import NSPHead
 from keras_bert_blocks.layers.common import (
@@ -45,7 +45,7 @@ class PretrainingModel(SeveralLosses, MaskedLanguageModel):
 
     head_names: ClassVar[tuple[str, ...]] = ("head", "sentence_head", "span_head")
 
-    def _make_head(self, **settings: Any) -> Any:
+    def make_head(self, **settings: Any) -> Any:
         if self.options["replaced_tokens"]:
             raise ValueError("For `replaced_tokens`, make the model with `build_bert`.")
         config, weights = self.config, {"token_logits": 1.0}
@@ -64,19 +64,19 @@ class PretrainingModel(SeveralLosses, MaskedLanguageModel):
             self.span_head.build((None, config.hidden_dim))
             weights["span_logits"] = 1.0
         self._track(weights, accuracies)
-        return super()._make_head(**settings)
+        return super().make_head(**settings)
 
     @property
     def _permutes(self) -> bool:
         return self.config.block == "xlnet"
 
-    def _serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         if self._permutes:
             raise ValueError(
                 "XLNet's permutation objective cannot be exported, since it needs an order of "
                 "prediction. Export a model that `build_bert` has made from this one for a task."
             )
-        return super()._serve(inputs)
+        return super().serve(inputs)
 
     def call(self, inputs: Any, training: bool | None = None) -> dict[str, Tensor]:
         extra = ("order", "mask_positions", "read_positions", "read_index", *PretrainingRows.INPUTS)
@@ -147,11 +147,11 @@ class PretrainingModel(SeveralLosses, MaskedLanguageModel):
     def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
         losses = self.loss if isinstance(self.loss, Mapping) else dict.fromkeys(y, self.loss)
         return {
-            name: self._entry_losses(losses.get(name, self._default_loss()), y[name], y_pred[name])
+            name: self._entry_losses(losses.get(name, self.default_loss()), y[name], y_pred[name])
             for name in y
         }
 
-    def _default_metrics(self) -> None:  # type: ignore[override]
+    def default_metrics(self) -> None:  # type: ignore[override]
         return None
 
     def _fine_tuning_rate(self) -> float:

@@ -23,15 +23,15 @@ class QuestionAnswerer(TaskModel):
 
     preferred_length = 384  # What the published SQuAD models were trained with.
 
-    def _make_head(self, **settings: Any) -> DenseHead:
+    def make_head(self, **settings: Any) -> DenseHead:
         return DenseHead(2, 0.0, **hidden_layer(self.config), **settings)
 
-    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         logits = ops.transpose(ops.cast(self.head(states, training=training), "float32"), (0, 2, 1))
         if mask is not None:
             real = ops.cast(mask, "float32")[:, None]
             logits = logits * real + (1 - real) * PADDING_LOGIT
         return logits if packed else {name: logits[:, i] for i, name in enumerate(OUTPUTS)}
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

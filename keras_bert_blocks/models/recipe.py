@@ -9,12 +9,13 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.rows import Batcher, map_arrays
-from keras_bert_blocks.models import diagnosis
-from keras_bert_blocks.models.auto_fit import AutoFit
+from keras_bert_blocks.models.auto import diagnosis
+from keras_bert_blocks.models.auto.auto_fit import AutoFit
 from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.training.any_optimizer import inner_optimizer
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.objectives import Outputs, outputs_of
-from keras_bert_blocks.training.optimizer import create_optimizer, inner_optimizer
+from keras_bert_blocks.training.optimizer import create_optimizer
 from keras_bert_blocks.training.trainer import Columns, is_stream
 
 _HEAD_ALONE_RATE = 2e-3
@@ -32,10 +33,10 @@ class RecipeModel(DistributedModel):
     _seen_targets: diagnosis.SeenTargets | None = None
     _token_dropout = 0.0
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return None
 
-    def _default_metrics(self) -> list[Any] | None:
+    def default_metrics(self) -> list[Any] | None:
         return None
 
     def _default_learning_rate(self) -> float:
@@ -76,12 +77,12 @@ class RecipeModel(DistributedModel):
         if learning_rate is not None and alone and self.compiled:
             self._change_rate(learning_rate)
             return
-        with self._cluster.scope():
+        with self.cluster.scope():
             if optimizer is None:
                 rate = self._default_learning_rate() if learning_rate is None else learning_rate
                 optimizer = create_optimizer(rate)
-            loss = self._default_loss() if loss is None else loss
-            metrics = self._default_metrics() if metrics is None else metrics
+            loss = self.default_loss() if loss is None else loss
+            metrics = self.default_metrics() if metrics is None else metrics
             loss, metrics, weighted_metrics = self._adapted(loss, metrics, weighted_metrics)
             super().compile(
                 optimizer, loss, loss_weights, metrics, weighted_metrics, *args, **kwargs
@@ -147,7 +148,7 @@ class RecipeModel(DistributedModel):
     def _outputs_meaning(self) -> Outputs | None:
         """`None` if losses and metrics are to be given the outputs as they are."""
         owner: Any = getattr(self, "student", self)
-        found = outputs_of(owner._default_loss(), len(owner.labels or ()) or None)
+        found = outputs_of(owner.default_loss(), len(owner.labels or ()) or None)
         if found is None or found.kind != "numbers":
             return found
         has_values = owner.text_task.per_text and owner.head is not None

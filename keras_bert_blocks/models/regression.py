@@ -17,5 +17,5 @@ class TextRegressor(WholeTextModel):
 
     label_use = "optional"
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.MeanSquaredError()

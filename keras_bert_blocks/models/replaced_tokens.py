@@ -13,7 +13,7 @@ from bert_blocks.batches.replaced_rows import (
     TOKENS,
     ReplacedRows,
 )
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.layers import MaskedLMHead
 from keras_bert_blocks.layers.activations import get_activation
 from keras_bert_blocks.layers.common import (
@@ -93,7 +93,7 @@ class ReplacedTokenModel(PretrainingModel):
     head_names = ("replaced_head", "generator")
     _permutes = False
 
-    def _make_head(self, **settings: Any) -> Any:
+    def make_head(self, **settings: Any) -> Any:
         config, shape = self.config, (None, None, self.config.hidden_dim)
         self.replaced_head = ReplacedTokenHead(
             config.activation, **{**settings, "name": "replaced_head"}
@@ -114,7 +114,7 @@ class ReplacedTokenModel(PretrainingModel):
         """The generator has no row, but counts in the totals."""
         return outline(self, self.encoder, [self.replaced_head])
 
-    def _serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         raise ValueError(
             "ELECTRA's generator and discriminator cannot be exported together. Export a model "
             "that `build_bert` has made from this one for a task."

@@ -5,9 +5,9 @@ from typing import Any
 
 import keras
 
-from bert_blocks.atomic import PathLike
-from bert_blocks.config import LAYER_OPTIONS
-from bert_blocks.tasks.labels import plain_labels
+from bert_blocks.config.bert_config import LAYER_OPTIONS
+from bert_blocks.storage.atomic import PathLike
+from bert_blocks.tasks.shared.labels import plain_labels
 from bert_blocks.text.cloning import find_tokenizer, tokenizer_digest
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.writer import save_pretrained
@@ -84,4 +84,4 @@ class Saving:
 
     def save_pretrained(self: Any, folder: PathLike) -> None:
         """Writes a folder that transformers, or with pooling sentence-transformers, loads."""
-        self._cluster.on_chief(lambda: save_pretrained(self, folder))
+        self.cluster.on_chief(lambda: save_pretrained(self, folder))

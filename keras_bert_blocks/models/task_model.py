@@ -1,5 +1,6 @@
 """The base of every model that `build_bert` returns: an encoder, a head, a tokenizer."""
 
+import dataclasses
 import functools
 import random
 from collections.abc import Callable
@@ -13,11 +14,12 @@ from bert_blocks import checks
 from bert_blocks.batches.packing import READ_INPUTS
 from bert_blocks.batches.rows import Batcher, map_arrays
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.config import BertConfig
-from bert_blocks.input_names import holds_text
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.input_names import holds_text
 from bert_blocks.tasks import check_task
-from bert_blocks.tasks.labels import LabelIndex, label_names, plain_labels
-from bert_blocks.tasks.task import Task, example_weights
+from bert_blocks.tasks.shared.fit_record import FitRecord
+from bert_blocks.tasks.shared.labels import LabelIndex, label_names, plain_labels
+from bert_blocks.tasks.shared.task import Task, example_weights
 from bert_blocks.text.encoding import KEEP
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.source import model_weights
@@ -90,6 +92,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
         check_task(self.task_class, encoder.config)
         self.text_task: Any = self.task_class(self)
         self.encoder = encoder
+        self.fit_record = FitRecord()
         self.labels = self._check_labels(labels)
         self.options = self.task_class.choose_options(encoder.config, {}, options or {})
         self.max_length = self._check_length(encoder.config, tokenizer, max_length, self.options)
@@ -149,7 +152,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
 
     def build(self, inputs_shape: Any) -> None:
         if not self.built:
-            self.head = self._make_head(
+            self.head = self.make_head(
                 name="head",
                 dtype=self.dtype_policy,
                 initializer_range=self.config.initializer_range,
@@ -157,7 +160,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
             if self.head is not None:
                 self.head.build((None, None, self.config.hidden_dim))
 
-    def _make_head(self, **settings: Any) -> Any:
+    def make_head(self, **settings: Any) -> Any:
         return None
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -167,7 +170,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         """Takes what `model.tokenizer(texts)` returns, and gives float32 outputs."""
-        return in_float32(self._apply_head(*self._read(inputs, training), training=training))
+        return in_float32(self.apply_head(*self._read(inputs, training), training=training))
 
     def _read(self, inputs: Any, training: bool | None) -> tuple[Tensor, Tensor | None, bool]:
         """The states that the head reads, their mask, and whether the batch was packed."""
@@ -189,7 +192,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
             states = states[:, 0]
         return states, mask, index is not None
 
-    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         """`states` is `[..., H]`: summary tokens, chosen positions or whole sequences."""
         return self.head(states, training=training)
 
@@ -201,7 +204,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
         parts = zip(heads, self.text_task.parts, strict=False)
         return outline(self, self.encoder, heads, [head for head, part in parts if part.per_text])
 
-    def _serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """The named outputs of an export."""
         return self._named_outputs(self(inputs, training=False))
 
@@ -211,7 +214,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
         task = self.text_task
         return {task.export_output: keras.activations.get(task.export_activation)(outputs)}
 
-    def _float32_copy(self) -> Self:
+    def float32_copy(self) -> Self:
         originals = model_weights(self)
         state = random.getstate()  # New layers draw seeds, which would change a later `fit`.
         copy = type(self)(
@@ -223,6 +226,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
             compile=False,
         )
         random.setstate(state)
+        copy.fit_record = dataclasses.replace(self.fit_record)
         for name, weight in model_weights(copy).items():
             weight.assign(ops.convert_to_numpy(originals[name]))
         return copy
@@ -257,7 +261,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
     def _batched(self, stream: Any, batch_size: int | None) -> Any:
         if not is_tf_dataset(stream):
             return stream
-        default = self._cluster.default_batch_size
+        default = self.cluster.default_batch_size
         return batch_dataset(stream, batch_size, default, self.text_task.takes_words)
 
     def _unpack(self, element: Any, purpose: str) -> tuple[Any, Any, Any]:
@@ -268,7 +272,7 @@ class TaskModel(Outlined, Saving, RecipeModel):
 
         return unpack_element(element, is_label)
 
-    def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
+    def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
         rows = self._prepared(rows, streamed=False)
         return loops.predict(self, self._from_memory(rows, "longest first", batch_size))
 

@@ -20,12 +20,12 @@ class TokenClassifier(TaskModel):
 
     label_use = "required"
 
-    def _make_head(self, **settings: Any) -> DenseHead:
+    def make_head(self, **settings: Any) -> DenseHead:
         settings |= hidden_layer(self.config)
         return DenseHead(len(self.text_task.labels), head_dropout(self.config), **settings)
 
-    def _default_loss(self) -> Any:
+    def default_loss(self) -> Any:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
-    def _default_metrics(self) -> list[Any]:
+    def default_metrics(self) -> list[Any]:
         return ["accuracy"]

@@ -9,11 +9,11 @@ from keras import ops
 from bert_blocks.batches.rows import split_rows
 from bert_blocks.batches.summary_rows import WITH_SUMMARY, SummaryRows
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.tasks.whole_text import MEAN_LENGTH
+from bert_blocks.tasks.shared.whole_text import MEAN_LENGTH
 from keras_bert_blocks.layers.common import Tensor, in_float32
-from keras_bert_blocks.models.auto_fit import in_memory
+from keras_bert_blocks.models.auto.auto_fit import in_memory
+from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.dense_head import DenseHead, head_dropout, hidden_layer
-from keras_bert_blocks.models.head_tuner import HeadTuner
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.training import loops
 from keras_bert_blocks.training.trainer import is_stream
@@ -36,7 +36,7 @@ class WholeTextModel(TaskModel):
     def _pools_mean(self) -> bool:
         return self.options.get("pooling") == "mean"
 
-    def _make_head(self, **settings: Any) -> DenseHead:
+    def make_head(self, **settings: Any) -> DenseHead:
         units = len(self.text_task.labels) if self.labels else 1
         hidden = hidden_layer(self.config, reads_summary=not self._pools_mean)
         return DenseHead(units, head_dropout(self.config), **hidden, **settings)
@@ -47,11 +47,11 @@ class WholeTextModel(TaskModel):
             return super().call(inputs, training=training)
         tokens = {name: value for name, value in inputs.items() if name != WITH_SUMMARY}
         states, mask, packed = self._read(tokens, training)
-        output = self._apply_head(states, mask, packed, training)
+        output = self.apply_head(states, mask, packed, training)
         summary = self.head.features(self._pool(states, mask))
         return in_float32({"output": output, "summary": summary})
 
-    def _apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
         return self.head(self._pool(states, mask), training=training)
 
     def _pool(self, states: Tensor, mask: Tensor | None) -> Tensor:
@@ -91,12 +91,12 @@ class WholeTextModel(TaskModel):
 
     def save_assets(self, folder: str) -> None:
         super().save_assets(folder)
-        if self.text_task.fitted_on_pairs:
+        if self.fit_record.on_pairs:
             Path(folder, _PAIRS_FILE).touch()
 
     def load_assets(self, folder: str | None) -> None:
         super().load_assets(folder)
-        self.text_task.fitted_on_pairs = folder is not None and Path(folder, _PAIRS_FILE).exists()
+        self.fit_record.on_pairs = folder is not None and Path(folder, _PAIRS_FILE).exists()
 
 
 def unit_length(vectors: Tensor) -> Tensor:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from bert_blocks.tasks import familiarity
-from bert_blocks.tasks.task import softmax
-from keras_bert_blocks.models.auto_fit import ENOUGH_TO_MEASURE
-from keras_bert_blocks.models.head_tuner import HeadTuner, Trial
+from bert_blocks.tasks.shared import familiarity
+from bert_blocks.tasks.shared.task import softmax
+from keras_bert_blocks.models.auto.auto_fit import ENOUGH_TO_MEASURE
+from keras_bert_blocks.models.auto.head_tuner import HeadTuner, Trial
 from keras_bert_blocks.shrinking.lessons import Lessons
 
 _MOST_TEXTS = 4000  # To place the classes without labels.

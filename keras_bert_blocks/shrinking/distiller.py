@@ -71,9 +71,7 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
         if not temperature:
             raise ValueError("`temperature` must be above 0.")
         super().__init__(**{"dtype": student.dtype_policy, **kwargs})
-        if any(
-            model._cluster.strategy is not self._cluster.strategy for model in (teacher, student)
-        ):
+        if any(model.cluster.strategy is not self.cluster.strategy for model in (teacher, student)):
             raise ValueError(
                 "Build the teacher, the student and the Distiller inside one `strategy.scope()`."
             )
@@ -118,8 +116,8 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
         """The student's blocks."""
         return self.student.outline()
 
-    def _default_metrics(self) -> list[Any] | None:
-        return None if self._pair.is_language else self.student._default_metrics()
+    def default_metrics(self) -> list[Any] | None:
+        return None if self._pair.is_language else self.student.default_metrics()
 
     def _fine_tuning_rate(self) -> float:
         return self.student._fine_tuning_rate()
@@ -162,7 +160,7 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
                 same = self._comparison.agreement(wanted, y_pred[soft])
                 self._agreement.update_state(same, self._real(y_pred[soft]))
             if hard in y:
-                loss = self.loss or self.student._default_loss()
+                loss = self.loss or self.student.default_loss()
                 losses[hard] = self._entry_losses(loss, y[hard], y_pred[hard])
                 if self._comparison.defers_to_targets and pair.selection:
                     is_right = ops.equal(ops.cast(ops.argmax(wanted, -1), "int32"), y[hard])
@@ -239,7 +237,7 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
         ):
             inputs = [dataclasses.replace(x, token_ids=ids[x.token_ids]) for x in inputs]
         return np.stack(
-            self.teacher._infer(self.teacher.text_task.rows(inputs, None, None, None, "predict"))
+            self.teacher.infer(self.teacher.text_task.rows(inputs, None, None, None, "predict"))
         )
 
     def _check_corpus(self, stream: Any) -> None:

@@ -11,9 +11,9 @@ from bert_blocks.text.perturbing import perturb
 from bert_blocks.text.pieces import read_pieces
 from bert_blocks.text.tokenizer import Tokenizer
 from bert_blocks.text.units import UNSPACED
-from keras_bert_blocks.models.auto_fit import in_memory
-from keras_bert_blocks.models.diagnosis import as_classes
-from keras_bert_blocks.models.plan import first_targets, held_out_rows
+from keras_bert_blocks.models.auto.auto_fit import in_memory
+from keras_bert_blocks.models.auto.diagnosis import as_classes
+from keras_bert_blocks.models.auto.plan import first_targets, held_out_rows
 from keras_bert_blocks.training.trainer import Columns
 
 # The tokens in the data, and those that a run reads. Only so much can be made up from a few.
@@ -57,7 +57,7 @@ class Lessons:
         task.note_fitted(self.texts)
         rows = task.rows(self.sample(_PROBES), None, None, None, "predict")
         length, self._rows_a_text = rows.lengths.mean(), len(rows) / rows.example_count()
-        replicas = like._cluster.replica_count
+        replicas = like.cluster.replica_count
         size = np.clip(_TOKENS_A_STEP * replicas // length, 4 * replicas, 32 * replicas)
         self.batch_size = int(size)
         tokens = length * self._rows_a_text * len(self.texts)

@@ -7,7 +7,7 @@ from keras import ops
 
 from bert_blocks.batches.teacher_rows import HEADS
 from bert_blocks.tasks.intent_slots import INTENTS, SLOTS
-from bert_blocks.tasks.labels import LabelIndex, label_lists
+from bert_blocks.tasks.shared.labels import LabelIndex, label_lists
 from keras_bert_blocks.layers.common import Tensor, as_rows, in_float32, pick
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.importance import Selection
@@ -87,7 +87,7 @@ class Pairing:
         if self.is_language:  # Any sentence head is left out.
             outputs = model.head(read)
         else:
-            outputs = model._apply_head(read, index >= 0, True, training)
+            outputs = model.apply_head(read, index >= 0, True, training)
         states = ops.stack([as_rows(found["hidden_states"][layer]) for layer in layers], axis=1)
         return self._by_head(in_float32(outputs)), ops.cast(states, "float32")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.text.pruning import VocabularyRanking
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.tflite.exporting import QUANTIZATIONS

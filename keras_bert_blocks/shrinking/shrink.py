@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike, check_destination, join
+from bert_blocks.storage.atomic import PathLike, check_destination, join
 from keras_bert_blocks.export.tflite.exporting import QUANTIZATIONS
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.calibration import calibrate
@@ -89,7 +89,7 @@ class Shrinking:
         checks.check_weight("megabytes", megabytes)
         self.model, self.asked = model, "float32" if quantization is None else quantization
         checks.check_choice("quantization", self.asked, QUANTIZATIONS)
-        with model._cluster.scope():
+        with model.cluster.scope():
             like = make_student(model, [0])  # Reading examples can change a model's options.
         self.lessons = Lessons(like, *data)
         finer = precision_that_fits(like, model.config, megabytes * 1e6, self.asked)
@@ -127,7 +127,7 @@ class Shrinking:
                 f"for {checks.counted(steps, 'step')} of {lessons.batch_size}."
             )
         course = lessons.course(steps, shape.tokenizer)
-        with teacher._cluster.scope():
+        with teacher.cluster.scope():
             # The teacher's outputs are too rich to be learnt by heart, so dropout only slows it.
             student = make_student(
                 teacher,
@@ -167,11 +167,11 @@ class Shrinking:
         """With the teacher's dropout, nothing frozen, and the usual optimizer."""
         names = ("dropout", "attention_dropout", "head_dropout")
         rates = {name: getattr(self.model.config, name) for name in names}
-        with model._cluster.scope():
+        with model.cluster.scope():
             return make_student(model, range(model.config.num_layers), **rates)
 
     def _say(self, message: str) -> None:
-        if self.model._cluster.is_chief:
+        if self.model.cluster.is_chief:
             print(message, flush=True)
 
 

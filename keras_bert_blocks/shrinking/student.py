@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig
-from bert_blocks.tasks.labels import plain_labels
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.tasks.shared.labels import plain_labels
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.layers.common import named_weights
 from keras_bert_blocks.layers.lora import merged
@@ -83,7 +83,7 @@ def make_student(
         max_length=min(teacher.max_length, config.max_sequence_length),
         options=dict(teacher.options),
     )
-    student.text_task.fitted_on_pairs = teacher.text_task.fitted_on_pairs
+    student.fit_record.on_pairs = teacher.fit_record.on_pairs
     kept: _Kept = {}
     if tokenizer is not None and (ids := teacher_ids(teacher, student)) is not None:
         kept["tokens"] = teacher.config.vocabulary_size, ids
@@ -102,7 +102,7 @@ def make_student(
         return chosen, student.get_weights()
 
     # The machines of a cluster may round differently, and their students must be the same.
-    student._selection, weights = teacher._cluster.on_chief(choose)
+    student._selection, weights = teacher.cluster.on_chief(choose)
     student.set_weights(weights)
     return student
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bert_blocks.batches.rows import take_rows
-from bert_blocks.tasks.familiarity import unit_length
+from bert_blocks.tasks.shared.familiarity import unit_length
 from keras_bert_blocks.export.tflite import export_tflite
 from keras_bert_blocks.export.tflite.size import FileSize
 from keras_bert_blocks.shrinking.distiller import Distiller
@@ -82,7 +82,7 @@ def compare(teacher: Any, student: Any, lessons: Lessons, quantization: str) -> 
 
 def _likeness(teacher: Any, student: Any, texts: list[Any]) -> tuple[str, float]:
     if COMPARISONS[teacher.task].agreement is not None:
-        with student._cluster.scope():
+        with student.cluster.scope():
             distiller = Distiller(teacher, student)
         return "agreement", distiller.evaluate(texts, verbose=0, return_dict=True)["agreement"]
     theirs, ours = (model.predict(texts, verbose=0) for model in (teacher, student))

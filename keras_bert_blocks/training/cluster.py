@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from bert_blocks.atomic import atomic_path, check_destination, is_url
 from bert_blocks.batches.rows import Rows
+from bert_blocks.storage.atomic import atomic_path, check_destination, is_url
 from keras_bert_blocks.training.step import OneProcess, T
 
 

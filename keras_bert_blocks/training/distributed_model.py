@@ -6,8 +6,8 @@ from typing import Any
 import keras
 
 from keras_bert_blocks.layers.common import serializable
+from keras_bert_blocks.training.any_optimizer import inner_optimizer
 from keras_bert_blocks.training.cluster import write_once
-from keras_bert_blocks.training.optimizer import inner_optimizer
 from keras_bert_blocks.training.trainer import Trainer
 
 
@@ -94,9 +94,9 @@ class DistributedModel(Trainer):
     ) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save, overwrite=overwrite, zipped=zipped, **kwargs)
-        write_once(self._cluster, filepath, save, atomic=overwrite and zipped is not False)
+        write_once(self.cluster, filepath, save, atomic=overwrite and zipped is not False)
 
     def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save_weights, overwrite=overwrite, **kwargs)
-        write_once(self._cluster, filepath, save, overwrite and not kwargs.get("max_shard_size"))
+        write_once(self.cluster, filepath, save, overwrite and not kwargs.get("max_shard_size"))

@@ -14,10 +14,11 @@ import numpy as np
 from keras import callbacks as keras_callbacks
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike
 from bert_blocks.batches.rows import Batcher, GlobalBatch, MemoryBatcher, MixedBatcher, Rows
+from bert_blocks.storage.atomic import PathLike
+from keras_bert_blocks.training.any_optimizer import inner_optimizer
 from keras_bert_blocks.training.callbacks import may_read_between_steps, sharing_folders
-from keras_bert_blocks.training.optimizer import BertAdamW, inner_optimizer
+from keras_bert_blocks.training.optimizer import BertAdamW
 from keras_bert_blocks.training.overlap import overlapped
 from keras_bert_blocks.training.resume import CheckpointFolder, NonFiniteError, Progress
 from keras_bert_blocks.training.step import Logs
@@ -39,7 +40,7 @@ class Fit:
     _overflowed_epoch: int | None = None
 
     def run(self, callbacks: Any, verbose: Any) -> keras_callbacks.History:
-        model, cluster = self.model, self.model._cluster
+        model, cluster = self.model, self.model.cluster
         # From Python's generator, which `keras.utils.set_random_seed` seeds.
         seed = cluster.on_chief(lambda: random.getrandbits(31))
         self.progress = start = Progress(seed, self.epochs.start)
@@ -158,7 +159,7 @@ class Fit:
     def _backed_up_epoch(self) -> int:
         """`BackupAndRestore` leaves the epoch that it has restored on the model."""
         epoch, self.model._initial_epoch = self.model._initial_epoch or 0, None
-        if len(set(epochs := self.model._cluster.gather(epoch))) > 1:
+        if len(set(epochs := self.model.cluster.gather(epoch))) > 1:
             raise ValueError(
                 f"The workers' backups end at different epochs, {epochs}. `BackupAndRestore` "
                 "needs one folder that all workers can read."
@@ -261,7 +262,7 @@ class _Results:
     """Collects the outputs of every replica on every worker."""
 
     def __init__(self, model: Any) -> None:
-        self._cluster = model._cluster
+        self._cluster = model.cluster
         #: Results by row number. A stream has new `Rows` for each of its elements.
         self.by_rows: dict[Rows, dict[int, Any]] = {}
 
@@ -281,7 +282,7 @@ def _callback_list(model: Any, callbacks: Any, verbose: Any, **settings: Any) ->
     if isinstance(callbacks, keras_callbacks.CallbackList):
         return callbacks
     callbacks = keras.tree.flatten(callbacks or [])
-    if not model._cluster.is_chief:
+    if not model.cluster.is_chief:
         writers = (keras_callbacks.TensorBoard, keras_callbacks.CSVLogger)
         callbacks = [each for each in callbacks if not isinstance(each, writers)]
     return keras_callbacks.CallbackList(

@@ -65,9 +65,6 @@ class BertAdamW(keras.optimizers.AdamW):
     `learning_rate`, and a second `fit` can start a new schedule without tracing again.
     """
 
-    #: While a step is traced: the `LazyTable` that makes its table's update, if there is one.
-    lazy_table: Any = None
-
     def __init__(
         self,
         learning_rate: Any = 5e-5,
@@ -91,7 +88,6 @@ class BertAdamW(keras.optimizers.AdamW):
         self.total_steps = total_steps
         self.warmup = warmup
         self.layer_decay = layer_decay
-        self._excluded: tuple[list[keras.Variable], list[str] | None] = ([], None)
         # The first update of the schedule, and its length. A length of 0 means a constant rate.
         # "int" is int64 on TensorFlow, which keeps int32 variables on the host, out of XLA's reach
         # on a GPU. It is int32 on JAX, which has no int64 by default.
@@ -131,23 +127,18 @@ class BertAdamW(keras.optimizers.AdamW):
             value = float(value) / (float(self._share_of_peak()) or 1)
         keras.optimizers.AdamW.learning_rate.fset(self, value)
 
-    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
-        super().exclude_from_weight_decay(var_list, var_names)
-        self._excluded = (list(var_list or ()), var_names)
-
     def build(self, variables: list[keras.Variable]) -> None:
         if self.built:
             return
-        excluded, names = self._excluded
-        vectors = [
-            variable
-            for variable in variables
-            if len(variable.shape) < 2 or variable.name.endswith("_bias")
-        ]
-        super().exclude_from_weight_decay([*excluded, *vectors], names)
         super().build(variables)
+        self._is_matrix = [len(v.shape) >= 2 and not v.name.endswith("_bias") for v in variables]
         self._is_table = list(map(is_token_table, variables))
         self._depths = [getattr(variable, "layers_below_head", 0) for variable in variables]
+
+    def _use_weight_decay(self, variable: Any) -> bool:
+        """Biases and norms never decay, whatever else the user has excluded."""
+        is_matrix = self._is_matrix[self._get_variable_index(variable)]
+        return is_matrix and super()._use_weight_decay(variable)
 
     def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
         super().apply([densify(gradient) for gradient in grads], trainable_variables)
@@ -197,9 +188,6 @@ class BertAdamW(keras.optimizers.AdamW):
         learning_rate = self._rate_of(variable, learning_rate)
         index = self._get_variable_index(variable)
         epsilon = self.epsilon * (_TABLE_EPSILON if self._is_table[index] else 1)
-        if self.lazy_table and variable is self.lazy_table.weight.value:
-            self.lazy_table.update(gradient, kept, self._corrected(learning_rate), epsilon)
-            return
         if decay:
             self.assign(variable, variable * kept)
         if keras.backend.backend() != "tensorflow" or self.amsgrad or variable.dtype != "float32":
@@ -269,38 +257,3 @@ def densify(gradient: Tensor | None) -> Tensor | None:
     if not isinstance(gradient, tf.IndexedSlices):
         return gradient
     return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
-
-
-def inner_optimizer(optimizer: Any) -> Any:
-    """Looks through a `LossScaleOptimizer`."""
-    return getattr(optimizer, "inner_optimizer", optimizer)
-
-
-@serializable
-class PerUpdateSchedule(keras.optimizers.schedules.LearningRateSchedule):
-    """Keeps a schedule counting batches, as in Keras, for an optimizer that sees only updates."""
-
-    def __init__(self, schedule: Any, batches: int) -> None:
-        self.schedule = keras.saving.deserialize_keras_object(schedule)
-        self.batches = batches
-
-    def __call__(self, step: Tensor) -> Tensor:
-        return self.schedule((step + 1) * self.batches - 1)
-
-    def get_config(self) -> dict[str, Any]:
-        schedule = keras.saving.serialize_keras_object(self.schedule)
-        return {"schedule": schedule, "batches": self.batches}
-
-
-def take_over_accumulation(optimizer: Any) -> int:
-    """Moves gradient accumulation from `optimizer` to the caller, and returns its step count.
-
-    Keras's own accumulation fails under a strategy, and weighs unequal batches equally.
-    """
-    optimizer = inner_optimizer(optimizer)
-    if steps := getattr(optimizer, "gradient_accumulation_steps", None):
-        if isinstance(schedule := optimizer.get_config()["learning_rate"], dict):
-            optimizer.learning_rate = PerUpdateSchedule(schedule, steps)
-        optimizer.gradient_accumulation_steps = None
-        optimizer.batches_per_update = steps  # A later `compile` will look for it here.
-    return getattr(optimizer, "batches_per_update", 1)

@@ -135,7 +135,7 @@ class CorpusBatcher(Batcher):
         model._check_corpus(stream)
         self._make_rows = functools.partial(model._corpus_rows, stream)
         self._stream, self._shuffle = stream, shuffle
-        self._cluster = cluster = model._cluster
+        self._cluster = cluster = model.cluster
         cluster.check_data(self.batch_size)
         local, count = cluster.local_replicas, cluster.replica_count
         self._local_size = sum(len(range(replica, self.batch_size, count)) for replica in local)

@@ -20,11 +20,12 @@ import keras
 import numpy as np
 import safetensors.numpy
 
-from bert_blocks import atomic, checks
-from bert_blocks.atomic import PathLike
+from bert_blocks import checks
 from bert_blocks.batches.rows import checksum
+from bert_blocks.storage import atomic
+from bert_blocks.storage.atomic import PathLike
 from keras_bert_blocks.training import run_settings
-from keras_bert_blocks.training.optimizer import inner_optimizer
+from keras_bert_blocks.training.any_optimizer import inner_optimizer
 
 FORMAT_VERSION = 1
 _WATCHER_STATE = ("best", "wait", "best_epoch", "cooldown_counter")
@@ -71,7 +72,7 @@ class CheckpointFolder:
     def __init__(self, path: PathLike, model: Any, callbacks: Any, data: dict[str, Any]) -> None:
         self.path = atomic.locate(path)
         self.model = model
-        self.cluster = model._cluster
+        self.cluster = model.cluster
         self._verbose = callbacks.params.get("verbose")
         watchers = (each for each in callbacks.callbacks if hasattr(each, "monitor"))
         self._watchers = {f"{type(each).__name__} {each.monitor}": each for each in watchers}

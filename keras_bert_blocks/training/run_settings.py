@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from bert_blocks.batches.rows import checksum
-from keras_bert_blocks.training.optimizer import inner_optimizer
+from keras_bert_blocks.training.any_optimizer import inner_optimizer
 
 _WEIGHTS = "starting weights"
 # These matter only at the start of a run, so a resumed run cannot use new values.

@@ -20,7 +20,7 @@ class SeveralLosses:
     """
 
     losses: list[Tensor]
-    _cluster: Any
+    cluster: Any
 
     def _track(self, weights: dict[str, float], accuracies: list[str]) -> None:
         """Names the terms and their weights. Call it from the constructor."""
@@ -45,7 +45,7 @@ class SeveralLosses:
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
     ) -> Tensor:
         totals = getattr(current_batch, "totals", None)
-        loss = sum(ops.cast(each, "float32") for each in self.losses) / self._cluster.replica_count
+        loss = sum(ops.cast(each, "float32") for each in self.losses) / self.cluster.replica_count
         for name, entries in self._terms(x, y, y_pred).items():
             real = self._real(y_pred[name])
             entries = ops.reshape(ops.cast(entries, "float32"), ops.shape(real))

@@ -81,7 +81,7 @@ class Runner:
     def check_scope(self) -> None:
         """Refuses a model that was not made for the devices in use."""
 
-    def _execute(self, kind: str, whole: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
         """Runs `_on_replica` on each local replica. Returns the logs, and each one's outputs."""
         logs, outputs = self._on_replica(kind, map_arrays(ops.convert_to_tensor, batches[0]))
         return logs, [outputs]
@@ -90,10 +90,10 @@ class Runner:
         """Returns the gradients of the function's first result, and its second result."""
         raise ValueError("Training needs Keras's TensorFlow, JAX or PyTorch backend.")
 
-    def _padded(self, whole: GlobalBatch) -> GlobalBatch:
+    def _padded(self, global_batch: GlobalBatch) -> GlobalBatch:
         """Says how to pad the batch for a compiler that needs to know its shapes."""
-        size = math.ceil(whole.batch_size / self.cluster.replica_count)
-        return whole._replace(size=size) if self._needs_static_shapes() else whole
+        size = math.ceil(global_batch.batch_size / self.cluster.replica_count)
+        return global_batch._replace(size=size) if self._needs_static_shapes() else global_batch
 
     def _needs_static_shapes(self) -> bool:
         return self.model.jit_compile
@@ -115,7 +115,7 @@ class Runner:
     def settle(self) -> None:
         """Brings the weights up to date."""
 
-    def may_overlap(self, whole: GlobalBatch) -> bool:
+    def may_overlap(self, global_batch: GlobalBatch) -> bool:
         """Whether to predict this batch on another thread, beside the one before it."""
         return False
 
@@ -128,12 +128,12 @@ class Runner:
 
     # What the loops call
 
-    def build(self, whole: GlobalBatch, training: bool) -> None:
+    def build(self, global_batch: GlobalBatch, training: bool) -> None:
         """Makes the variables that are still missing, because a traced step cannot."""
         model = self.model
         with self.cluster.scope():
             if not (model.built and self._has_metrics):
-                first = whole.rows.collate(whole.indices[:1], whole)
+                first = global_batch.rows.collate(global_batch.indices[:1], global_batch)
                 self._build_metrics(map_arrays(ops.convert_to_tensor, first))
                 # A distiller's data may lack the targets that some of its metrics need.
                 self._has_metrics = not isinstance(first.y, dict)
@@ -154,19 +154,21 @@ class Runner:
             self.model.compute_loss(x, y, y_pred, sample_weight)
             self.model.compute_metrics(x, y, y_pred, sample_weight)
 
-    def run(self, kind: str, whole: GlobalBatch) -> tuple[Logs, list[tuple[Any, Any]]]:
+    def run(self, kind: str, global_batch: GlobalBatch) -> tuple[Logs, list[tuple[Any, Any]]]:
         """One step: `"train"`, `"test"`, `"predict"`, or `"score"`, which tests and predicts.
 
         Returns the logs and, for each local replica, the numbers of its rows and its outputs.
         """
         count = self.cluster.replica_count
-        whole = self._padded(whole._replace(replica_count=count))
+        global_batch = self._padded(global_batch._replace(replica_count=count))
         # Dealing the rows in turn evens out a batch that is sorted by length.
-        shares = whole.shares or [whole.indices[r::count] for r in self.cluster.local_replicas]
-        batches = [whole.rows.collate(share, whole) for share in shares]
-        if count == 1 and not (whole.size or whole.rows.ragged):
+        shares = global_batch.shares or [
+            global_batch.indices[r::count] for r in self.cluster.local_replicas
+        ]
+        batches = [global_batch.rows.collate(share, global_batch) for share in shares]
+        if count == 1 and not (global_batch.size or global_batch.rows.ragged):
             batches = [batches[0]._replace(mask=None)]  # There is no filler to hide.
-        logs, outputs = self._execute(kind, whole, batches)
+        logs, outputs = self._execute(kind, global_batch, batches)
         if kind == "train" and self._sums:
             self.pending_batches += 1
             if self.pending_batches == self.model._batches_per_update:

@@ -32,7 +32,7 @@ def batcher(
     def rows_of(element: Any) -> Rows:
         return make_rows(*model._unpack(element, purpose))
 
-    return StreamBatcher(model._batched(stream, batch_size), rows_of, model._cluster, steps)
+    return StreamBatcher(model._batched(stream, batch_size), rows_of, model.cluster, steps)
 
 
 class StreamBatcher(Batcher):

@@ -9,22 +9,22 @@ import keras
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike
 from bert_blocks.batches.rows import Batcher, MemoryBatcher, Rows, check_same_count, split_rows
+from bert_blocks.storage.atomic import PathLike
 from bert_blocks.text.encoding import pad
 from keras_bert_blocks.training import loops, streams
+from keras_bert_blocks.training.any_optimizer import take_over_accumulation
 from keras_bert_blocks.training.cluster import Cluster
-from keras_bert_blocks.training.optimizer import take_over_accumulation
 from keras_bert_blocks.training.step import OneProcess, Runner, update_metrics
 
 _BACKEND = keras.backend.backend()
 # Only the backend in use is imported.
 if _BACKEND == "tensorflow":
-    from keras_bert_blocks.training import cpu_step, strategy_step, tensorflow_step
+    from keras_bert_blocks.training.backends import cpu_step, strategy_step, tensorflow_step
 elif _BACKEND == "jax":
-    from keras_bert_blocks.training import jax_step
+    from keras_bert_blocks.training.backends import jax_step
 elif _BACKEND == "torch":
-    from keras_bert_blocks.training import torch_step
+    from keras_bert_blocks.training.backends import torch_step
 
 _WHOLE = 2**31 - 1  # A batch size that takes in everything.
 #: Inputs, targets and sample weights.
@@ -47,7 +47,7 @@ class Trainer(keras.Model):
         _check_not_forked()
         super().__init__(**kwargs)
         strategy = getattr(self, "_distribute_strategy", None)
-        self._cluster = Cluster(strategy) if strategy else OneProcess()
+        self.cluster = Cluster(strategy) if strategy else OneProcess()
         self._uses_xla = _BACKEND == "jax"
         self._batches_per_update = 1
         self._start_afresh()
@@ -64,7 +64,7 @@ class Trainer(keras.Model):
         self._asked_for_xla = choice is True
         if _BACKEND == "tensorflow" and choice == "auto" and len(args) <= 7:
             kwargs["jit_compile"] = False  # Packed batches vary in shape, which XLA punishes.
-        with self._cluster.scope():
+        with self.cluster.scope():
             super().compile(*args, **kwargs)
         self._batches_per_update = take_over_accumulation(self.optimizer)
         self._start_afresh()
@@ -80,7 +80,7 @@ class Trainer(keras.Model):
 
     def _start_afresh(self) -> None:
         """Forgets the traced steps."""
-        self._runner = _runner_class(self._cluster)(self, self._cluster)
+        self._runner = _runner_class(self.cluster)(self, self.cluster)
 
     def _prepare_to_train(self) -> None:
         """Lets training follow a change of `trainable` without another `compile`."""
@@ -92,7 +92,7 @@ class Trainer(keras.Model):
     def _renew_optimizer(self, **changes: Any) -> None:
         saved = keras.optimizers.serialize(self.optimizer)
         saved["config"].get("inner_optimizer", saved)["config"].update(changes)
-        with self._cluster.scope():
+        with self.cluster.scope():
             self.optimizer = keras.optimizers.deserialize(saved)
 
     # Steps. Unlike Keras's, they have the same signatures on JAX.
@@ -175,8 +175,8 @@ class Trainer(keras.Model):
         self, rows: Rows, order: str, batch_size: int | None, steps: int | None = None
     ) -> Batcher:
         self._check_devices()
-        batch_size = batch_size or self._cluster.default_batch_size
-        self._cluster.check_data(batch_size, rows)
+        batch_size = batch_size or self.cluster.default_batch_size
+        self.cluster.check_data(batch_size, rows)
         return MemoryBatcher(rows, order, batch_size, steps)
 
     def _check_devices(self) -> None:

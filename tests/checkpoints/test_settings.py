@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 import transformers
 
-from bert_blocks.hub import Repository
+from bert_blocks.storage.hub import Repository
 from keras_bert_blocks import Tokenizer, build_bert
 from tests.helpers import assert_close, run_python, tiny_model, tiny_tokenizer
 from tests.reference import comparable, relative, run_torch, token_inputs, torch_model

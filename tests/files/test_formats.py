@@ -13,7 +13,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from keras_bert_blocks.data.readers import Examples, iter_inputs, read_examples
+from bert_blocks.files.examples import Examples
+from bert_blocks.reading import iter_inputs, read_examples
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

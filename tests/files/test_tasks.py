@@ -8,7 +8,8 @@ import openpyxl
 import pytest
 
 from bert_blocks.files import decoding
-from keras_bert_blocks.data.readers import Examples, iter_inputs, read_examples
+from bert_blocks.files.examples import Examples
+from bert_blocks.reading import iter_inputs, read_examples
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_blocks.batches.rows import GlobalBatch
-from bert_blocks.tasks.task import softmax
+from bert_blocks.tasks.shared.task import softmax
 from keras_bert_blocks import Distiller, make_student
-from keras_bert_blocks.models import auto_fit, diagnosis
-from keras_bert_blocks.models.plan import Plan, deal_folds, make_plan
+from keras_bert_blocks.models.auto import auto_fit, diagnosis
+from keras_bert_blocks.models.auto.plan import Plan, deal_folds, make_plan
 from keras_bert_blocks.training.trainer import Trainer
 from tests.helpers import TRAINABLE_TASKS, Crash, assert_close, examples, run_python, tiny_model
 
@@ -183,8 +183,8 @@ def test_label_names_count_only_if_they_mean_their_classes(names, count, short, 
 
 def test_rare_classes_weigh_more_and_many_examples_spare_a_few(short, monkeypatch):
     monkeypatch.setattr(auto_fit, "MANY", 100)
-    monkeypatch.setattr("keras_bert_blocks.models.plan.MANY", 100)
-    monkeypatch.setattr("keras_bert_blocks.models.plan._HELD_OUT_RANGE", (10, 20))
+    monkeypatch.setattr("keras_bert_blocks.models.auto.plan.MANY", 100)
+    monkeypatch.setattr("keras_bert_blocks.models.auto.plan._HELD_OUT_RANGE", (10, 20))
     given = {}
     monkeypatch.setattr(Trainer, "fit", lambda _, x, y, **more: given.update(more, y=y) or 1 / 0)
     with pytest.raises(ZeroDivisionError):

@@ -7,9 +7,9 @@ import tracemalloc
 
 import keras
 import numpy as np
+from keras_bert_blocks.models.sequence import SequenceModel, SequenceTask
 
 from keras_bert_blocks import export_tflite, load_tflite
-from keras_bert_blocks.models.sequence import SequenceModel, SequenceTask
 from tests.helpers import assert_close, tiny_model
 
 
@@ -26,7 +26,7 @@ def test_an_inherited_task_keeps_its_methods_in_a_tflite_file(tmp_path):
     class Doubler(Doubling, SequenceModel):
         label_use = "unused"
 
-        def _default_loss(self):
+        def default_loss(self):
             return keras.losses.MeanSquaredError()
 
     base, texts = tiny_model("encoder"), ["a film", "very good"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bert_blocks.cli.commands import main
-from bert_blocks.tasks.task import softmax
+from bert_blocks.tasks.shared.task import softmax
 from keras_bert_blocks import build_bert, read_examples
 from tests.helpers import LABELS, assert_close, examples, tiny_model, to_numpy
 

@@ -15,7 +15,7 @@ from keras_bert_blocks import (
     make_student,
 )
 from keras_bert_blocks.layers.lora import adapted_layers
-from keras_bert_blocks.models.plan import make_plan
+from keras_bert_blocks.models.auto.plan import make_plan
 from tests.helpers import (
     NEWER_LAYERS,
     SHAPES,

@@ -9,7 +9,7 @@ from sklearn import metrics
 from bert_blocks.batches.rows import GlobalBatch
 from bert_blocks.cli.commands import main
 from bert_blocks.reading import read_examples
-from bert_blocks.tasks import retrieval
+from bert_blocks.tasks.shared import retrieval
 from tests.helpers import tiny_model
 
 TRIPLES = [("good", "great film", "dull"), ("ann", "bob lives", "rome"), ("bad", "dull", "good")]

@@ -68,7 +68,7 @@ class Tagger(WithoutModel):
             self.taught = self.rows(x, y, None, None, "fit")
         return " ".join(str(warning.message) for warning in caught)
 
-    def _infer(self, rows, batch_size=None):
+    def infer(self, rows, batch_size=None):
         tags = [self.random.integers(len(self.labels), size=len(row)) for row in rows.reads]
         if self.taught is not None:
             assert list(map(list, rows.reads)) == list(map(list, self.taught.reads))
@@ -80,7 +80,7 @@ class Tagger(WithoutModel):
 class Reader(WithoutModel):
     task_class = AnsweringTask
 
-    def _infer(self, rows, batch_size=None):
+    def infer(self, rows, batch_size=None):
         logits = {row: self.random.normal(size=(2, size)) for row, size in enumerate(rows.lengths)}
         return list(rows.merge(logits).values())
 

@@ -11,7 +11,7 @@ import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bert_blocks.tasks import familiarity
+from bert_blocks.tasks.shared import familiarity
 from keras_bert_blocks import Tokenizer, build_bert, export_tflite, load_tflite, shrink
 from keras_bert_blocks.export.tflite.size import FileSize
 from keras_bert_blocks.shrinking.lessons import Lessons, _words
@@ -140,7 +140,7 @@ def test_a_copy_takes_pairs_if_the_data_does_and_its_table_needs_no_export(monke
     monkeypatch.setattr("keras_bert_blocks.export.tflite.exporting._LARGEST_GRAPH", 1000)
     teacher = tiny_model("regression")
     copy = shrink(teacher, list(zip(X, X, strict=True)), megabytes=5, quantization="int8")
-    assert copy.text_task.fitted_on_pairs and not teacher.text_task.fitted_on_pairs
+    assert copy.fit_record.on_pairs and not teacher.fit_record.on_pairs
     assert re.search(r"estimated MB.*\n +r2_to_teacher +1.000 +1.000", capsys.readouterr().out)
 
 

@@ -9,7 +9,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bert_blocks.hub import Repository
+from bert_blocks.storage.hub import Repository
 from bert_blocks.text.encoding import pair_lengths
 from bert_blocks.text.inputs import MAX_CHARACTERS
 from keras_bert_blocks import Tokenizer

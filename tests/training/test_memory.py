@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from keras_bert_blocks import export_saved_model, export_tflite
-from keras_bert_blocks.training.cpu_step import CALLS_BEFORE_PREPARING
+from keras_bert_blocks.training.backends.cpu_step import CALLS_BEFORE_PREPARING
 from tests.helpers import examples, tiny_model
 
 X, Y = examples("classification", 9)

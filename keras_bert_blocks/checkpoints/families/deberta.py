@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.checkpoints.families.encoders import BERT
 from keras_bert_blocks.checkpoints.families.family import Settings, block, require
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.checkpoints.families.family import Family, Settings, block
 
 

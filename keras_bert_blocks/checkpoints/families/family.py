@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks import TASKS
 
 #: The kind of head that each task has, named by the ending of its transformers class.

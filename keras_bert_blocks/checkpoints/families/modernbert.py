@@ -3,7 +3,7 @@
 from typing import Any
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.checkpoints.families.family import Family, Settings, block, require
 
 _DEFAULTS = BertConfig.from_preset("modernbert-base")

@@ -1,6 +1,6 @@
 """The tables of GPT-2, BART and XLNet."""
 
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.checkpoints.families.family import Family, block
 
 GPT2 = Family(

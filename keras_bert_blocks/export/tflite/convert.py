@@ -5,12 +5,12 @@ from typing import Any
 
 from bert_blocks.quiet import quiet
 from bert_blocks.tasks.custom import CustomTask
-from bert_blocks.tasks.familiarity import OUTPUT as FAMILIARITY
+from bert_blocks.tasks.shared.familiarity import OUTPUT as FAMILIARITY
 from keras_bert_blocks.export.portable import Exportable
 from keras_bert_blocks.export.tflite.graph import Graph
 from keras_bert_blocks.export.tflite.simplify import simplify
 from keras_bert_blocks.layers.common import Tensor
-from keras_bert_blocks.layers.tiles import without_loops
+from keras_bert_blocks.layers.variants.tiles import without_loops
 
 
 def convert(
@@ -39,7 +39,7 @@ def convert(
             del inputs["padding_mask"]  # One text has no padding.
             # Counting the token vectors instead would cut XNNPACK's part of the graph in two.
             inputs["position_ids"] = tf.range(tf.shape(inputs["token_ids"])[1])
-        outputs = model._serve(inputs)
+        outputs = model.serve(inputs)
         names[:] = outputs
         if takes_text:
             return list(outputs.values())

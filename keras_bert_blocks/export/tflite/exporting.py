@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike, atomic_path, check_destination, list_folder
 from bert_blocks.runtime import bundle
 from bert_blocks.runtime.interpreter import Runtime
-from bert_blocks.tasks.labels import plain_labels
+from bert_blocks.storage.atomic import PathLike, atomic_path, check_destination, list_folder
+from bert_blocks.tasks.shared.labels import plain_labels
 from keras_bert_blocks.export.portable import (
     Exportable,
     as_exportable,
@@ -85,8 +85,7 @@ def export_tflite(
     texts = samples.checked_texts(source, sample_texts)
 
     def export() -> tuple[TFLiteReport, list[str]]:
-        copy = source._float32_copy()
-        copy.text_task.fitted_on_pairs = source.text_task.fitted_on_pairs
+        copy = source.float32_copy()
         file = _KINDS[inputs](copy, settings_for(copy, length), length, texts)
         with atomic_path(path) as partial:
             report, doubts = _export(file, partial, quantization, has_texts=bool(texts))

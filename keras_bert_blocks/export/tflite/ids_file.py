@@ -5,7 +5,7 @@ from typing import Any
 
 from bert_blocks.runtime import bundle
 from bert_blocks.runtime.interpreter import Runtime
-from bert_blocks.tasks import familiarity
+from bert_blocks.tasks.shared import familiarity
 from keras_bert_blocks.export.portable import Exportable
 from keras_bert_blocks.export.tflite import mediapipe, metadata, samples
 from keras_bert_blocks.export.tflite.graph import Graph

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from bert_blocks import checks
-from bert_blocks.config import BertConfig, attention_width
-from bert_blocks.tasks import familiarity
+from bert_blocks.config.bert_config import BertConfig, attention_width
+from bert_blocks.tasks.shared import familiarity
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.tflite import text_file
 from keras_bert_blocks.export.tflite.exporting import QUANTIZATIONS, settings_for
@@ -50,7 +50,7 @@ class FileSize:
         self._pools = bool(heads) and model.text_task.parts[0].per_text
         self._pools &= model.options.get("pooling") != "mean"
         self._fixed = _without_network(model, tokenizer) + _ENDS
-        if isinstance(model, Classifying):
+        if model.text_task.has_classes:
             self._outputs.append(self._outputs[0])  # A centre for each class.
             self._fixed += _FAMILIARITY
 
@@ -181,7 +181,7 @@ def _without_network(model: TaskModel, tokenizer: Tokenizer) -> int:
     graph.main.outputs += [tensor(name, "float32", [1, -1]) for name in per_token]
 
     tokenizer = tokenizer.limited(model.max_length, task.need_tokenizer().keep, announce=False)
-    text = TextInput(tokenizer, task.needs_pairs or task.fitted_on_pairs, None)
+    text = TextInput(tokenizer, task.needs_pairs or model.fit_record.on_pairs, None)
     text.surround(graph, task.span_rule)
     settings = dataclasses.replace(settings_for(model, None), max_bytes=text.max_bytes)
     with tempfile.TemporaryDirectory() as folder:

@@ -49,9 +49,9 @@ class TextFile:
         # Only a user's own model may need its padding. For the others, `length` is just a limit.
         self.padded_length = length if is_own else None
         is_pair = task.needs_pairs or (
-            any(isinstance(text, tuple) for text in texts) if texts else task.fitted_on_pairs
+            any(isinstance(text, tuple) for text in texts) if texts else model.fit_record.on_pairs
         )
-        if task.fitted_on_pairs and not is_pair:
+        if model.fit_record.on_pairs and not is_pair:
             checks.announce(
                 "The model learnt from pairs, but `sample_texts` holds none, so the file takes "
                 "single texts. For a file that takes pairs, pass pairs."

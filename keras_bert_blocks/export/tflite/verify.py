@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_blocks.runtime.interpreter import Arrays, Runtime, as_inputs
-from bert_blocks.tasks import familiarity
 from bert_blocks.tasks.custom import CustomTask, filled
+from bert_blocks.tasks.shared import familiarity
 from bert_blocks.text.encoding import Encoding
 from keras_bert_blocks.export.portable import Exportable
 
@@ -47,7 +47,7 @@ class Reference:
                 name: inputs.get(name, inputs["token_ids"])
                 for name in model.text_task.export_inputs
             }
-            outputs = {name: x.numpy() for name, x in model._serve(inputs).items()}
+            outputs = {name: x.numpy() for name, x in model.serve(inputs).items()}
             self.expected += [self._unpadded(outputs, row, len(e)) for row, e in enumerate(batch)]
         if not all(np.isfinite(x).all() for outputs in self.expected for x in outputs.values()):
             raise ValueError(

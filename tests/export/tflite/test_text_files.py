@@ -235,8 +235,8 @@ def test_saved_and_distilled_models_remember_pairs(tmp_path):
     model.save(tmp_path / "m.keras")
     model.save_pretrained(tmp_path / "m")
     loaded = [build_bert(tmp_path / name, task="auto") for name in ("m.keras", "m")]
-    assert [x.text_task.fitted_on_pairs for x in (*loaded, student)] == [True] * 3
-    assert not build_bert(model, task="classification", labels=2).text_task.fitted_on_pairs
+    assert [x.fit_record.on_pairs for x in (*loaded, student)] == [True] * 3
+    assert not build_bert(model, task="classification", labels=2).fit_record.on_pairs
 
     export_tflite(loaded[0], path, inputs="text")
     assert set(signature(path).get_input_details()) == {"text", "text_pair"}

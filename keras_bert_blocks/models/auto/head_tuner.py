@@ -6,10 +6,10 @@ import numpy as np
 from keras import ops
 
 from bert_blocks.batches.rows import take_rows
-from bert_blocks.tasks import familiarity, head_fitting
-from bert_blocks.tasks.task import softmax
-from keras_bert_blocks.models.diagnosis import as_classes
-from keras_bert_blocks.models.plan import first_targets, places_in_class
+from bert_blocks.tasks.shared import familiarity, head_fitting
+from bert_blocks.tasks.shared.task import softmax
+from keras_bert_blocks.models.auto.diagnosis import as_classes
+from keras_bert_blocks.models.auto.plan import first_targets, places_in_class
 from keras_bert_blocks.training.trainer import Columns
 
 _SAMPLE, _SAMPLE_A_CLASS = 2000, 10  # Enough examples to place the classes.
@@ -95,7 +95,7 @@ class HeadTuner:
 
     def _assign(self, kernel: np.ndarray, bias: np.ndarray) -> None:
         # The machines of a cluster may round differently, and their weights must be the same.
-        self.layer.set_weights(self.model._cluster.on_chief(lambda: [kernel, bias]))
+        self.layer.set_weights(self.model.cluster.on_chief(lambda: [kernel, bias]))
 
     def name_examples(self, data: Columns) -> Columns | None:
         """The labels' names as examples, whether or not they mean anything."""

@@ -15,13 +15,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from bert_blocks import atomic, checks
+from bert_blocks import checks
 from bert_blocks.batches.rows import Rows, check_same_count, take_rows
-from bert_blocks.damage import parse_json
-from bert_blocks.tasks.labels import LabelIndex
-from keras_bert_blocks.models import diagnosis
-from keras_bert_blocks.models.head_tuner import HeadTuner
-from keras_bert_blocks.models.plan import (
+from bert_blocks.storage import atomic
+from bert_blocks.storage.damage import parse_json
+from bert_blocks.tasks.shared.labels import LabelIndex
+from keras_bert_blocks.models.auto import diagnosis
+from keras_bert_blocks.models.auto.head_tuner import HeadTuner
+from keras_bert_blocks.models.auto.plan import (
     MANY,
     deal_folds,
     first_copies,
@@ -103,21 +104,21 @@ class AutoFit:
         model, head, arguments = self.model, self.head, self.arguments
         arguments["epochs"] = self.plan.epochs
         arguments["batch_size"] = arguments["batch_size"] or self.plan.batch_size
-        notes = model._cluster.on_chief(self._read_notes)
+        notes = model.cluster.on_chief(self._read_notes)
         names = head.name_examples(self.data) if head else None
         if "names" not in notes:
             helps = bool(head and names and head.names_help(self.data, names))
-            notes["names"] = model._cluster.on_chief(lambda: helps)
+            notes["names"] = model.cluster.on_chief(lambda: helps)
             self._warn_if_seen()
-        self.starts = model._cluster.gather(bool(head and head.needs_start(self.data)))[0]
+        self.starts = model.cluster.gather(bool(head and head.needs_start(self.data)))[0]
         self.names = names if notes["names"] else None
         model._prepare_to_train()
         with self._at_planned_rate():
-            if arguments["verbose"] and model._cluster.is_chief:
+            if arguments["verbose"] and model.cluster.is_chief:
                 print(self._describe(), flush=True)
             if head and self.rehearsals and "scale" not in notes:
                 notes |= head.conclude([self._rehearse(head, out) for out in self.rehearsals])
-            model._cluster.on_chief(lambda: self._write_notes(notes))
+            model.cluster.on_chief(lambda: self._write_notes(notes))
             history = self._train(self.data, {**arguments, "validation_data": self.held_out})
         if head and head.gives_probabilities:
             centres = head.centres(self.data)
@@ -249,7 +250,7 @@ def in_memory(model: Any, data: Any) -> Columns:
         parts.append(model._as_columns(*model._unpack(element, "fit")))
         return Rows(np.empty(0))
 
-    reader = streams.StreamBatcher(model._batched(x, None), keep, model._cluster, None)
+    reader = streams.StreamBatcher(model._batched(x, None), keep, model.cluster, None)
     collections.deque(reader.one_pass(), maxlen=0)
     if not parts:
         raise ValueError("There are no examples: `x` is empty.")
@@ -267,7 +268,7 @@ def joined(parts: list[Columns]) -> Any:
 def _undone(model: Any) -> Iterator[None]:
     """Puts values back into the same variables, so that nothing is traced again."""
     if not model.optimizer.built:
-        with model._cluster.scope():
+        with model.cluster.scope():
             model.optimizer.build(model.trainable_variables)
     variables, seeds = [*model.variables, *model.optimizer.variables], random.getstate()
     values = [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]

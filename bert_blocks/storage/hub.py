@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bert_blocks import checks
-from bert_blocks.atomic import PathLike, atomic_path
-from bert_blocks.damage import parse_json
-from bert_blocks.presets import OLD_NAMES, PRESETS
+from bert_blocks.config.presets import OLD_NAMES, PRESETS
+from bert_blocks.storage.atomic import PathLike, atomic_path
+from bert_blocks.storage.damage import parse_json
 
 
 class Repository:

@@ -9,7 +9,7 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.generation.search import Advance, Continuation, run
 from bert_blocks.generation.settings import Search, resolve
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared.task import (
     Task,
 )
 from bert_blocks.text.encoding import Encoding

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_blocks.tasks.familiarity import unit_length
+from bert_blocks.tasks.shared.familiarity import unit_length
 
 Weights = tuple[np.ndarray, np.ndarray]
 

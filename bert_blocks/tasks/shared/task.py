@@ -11,11 +11,12 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.tensors import as_encodings, is_encoded, is_tokenized
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.config import BertConfig
+from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.files.hugging_face import dataset_inputs, dataset_targets, is_dataset
-from bert_blocks.tasks.file_rules import FileRules
-from bert_blocks.tasks.labels import finite_numbers
-from bert_blocks.tasks.reports import Report
+from bert_blocks.tasks.shared.file_rules import FileRules
+from bert_blocks.tasks.shared.fit_record import FitRecord
+from bert_blocks.tasks.shared.labels import finite_numbers
+from bert_blocks.tasks.shared.reports import Report
 from bert_blocks.text.encoding import KEEP, Encoding
 from bert_blocks.text.inputs import as_list, as_texts, is_one_text
 from bert_blocks.text.offsets import split_with_offsets
@@ -40,14 +41,15 @@ class Model(Protocol):
     labels: Any
     max_length: int
     options: dict[str, Any]
+    fit_record: FitRecord
 
     @property
     def config(self) -> BertConfig: ...
 
-    def _infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
+    def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
         """Runs the network, and returns one result for each example."""
 
-    def _infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
+    def infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
         """For a classifier: each example's result, and its familiarity or `None`."""
 
 
@@ -65,6 +67,8 @@ class Task(FileRules):
     transformers_head: ClassVar[str | None] = None
     #: Whether the outputs describe the whole text, rather than each token.
     per_text: ClassVar[bool] = False
+    #: Whether the first head gives each text one class, and so can learn familiarity.
+    has_classes: ClassVar[bool] = False
     #: Whether the outputs are logits over the vocabulary at each token.
     scores_vocabulary: ClassVar[bool] = False
     #: What `predict` puts after the end of a shorter sequence.
@@ -81,9 +85,6 @@ class Task(FileRules):
     text_signatures: ClassVar[dict[str, tuple[str, ...]]] = {"serving_default": ("text",)}
     #: The MediaPipe task that can run its TFLite file.
     mediapipe: ClassVar[str | None] = None
-
-    #: Whether the network last learnt from pairs, so that a file that takes text takes them too.
-    fitted_on_pairs = False
 
     #: Computes the field's figures from all the predictions and targets.
     score: Any = None
@@ -152,7 +153,7 @@ class Task(FileRules):
     def for_each(self, texts: Any, batch_size: int | None, decode: Callable[[Any], Any]) -> Any:
         """Predicts and decodes a list of texts, or a single one."""
         rows = self.rows(self.as_inputs(texts), None, None, None, "predict")
-        results = [decode(result) for result in self.model._infer(rows, batch_size)]
+        results = [decode(result) for result in self.model.infer(rows, batch_size)]
         return results[0] if is_one_text(texts) else results
 
     def report(self, x: Any, y: Any = None, *, batch_size: int | None = None) -> Report:
@@ -171,7 +172,7 @@ class Task(FileRules):
                 f"inputs and {count} targets."
             )
         rows = self.rows(inputs, targets, None, None, "evaluate")
-        results, truth = self.model._infer(rows, batch_size), list(rows.truth)
+        results, truth = self.model.infer(rows, batch_size), list(rows.truth)
         return Report(self.score(results, truth) | self.details(results, truth, inputs))
 
     def details(self, results: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:

@@ -22,19 +22,23 @@ class JaxRunner(Runner):
         if keras.distribution.distribution() not in (None, self.cluster.distribution):
             raise outside_scope("model")
 
-    def _padded(self, whole: GlobalBatch) -> GlobalBatch:
+    def _padded(self, global_batch: GlobalBatch) -> GlobalBatch:
         distribution = self.cluster.distribution
-        if not (distribution or (self.model.jit_compile and whole.rows.ragged)):
-            return whole
+        if not (distribution or (self.model.jit_compile and global_batch.rows.ragged)):
+            return global_batch
         devices = distribution.device_mesh.devices.size if distribution else 1
         # Calls on a few texts come in every size, and each size would be compiled.
-        size = power_of_two(whole.batch_size) if whole.is_alone else whole.batch_size
-        return whole._replace(size=math.ceil(size / devices) * devices, bucketed=True)
+        size = (
+            power_of_two(global_batch.batch_size)
+            if global_batch.is_alone
+            else global_batch.batch_size
+        )
+        return global_batch._replace(size=math.ceil(size / devices) * devices, bucketed=True)
 
-    def build(self, whole: GlobalBatch, training: bool) -> None:
+    def build(self, global_batch: GlobalBatch, training: bool) -> None:
         if self.cluster.distribution and jax.process_count() > 1:
             raise ValueError("On JAX this model trains in one process. For more, use TensorFlow.")
-        super().build(whole, training)
+        super().build(global_batch, training)
         # A step reuses these variables' memory, so nothing else may share it.
         for variable in self._updated() if training else ():
             variable.assign(jax.device_put(variable.value, may_alias=False))
@@ -52,7 +56,7 @@ class JaxRunner(Runner):
         model = self.model
         return [*model.non_trainable_variables, *model.metrics_variables, *model._also_reads()]
 
-    def _execute(self, kind: str, whole: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
         if not self.model.built:
             self.model(batches[0].x, training=False)
         # A distiller gains metrics when it is first given targets.

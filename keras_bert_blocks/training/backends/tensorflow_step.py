@@ -44,25 +44,29 @@ class TensorFlowRunner(Runner):
         logs, outputs = self._on_replica(kind, batches[0])
         return logs, [outputs]
 
-    def _execute(self, kind: str, whole: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
         if self.model.run_eagerly:
             return self._on_replicas(kind, map_arrays(tf.convert_to_tensor, batches))
         arrays = [tf.constant(array) for array in tf.nest.flatten(batches) if array is not None]
-        return self._run_traced(kind, self._function(kind, whole, batches[0]), arrays)
+        return self._run_traced(kind, self._function(kind, global_batch, batches[0]), arrays)
 
     def _run_traced(self, kind: str, function: Any, arrays: list[Tensor]) -> tuple[Logs, Any]:
         return function(*arrays)
 
-    def _function(self, kind: str, whole: GlobalBatch | None, batch: Batch) -> Any:
+    def _function(self, kind: str, global_batch: GlobalBatch | None, batch: Batch) -> Any:
         """Finds the traced function for batches like this one.
 
         Signatures leave out whatever may differ between workers: if one traced again by itself,
         its collectives would get new keys and every worker would wait for ever.
         """
-        specs = [] if whole is None else _specs(batch, whole)
+        specs = [] if global_batch is None else _specs(batch, global_batch)
         # The batch's nesting, with a string in the place of each array.
         layout = map_arrays(lambda array: f"{array.dtype} of rank {array.ndim}", batch)
-        key = self._variant(kind), repr(layout), tuple(specs) if whole and whole.size else None
+        key = (
+            self._variant(kind),
+            repr(layout),
+            tuple(specs) if global_batch and global_batch.size else None,
+        )
         known, _, function = self._functions.get(key, (specs, None, None))
         if function is not None and all(map(tf.TensorSpec.is_subtype_of, specs, known)):
             return function
@@ -103,13 +107,19 @@ class TensorFlowRunner(Runner):
         return self._functions[key][2](*tf.nest.map_structure(tf.convert_to_tensor, arguments))
 
 
-def _specs(batch: Batch, whole: GlobalBatch) -> list[tf.TensorSpec]:
+def _specs(batch: Batch, global_batch: GlobalBatch) -> list[tf.TensorSpec]:
     """Leaves open the axes whose sizes vary from batch to batch."""
     specs = []
     for field, nest in zip(Batch._fields, batch, strict=True):
         for array in tf.nest.flatten(nest):
             if array is not None:
-                free = 0 if whole.size else array.ndim if field == "x" and whole.rows.ragged else 1
+                free = (
+                    0
+                    if global_batch.size
+                    else array.ndim
+                    if field == "x" and global_batch.rows.ragged
+                    else 1
+                )
                 dtype = tf.string if array.dtype == object else array.dtype
                 specs.append(tf.TensorSpec([None] * free + [*array.shape[free:]], dtype))
     return specs

@@ -10,7 +10,7 @@ from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.offsets import read_spans
 from bert_blocks.files.records import Record, key
 from bert_blocks.files.values import unpack
-from bert_blocks.tasks.file_rules import FileRules
+from bert_blocks.tasks.shared.file_rules import FileRules
 
 
 class TagFileRules(FileRules):

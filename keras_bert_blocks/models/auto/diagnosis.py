@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from bert_blocks import checks
-from keras_bert_blocks.models.plan import first_copies, make_plan
+from keras_bert_blocks.models.auto.plan import first_copies, make_plan
 
 #: The endings of the figures for which more is better.
 SCORES = ("accuracy", "f1", "exact_match", "spearman")
@@ -132,7 +132,7 @@ def _bad_result(
 
 def _share_of_plan(model: Any, run: Any, batch_size: int | None) -> float:
     """How far the weights could move, against how far `epochs="auto"` would let them."""
-    batch_size = batch_size or model._cluster.default_batch_size
+    batch_size = batch_size or model.cluster.default_batch_size
     plan = make_plan(model, (run["steps"] or 1) * batch_size)
     steps = run["epochs"] / batch_size / model._batches_per_update * plan.batch_size / plan.epochs
     return steps * (model._peak_rate() or plan.rate) / plan.rate

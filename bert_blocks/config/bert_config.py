@@ -4,12 +4,12 @@ import dataclasses
 from typing import Any
 
 from bert_blocks import checks
-from bert_blocks.layer_rules import attention_width as attention_width
-from bert_blocks.layer_rules import check_bottleneck as check_bottleneck
-from bert_blocks.layer_rules import check_layer_options
-from bert_blocks.layer_rules import check_sharing as check_sharing
-from bert_blocks.parameters import count_parameters
-from bert_blocks.presets import PRESETS
+from bert_blocks.config.layer_rules import attention_width as attention_width
+from bert_blocks.config.layer_rules import check_bottleneck as check_bottleneck
+from bert_blocks.config.layer_rules import check_layer_options
+from bert_blocks.config.layer_rules import check_sharing as check_sharing
+from bert_blocks.config.parameters import count_parameters
+from bert_blocks.config.presets import PRESETS
 
 _CHOICES = {
     "block": "transformer mobilebert xlnet",

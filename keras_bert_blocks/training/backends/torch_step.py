@@ -13,24 +13,24 @@ from keras_bert_blocks.training.step import Gradients, Logs, Runner, T
 
 
 class TorchRunner(Runner):
-    def build(self, whole: GlobalBatch, training: bool) -> None:
+    def build(self, global_batch: GlobalBatch, training: bool) -> None:
         if self.cluster.distribution or torch.distributed.is_initialized():
             raise ValueError("On PyTorch this model trains on one device. For more, use JAX.")
-        super().build(whole, training)
+        super().build(global_batch, training)
 
     def _needs_static_shapes(self) -> bool:
         if self.model.jit_compile:
             checks.announce("On PyTorch the steps run eagerly, so `jit_compile` is not used.")
         return False
 
-    def _execute(self, kind: str, whole: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
         gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         with torch.set_grad_enabled(kind == "train"), torch.random.fork_rng(gpus, kind == "train"):
             if kind == "train":
                 # Keras's dropout draws from PyTorch's global generator, which no checkpoint holds.
                 updates = int(self.model.optimizer.iterations.numpy())
-                torch.manual_seed(hash((whole.seed, updates, self.pending_batches)))
-            logs, outputs = super()._execute(kind, whole, batches)
+                torch.manual_seed(hash((global_batch.seed, updates, self.pending_batches)))
+            logs, outputs = super()._execute(kind, global_batch, batches)
         return {name: v.detach() if torch.is_tensor(v) else v for name, v in logs.items()}, outputs
 
     def _differentiate(self, function: Callable[[], tuple[Tensor, T]]) -> tuple[Gradients, T]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.rows import power_of_two
-from bert_blocks.tasks.labels import label_lists
+from bert_blocks.tasks.shared.labels import label_lists
 
 MANY = 4000  # From here, enough examples to measure on are hardly missed.
 _HELD_OUT_SHARE, _HELD_OUT_RANGE = 0.02, (200, 2000)
@@ -38,9 +38,9 @@ def make_plan(model: Any, examples: int) -> Plan:
     if model.encoder.trainable_weights:  # Wide models diverge sooner, so they get less of this.
         faster = model._fine_tuning_rate() * (1 + 2.3 * difficulty * min(narrowness, 1))
         rate = max(model._for_adapters(min(faster, _FASTEST)), rate)
-    batch_size = model._cluster.default_batch_size
+    batch_size = model.cluster.default_batch_size
     if owner.label_use != "unused":  # Small batches make more steps of few examples.
-        fewest = max(8, model._cluster.replica_count)
+        fewest = max(8, model.cluster.replica_count)
         batch_size = int(np.clip(power_of_two(examples // 12), fewest, batch_size))
     return Plan(max(round(epochs), 1), batch_size, float(f"{rate:.1g}"), 0.1 * (narrowness > 1))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
-from bert_blocks.tasks.task import (
+from bert_blocks.tasks.shared.task import (
     ENCODER,
     ENCODER_DECODER,
     TEXTS_AND_PAIRS,
@@ -47,7 +47,7 @@ class WholeTextTask(Task):
 
     def note_fitted(self, inputs: list[Any]) -> None:
         if inputs and not isinstance(inputs[0], Encoding):
-            self.fitted_on_pairs = any(isinstance(x, tuple) for x in inputs)
+            self.model.fit_record.on_pairs = any(isinstance(x, tuple) for x in inputs)
 
     def rows(
         self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str

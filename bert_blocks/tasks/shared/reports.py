@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from bert_blocks.tasks import scores
+from bert_blocks.tasks.shared import scores
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.tags import Chunk
 

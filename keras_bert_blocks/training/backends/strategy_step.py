@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from bert_blocks.batches.rows import Batch
 from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.training.backends.tensorflow_step import TensorFlowRunner
 from keras_bert_blocks.training.cluster import Cluster
 from keras_bert_blocks.training.step import Logs, T
-from keras_bert_blocks.training.tensorflow_step import TensorFlowRunner
 
 _TPU = tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy
 
@@ -44,9 +44,9 @@ class StrategyRunner(TensorFlowRunner):
 
         shift_all()
 
-    def _execute(self, kind: str, whole: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
         with self.cluster.watching_peers():
-            return super()._execute(kind, whole, batches)
+            return super()._execute(kind, global_batch, batches)
 
     def _on_replicas(self, kind: str, batches: list[Batch]) -> tuple[Logs, Any]:
         strategy = self.cluster.strategy

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.tasks import scores
-from bert_blocks.tasks.labels import LabelIndex
 from bert_blocks.tasks.question_answering import Answer, AnsweringTask, as_answers
-from bert_blocks.tasks.task import Task
+from bert_blocks.tasks.shared import scores
+from bert_blocks.tasks.shared.labels import LabelIndex
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.tasks.token_classification import TaggingTask, tags_from_words
 from bert_blocks.text.documents import Entity, as_spans
 from bert_blocks.text.encoding import Encoding

@@ -1,0 +1,1 @@
+"""The architecture as data: its fields, its presets, their rules and their counts."""

@@ -1,0 +1,1 @@
+"""Finds, reads and writes files safely, on a disk, in a bucket or on the Hub."""

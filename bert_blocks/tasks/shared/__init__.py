@@ -1,0 +1,1 @@
+"""What the tasks have in common: their base classes, labels, scores and reports."""

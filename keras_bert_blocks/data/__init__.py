@@ -1,1 +1,0 @@
-"""Old spellings, kept for the programs that use them."""

@@ -1,0 +1,1 @@
+"""What only some families compute: MobileBERT, XLNet, relative distances, long sequences."""

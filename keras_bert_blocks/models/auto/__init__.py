@@ -1,0 +1,1 @@
+"""`fit(epochs="auto")`: the plan, the start of the head, calibration and diagnosis."""

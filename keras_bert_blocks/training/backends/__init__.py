@@ -1,0 +1,1 @@
+"""How each backend takes a gradient and compiles a step. Only the one in use is imported."""

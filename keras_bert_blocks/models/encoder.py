@@ -33,7 +33,7 @@ from keras_bert_blocks.layers.lora import add_adapters, freeze_all_but_adapters
 from keras_bert_blocks.layers.transformer_decoder import DecoderEmbeddings, TransformerDecoder
 from keras_bert_blocks.layers.transformer_encoder import set_depth
 from keras_bert_blocks.layers.variants.mobilebert import TrigramEmbeddings
-from keras_bert_blocks.models.outline import Outlined, outline
+from keras_bert_blocks.models.outline import outline
 
 #: The embeddings and the stack for each `BertConfig.block`.
 _PARTS: dict[str | None, tuple[type, type]] = {
@@ -44,12 +44,14 @@ _PARTS: dict[str | None, tuple[type, type]] = {
 
 
 @serializable
-class BertEncoder(Outlined, keras.Model):
+class BertEncoder(keras.Model):
     """Token ids in, a vector for each token out. It is every model's `.encoder`.
 
     Args:
         config: The architecture.
         lora_rank: Gives each dense layer an adapter of this rank. Only the adapters are trainable.
+        initialize: Whether to draw random weights. `False` leaves all but the pooler's at zero,
+            which saves time when they are about to be loaded.
 
     Call arguments:
         inputs: Token ids `[B, L]`, the list `[token_ids, padding_mask, segment_ids]` or the start
@@ -78,10 +80,17 @@ class BertEncoder(Outlined, keras.Model):
     ```
     """
 
-    def __init__(self, config: BertConfig, *, lora_rank: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        config: BertConfig,
+        *,
+        lora_rank: int | None = None,
+        initialize: bool = True,
+        **kwargs: Any,
+    ) -> None:
         check_lora_rank(lora_rank, config)
         trainable = kwargs.pop("trainable", True)
-        is_blank = kwargs.pop("_about_to_load", False)
+        is_blank = kwargs.pop("_about_to_load", not initialize)
         super().__init__(**kwargs)
         self._about_to_load = is_blank
         self.config = config
@@ -188,6 +197,12 @@ class BertEncoder(Outlined, keras.Model):
             outputs["pooled_output"] = self.pool(outputs["sequence_output"], mask)
         return outputs
 
+    def encode(
+        self, inputs: Any, *, stack: Any = None, training: bool | None = None, **arguments: Any
+    ) -> Any:
+        """Embeds the `named_inputs`, and calls `stack`, by default `transformer`, on them."""
+        return self._encode(inputs, training, None, arguments, stack)
+
     def _encode(
         self, inputs: Any, training: Any, cache: Any, wanted: dict[str, Any], stack: Any = None
     ) -> Any:
@@ -256,7 +271,12 @@ class BertEncoder(Outlined, keras.Model):
         return None  # The layers inside have already marked the outputs that have a mask.
 
     def outline(self) -> keras.Model:
+        """Returns the blocks and their shapes, for `keras.utils.plot_model`. It cannot be run."""
         return outline(self, self)
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras, with a row for each block."""
+        self.outline().summary(*args, **kwargs)
 
     def freeze(self, num_layers: int | None = None) -> None:
         """Keeps the embeddings and the lowest `num_layers` layers fixed; by default, everything.

@@ -20,6 +20,18 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.bin", "old")]
 
 
+def test_only_a_fault_of_the_disk_is_blamed_on_it(tmp_path):
+    for error in (ValueError("Unknown label 'File too large'"), RuntimeError("another fault")):
+        with pytest.raises(type(error)), atomic_path(tmp_path / "a"):
+            raise error
+    atomic.check_room(tmp_path / "new" / "a", 1)
+    with (
+        pytest.raises(OSError, match=r"Cannot write .*a: No space"),
+        atomic_path(tmp_path / "a") as a,
+    ):
+        atomic.check_room(a, 2**70)
+
+
 def test_a_folder_is_replaced_whole(tmp_path):
     for name in ("first", "second"):
         with atomic_path(tmp_path / "deep" / "folder") as partial:

@@ -5,6 +5,7 @@ Only a URL imports TensorFlow.
 """
 
 import contextlib
+import errno
 import os
 import posixpath
 import re
@@ -23,6 +24,14 @@ PathLike = str | os.PathLike[str]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://?(.*)", re.DOTALL)
 _PARTIAL = ".partial-"
 _DAY = 24 * 3600
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
+
+
+class WriteError(OSError):
+    """The disk is full or failing. `filename` is the destination, and `errno` the cause."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}. Make room, or use another disk."
 
 
 def locate(path: PathLike) -> Path | str:
@@ -104,24 +113,62 @@ def local_file(path: PathLike) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
+def writing(destination: PathLike) -> Iterator[None]:
+    """Turns whatever a library raises for a full or failing disk into a `WriteError`."""
+    try:
+        yield
+    except WriteError:  # An inner write has named its own file.
+        raise
+    except Exception as error:
+        if (code := _disk_fault(error)) is None:
+            raise
+        raise WriteError(code, os.strerror(code), os.fspath(destination)) from error
+
+
+def check_room(path: PathLike, size: int) -> None:
+    """Raises as a full disk would, if the local `path` has no room for `size` bytes.
+
+    Call it before h5py writes a file: HDF5 may crash the process if the disk fills up midway.
+    """
+    folder = next(folder for folder in Path(path).absolute().parents if folder.exists())
+    disk = shutil.disk_usage(folder)
+    if disk.total and disk.free < size:  # Some mounted buckets give no sizes.
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), os.fspath(path))
+
+
+def _disk_fault(error: BaseException | None) -> int | None:
+    """The `errno` of the disk fault behind an error, if there is one."""
+    while error is not None:
+        # safetensors, h5py, tokenizers and TensorFlow each raise a class of their own, which only
+        # quotes the system's message. A `ValueError` or `TypeError` may quote the user's text.
+        message = "" if isinstance(error, ValueError | TypeError) else str(error)
+        for code in _DISK_FAULTS:
+            if (isinstance(error, OSError) and error.errno == code) or os.strerror(code) in message:
+                return code
+        error = error.__context__
+    return None
+
+
+@contextlib.contextmanager
 def atomic_path(destination: PathLike) -> Iterator[Path]:
     """Yields a local scratch path. The file or folder written there then replaces `destination`."""
     destination = check_destination(destination)
-    if isinstance(destination, str):
-        with _scratch_folder(Path(tempfile.gettempdir())) as scratch:
-            yield (written := scratch / "new" / posixpath.basename(destination))
-            _upload(written, destination)
-        return
-    # Links are not followed: a checkpoint's files may point into the shared download cache.
-    destination = Path(os.path.abspath(destination))  # noqa: PTH100
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the destination, because a rename is only atomic within one file system.
-    with _scratch_folder(destination.parent) as scratch:
-        yield (written := scratch / "new" / destination.name)
-        _settle(written)
-        if written.is_dir() and destination.is_dir():
-            shutil.move(destination, scratch / "old")
-        written.replace(destination)
+    with writing(destination):
+        if isinstance(destination, str):
+            with _scratch_folder(Path(tempfile.gettempdir())) as scratch:
+                yield (written := scratch / "new" / posixpath.basename(destination))
+                _upload(written, destination)
+            return
+        # Links are not followed: a checkpoint's files may point into the shared download cache.
+        destination = Path(os.path.abspath(destination))  # noqa: PTH100
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        # The scratch folder is beside the destination: a rename is atomic only within one disk.
+        with _scratch_folder(destination.parent) as scratch:
+            yield (written := scratch / "new" / destination.name)
+            _settle(written)
+            if written.is_dir() and destination.is_dir():
+                shutil.move(destination, scratch / "old")
+            written.replace(destination)
 
 
 @contextlib.contextmanager
@@ -144,24 +191,25 @@ def _lock(scratch: Path, timeout: float = -1) -> contextlib.AbstractContextManag
 
 
 def _lock_path(scratch: Path) -> Path:
-    # Named for the machine, because a lock on a shared disk may not be seen from the others.
+    # The lock is named for its machine, as a lock on a shared disk may not be seen from the others.
     return scratch / f"{socket.gethostname()}.lock"
 
 
 def clear_abandoned(folder: Path, patience: float = _DAY) -> None:
     """Removes the scratch folders of dead writers.
 
-    One with no lock must have lain unchanged for `patience` seconds, and another machine's a day.
+    A writer on this machine is dead if its lock is free. A folder without a lock must have lain
+    unchanged for `patience` seconds, and one with another machine's lock for a day.
     """
     for scratch in folder.glob(f"{_PARTIAL}*/"):
-        with contextlib.suppress(OSError):  # It is someone else's, or has just gone.
+        with contextlib.suppress(OSError):  # The folder is another user's, or has just gone.
             if _is_abandoned(scratch, patience):
                 _clear_away(scratch)
 
 
 def _is_abandoned(scratch: Path, patience: float) -> bool:
     if (scratch / "new").is_dir() and _lock_path(scratch).exists():
-        with _lock(scratch, timeout=0):  # Its `Timeout` is an `OSError`.
+        with _lock(scratch, timeout=0):  # If the writer lives, this raises an `OSError`.
             return True
     contents = {path.suffix or path.name for path in scratch.iterdir()}
     age = time.time() - max(path.lstat().st_mtime for path in [scratch, *scratch.rglob("*")])
@@ -170,7 +218,10 @@ def _is_abandoned(scratch: Path, patience: float) -> bool:
 
 
 def _clear_away(scratch: Path) -> None:
-    """A writer that stopped halfway through swapping folders holds the only copy of the old one."""
+    """Removes a scratch folder, after putting back any old folder that was moved into it.
+
+    A writer that stopped halfway through swapping two folders holds the only copy of the old one.
+    """
     for unplaced in (scratch / "new").glob("*") if (scratch / "old").exists() else ():
         if not (scratch.parent / unplaced.name).exists():
             (scratch / "old").rename(scratch.parent / unplaced.name)
@@ -179,7 +230,7 @@ def _clear_away(scratch: Path) -> None:
 
 def _settle(written: Path) -> None:
     """Flushes the files, and gives them the umask's permissions: some writers choose 0600."""
-    # Read from a fresh folder, because the umask can only be read by setting it.
+    # The umask can only be read by setting it, so the fresh parent folder's mode stands in.
     usual = stat.S_IMODE(written.parent.stat().st_mode)
     for path in [written, *written.rglob("*")]:
         if path.is_symlink():
@@ -192,12 +243,15 @@ def _settle(written: Path) -> None:
 
 
 def _upload(written: Path, url: str) -> None:
-    """Buckets cannot rename a folder, so its files move one by one, once all have arrived."""
+    """Copies a file or folder to `url`, by way of temporary names beside it.
+
+    Buckets cannot rename a folder, so its files are renamed one by one, once all have arrived.
+    """
     files = [path for path in [written, *written.rglob("*")] if path.is_file()]
     # The files at the top, which mark the folder as whole, come last.
     files.sort(key=lambda path: -len(path.parts))
     targets = [posixpath.join(url, *path.relative_to(written).parts) for path in files]
-    # A fixed name, so that the next write takes over whatever a killed one left.
+    # The temporary names are fixed, so that the next write replaces what a killed one left.
     staged = [f"{_PARTIAL}{written.name}-{index}" for index in range(len(files))]
     staged = [posixpath.join(url[: -len(written.name)], name) for name in staged]
     with _gfile(url) as gfile:

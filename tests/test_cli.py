@@ -91,15 +91,25 @@ def test_training_on_some_of_a_models_labels_keeps_its_head(run, tmp_path):
     assert list(json.loads(result)["scores"]) == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("begun", ["--epochs 3", ""])
-def test_a_run_resumes_with_the_default_epochs_that_began_it(run, tmp_path, begun):
+def test_a_finished_run_is_not_trained_again(run, tmp_path):
     tiny_model(num_layers=1, labels=["a", "b"]).save(tmp_path / "m.keras")
     write_csv(tmp_path / "data.csv", [("text", "label"), ("good", "a"), ("bad", "b")])
     command = "train m.keras data.csv out.keras --checkpoint-dir run --json"
-    first, again = run(f"{command} {begun}"), run(command)
+    first, again = run(command), run(command)
     assert "Nothing is left to train" in again.err
-    assert ("--epochs is 3" in again.err) == bool(begun)
     assert json.loads(again.out) == json.loads(first.out)
+
+
+def test_balanced_treats_the_classes_as_equally_likely(run, tmp_path):
+    tiny_model(num_layers=1, dropout=0, labels=["a", "b"]).save(tmp_path / "m.keras")
+    # One text for all rows, so only the labels' shares can be learnt.
+    write_csv(
+        tmp_path / "data.csv", [("text", "label"), *[("film", "a")] * 18, *[("film", "b")] * 2]
+    )
+    for flag, share in [("", 0.1), ("--balanced", 0.5)]:
+        run(f"train m.keras data.csv out.keras --epochs 60 --learning-rate 0.01 {flag}")
+        scores = json.loads(run("predict out.keras --json", "film").out)["scores"]
+        assert scores["b"] == pytest.approx(share, abs=0.05)
 
 
 def test_text_in_a_csv_cannot_be_a_formula(run, tmp_path):

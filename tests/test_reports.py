@@ -1,7 +1,6 @@
 """The tables of `report`, on outputs that are given rather than computed."""
 
 import json
-import pickle
 import tracemalloc
 import types
 
@@ -43,23 +42,14 @@ def test_each_class_agrees_with_scikit_learn(task, seed):
     expected = metrics.precision_recall_fscore_support(y, predicted, zero_division=0)
     rows = columns(found["per_class"], "precision", "recall", "f1", "support")
     np.testing.assert_allclose(rows, np.transpose(expected))
-    assert json.loads(json.dumps(found.tables))["per_class"] == found["per_class"]
+    assert json.loads(json.dumps(found["per_class"])) == found["per_class"]
 
 
-def test_a_loop_over_a_report_meets_only_the_released_figures():
+def test_a_report_is_a_plain_dict_of_figures_and_tables():
     found = report("multi_label", list("ab"), [[1, -1]], ["x"], [["b"]])
-    assert {name: round(value, 2) for name, value in found.items()} == {
-        "accuracy": 0,
-        "micro_f1": 0,
-        "macro_f1": 0,
-    }
-    for each in (found, pickle.loads(pickle.dumps(found))):
-        assert list(each.tables) == ["per_class", "confused_pairs", "likely_mislabelled"]
-        assert "per_class" in each
-        assert each.get("per_class") is each["per_class"]
-        assert (each.get("accuracy"), each.get("other", 3)) == (0, 3)
-    with pytest.raises(KeyError, match="other"):
-        found["other"]
+    tables = ["per_class", "confused_pairs", "likely_mislabelled"]
+    assert list(found) == ["accuracy", "micro_f1", "macro_f1", *tables]
+    assert json.loads(json.dumps(found)) == found
 
 
 def test_a_classifiers_mistakes_come_surest_first():
@@ -106,14 +96,14 @@ def test_thousands_of_labels_cost_little_beyond_the_matrix():
     logits = random.random((500, 5000), "float32")
     tracemalloc.start()
     found = report("classification", labels, logits, ["a"] * 500, labels[:500])
-    lines = list(report_lines(found.tables))
+    lines = list(report_lines({"per_class": found["per_class"]}))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < found["confusion_matrix"].nbytes + 5e6
     assert len(lines) < 160
 
 
-def test_a_matrix_too_wide_for_a_grid_is_still_printed_as_released():
+def test_a_matrix_too_wide_for_a_grid_is_still_printed():
     matrix, labels = np.arange(121).reshape(11, 11), list("abcdefghijk")
     assert list(report_lines({"confusion_matrix": matrix, "labels": labels})) == [
         f"confusion_matrix: {matrix.tolist()}",

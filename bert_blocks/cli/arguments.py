@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.set_defaults(lora_rank=None)  # Only `train` has the option, but all build a model.
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(
         title="commands", required=True, metavar="COMMAND", dest="command"
@@ -80,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="COLUMN",
                 help='the text column, or "column 2" without a header; give it twice for pairs',
             )
-            sub.add_argument("--encoding", help="the file's encoding, if it is an unusual one")
+            sub.add_argument("--encoding", help="the file's encoding (default: detected)")
         if reads and name != "predict":
             sub.add_argument("data", help=_DATA_HELP)
             sub.add_argument(
@@ -102,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--learning-rate", type=float, metavar="RATE", help="the peak rate (default: by model size)"
     )
+    add("--balanced", action="store_true", help="treat the classes as equally likely")
     add("--lora-rank", type=int, metavar="N", help="train only the head and adapters of this rank")
     _add_run_options(add, must_shrink=False)
     add = command("shrink", "Cut a trained model down to a size.", _MODEL_HELP, reads=True)

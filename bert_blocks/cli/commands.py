@@ -10,7 +10,8 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TextIO
 
 from bert_blocks.batches.rows import map_arrays
 from bert_blocks.cli.arguments import parse
@@ -20,9 +21,12 @@ from bert_blocks.config.presets import PRESETS
 from bert_blocks.files.writers import Record, write_json_lines, write_table
 from bert_blocks.quiet import quiet
 from bert_blocks.reading import iter_inputs
-from bert_blocks.runtime.loading import load_tflite
+from bert_blocks.runtime.loading import TFLiteModel, load_tflite
 from bert_blocks.storage.atomic import atomic_path, check_destination
 from bert_blocks.tasks import Task
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.models.task_model import TaskModel
 
 _TEXTS_PER_CHUNK = 512  # Enough to sort by length, few enough that results appear early.
 
@@ -47,7 +51,7 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
-def _with_keras() -> Any:
+def _with_keras() -> ModuleType:
     """Imports the Keras side, which takes seconds, and on some CPUs prints at any log level."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
@@ -60,7 +64,7 @@ def _with_keras() -> Any:
     return keras_commands
 
 
-def _open(arguments: argparse.Namespace) -> Any:
+def _open(arguments: argparse.Namespace) -> "TaskModel | TFLiteModel":
     if not arguments.model.endswith(".tflite"):
         return _with_keras().build(arguments, arguments.task)
     if arguments.task or arguments.max_length or arguments.long_text:
@@ -92,7 +96,7 @@ def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
             raise ValueError(f"--corpus is for an embedder. This model's task is {model.task!r}.")
         corpus = iter_inputs(arguments.corpus, encoding=arguments.encoding)
         figures = model.report(examples, corpus=corpus, batch_size=arguments.batch_size)
-    elif model.text_task.scores_vocabulary and hasattr(model, "evaluate"):
+    elif model.text_task.scores_vocabulary and not isinstance(model, TFLiteModel):
         figures = model.evaluate(
             examples, batch_size=arguments.batch_size, verbose=0, return_dict=True
         )
@@ -100,8 +104,7 @@ def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
         figures = model.report(examples, batch_size=arguments.batch_size)
     has_matrix = any(name.endswith("confusion_matrix") for name in figures)
     labels = {"labels": list(model.text_task.labels)} if has_matrix else {}
-    tables = getattr(figures, "tables", {})
-    show({"examples": len(examples), **figures, **labels, **tables}, arguments, results)
+    show({"examples": len(examples), **figures, **labels}, arguments, results)
 
 
 def _predict(arguments: argparse.Namespace, results: TextIO) -> None:
@@ -141,13 +144,15 @@ def _predict(arguments: argparse.Namespace, results: TextIO) -> None:
 
 
 def _echo(item: Any, task: Task) -> Record:
+    """The input, as the first columns of its result."""
     if isinstance(item, list):
         return {"words": item}
     return dict(zip(task.input_names, [item] if isinstance(item, str) else item, strict=False))
 
 
 def _plain(result: Any) -> Any:
-    return map_arrays(lambda x: dataclasses.asdict(x) if hasattr(x, "__dict__") else x, result)
+    """The result with dicts in place of its dataclasses."""
+    return map_arrays(lambda x: dataclasses.asdict(x) if dataclasses.is_dataclass(x) else x, result)
 
 
 def _demo(arguments: argparse.Namespace, results: TextIO) -> None:

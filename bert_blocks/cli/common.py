@@ -8,6 +8,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from bert_blocks.cli.tables import report_lines
+from bert_blocks.files.examples import Examples
 from bert_blocks.reading import read_examples
 
 
@@ -22,10 +23,10 @@ def show(figures: dict[str, Any], arguments: argparse.Namespace, results: TextIO
         print("\n".join(report_lines(figures)), file=results)
 
 
-def _for_json(value: Any) -> Any:
+def _for_json(value: object) -> object:
     return value.tolist() if isinstance(value, np.ndarray) else str(value)
 
 
-def read(path: str, task: str | None, arguments: argparse.Namespace) -> Any:
+def read(path: str, task: str | None, arguments: argparse.Namespace) -> Examples:
     columns = {"text": arguments.text, "label": arguments.label, "encoding": arguments.encoding}
     return read_examples(path, task=task, **columns)

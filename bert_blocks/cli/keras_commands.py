@@ -15,7 +15,7 @@ from bert_blocks import checks
 from bert_blocks.cli.common import read, say, show
 from bert_blocks.files.examples import PairWithNegatives
 from bert_blocks.reading import iter_inputs
-from bert_blocks.storage.atomic import check_destination, join, list_folder
+from bert_blocks.storage.atomic import PathLike, check_destination, join
 from bert_blocks.tasks import EmbeddingTask, FeaturesTask
 from bert_blocks.tasks.shared.labels import label_lists
 from keras_bert_blocks.builder import build_bert, own_labels
@@ -23,19 +23,19 @@ from keras_bert_blocks.checkpoints.writer import check_folder, check_heads
 from keras_bert_blocks.export.portable import as_exportable
 from keras_bert_blocks.export.saved_model import export_saved_model
 from keras_bert_blocks.export.tflite import export_tflite
-from keras_bert_blocks.models.auto.auto_fit import _NOTES
+from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.shrink import Shrinking
 from keras_bert_blocks.training.strategy import get_strategy
 
 
-def build(arguments: argparse.Namespace, task: str | None, labels: Any = None) -> Any:
+def build(arguments: argparse.Namespace, task: str | None, labels: Any = None) -> TaskModel:
     options = {"long_text": arguments.long_text} if arguments.long_text else {}
     return build_bert(
         arguments.model,
         task=task or "auto",
         labels=labels,
         max_length=arguments.max_length,
-        lora_rank=getattr(arguments, "lora_rank", None),
+        lora_rank=arguments.lora_rank,
         **options,
     )
 
@@ -66,7 +66,9 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
     held_out = arguments.validation and read(arguments.validation, examples.task, arguments)
     keras.utils.set_random_seed(arguments.seed)
     with get_strategy().scope(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The .* head on .* predictions.$")  # If none was there.
+        # A model without a head needs no warning that its new one is untrained: training is next.
+        warnings.filterwarnings("ignore", "The .* head on .* predictions.$")
+        # A model whose labels cover those of the data keeps them all, and so keeps its head.
         own = own_labels(arguments.model, examples.task)
         lists = zip(label_lists(examples.labels), label_lists(own), strict=False)
         covered = own and all(set(needed) <= set(known) for needed, known in lists)
@@ -80,9 +82,10 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
     history = model.fit(
         examples,
         batch_size=arguments.batch_size,
-        epochs=arguments.epochs or model.cluster.on_chief(lambda: _default_epochs(arguments)),
+        epochs=arguments.epochs or "auto",
         verbose=_verbosity(),
         validation_data=held_out or None,
+        class_weight="balanced" if arguments.balanced else None,
         checkpoint_dir=arguments.checkpoint_dir,
     ).history
     if job is not None:
@@ -119,7 +122,7 @@ def _with_any_targets(path: str, task: str, arguments: argparse.Namespace) -> An
 
 
 def _plan_shrinking(
-    arguments: argparse.Namespace, model: Any, examples: Any, held_out: Any
+    arguments: argparse.Namespace, model: TaskModel, examples: Any, held_out: Any
 ) -> Shrinking:
     if not arguments.output.endswith((".tflite", ".keras")):
         raise ValueError("A shrunk model is written as a .tflite or a .keras file. Name one.")
@@ -139,7 +142,7 @@ def _plan_shrinking(
 
 
 def _finish_shrinking(
-    job: Shrinking, folder: Any, arguments: argparse.Namespace, results: TextIO
+    job: Shrinking, folder: PathLike | None, arguments: argparse.Namespace, results: TextIO
 ) -> None:
     small, summary = job.run(arguments.steps, folder, _verbosity())
     figures: dict[str, Any] = {"saved": arguments.output, "quantization": job.quantization}
@@ -152,15 +155,6 @@ def _finish_shrinking(
     for name, (before, after) in summary.scores.items():
         figures |= {name: after, f"teacher_{name}": before}
     show(figures, arguments, results)
-
-
-def _default_epochs(arguments: argparse.Namespace) -> int | str:
-    """A run that began with the former default must go on with it, or it could not resume."""
-    files = list_folder(arguments.checkpoint_dir) if arguments.checkpoint_dir else []
-    if _NOTES in files or not any(name.startswith("step-") for name in files):
-        return "auto"
-    say(f"{arguments.checkpoint_dir} was begun with a number of epochs, so --epochs is 3.")
-    return 3
 
 
 def export(arguments: argparse.Namespace, results: TextIO) -> None:

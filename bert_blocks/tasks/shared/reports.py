@@ -12,29 +12,10 @@ from bert_blocks.tasks.shared import scores
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.tags import Chunk
 
+#: A task's figures and tables, by name.
+Report = dict[str, Any]
 Table = list[dict[str, Any]]
 _MOST_ROWS = 20
-
-
-class Report(dict[str, Any]):
-    """Figures by name. A table is looked up in the same way, but listed only in `tables`.
-
-    So code that rounds, prints or logs every figure meets no table, and none of the user's text.
-    """
-
-    def __init__(self, figures: Any = ()) -> None:
-        figures = dict(figures)
-        self.tables = {name: x for name, x in figures.items() if isinstance(x, list)}
-        super().__init__((name, x) for name, x in figures.items() if name not in self.tables)
-
-    def __missing__(self, name: str) -> Table:
-        return self.tables[name]
-
-    def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or name in self.tables
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return super().get(name, self.tables.get(name, default))
 
 
 def per_class(names: Sequence[str], hits: Any, predicted: Any, actual: Any) -> Table:

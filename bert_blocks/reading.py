@@ -7,12 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from bert_blocks.files.columns import (
-    NAME_LABEL,
-    SPANS,
-    Columns,
-    holds_words,
-)
+from bert_blocks.files.columns import NAME_LABEL, SPANS, Columns, holds_words
 from bert_blocks.files.examples import Examples, with_negatives
 from bert_blocks.files.formats import open_records, tidies_text
 from bert_blocks.files.label_studio import annotated_records
@@ -45,7 +40,7 @@ def read_examples(
             Without a header, the columns are named "column 1", "column 2" and so on.
         label: The label column, several 0/1 columns for `multi_label`, or those of the intents
             and the slots for `intent_slots`.
-        encoding: Needed for encodings other than UTF-8, UTF-16, UTF-32 and Windows-1252.
+        encoding: A text file's encoding, such as "cp1251". By default it is detected.
 
     Raises:
         ValueError: The file is malformed or ambiguous. The message names the line and the cause.
@@ -123,7 +118,7 @@ def iter_inputs(
     """Yields a file's inputs one at a time, and ignores its labels.
 
     The arguments are those of `read_examples`. Memory use is constant, except for xlsx and
-    `.json` files. An empty file yields nothing.
+    `.json` files, and while a code page is detected. An empty file yields nothing.
 
     Example:
         for text in iter_inputs("reviews.csv", text="review"):

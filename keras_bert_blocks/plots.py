@@ -1,19 +1,29 @@
 """Pictures of attention, training and mistakes. Each function returns a matplotlib `Figure`."""
 
+from __future__ import annotations
+
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
+from bert_blocks import checks
 from bert_blocks.text.inputs import Text, is_one_text
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from numpy.typing import ArrayLike
+
+    from keras_bert_blocks.models.task_model import TaskModel
+
 _MOST_TOKENS = 128  # Past this the labels cannot be read.
-_PLAIN = {"parse_math": False, "usetex": False}  # A "$" in the user's text is not a formula.
 
 
-def _figure(width: float, height: float) -> Any:
+def _figure(width: float, height: float) -> Figure:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
@@ -23,14 +33,56 @@ def _figure(width: float, height: float) -> Any:
     return Figure((width, height), layout="constrained")
 
 
-def _label_cells(axes: Any, names: Sequence[str], **style: Any) -> None:
+def _text_style(texts: Iterable[str]) -> dict[str, Any]:
+    """How to draw the user's texts: in fonts that have their characters, with "$" as itself."""
+    return {"parse_math": False, "usetex": False, "fontfamily": _font_families("".join(texts))}
+
+
+def _font_families(text: str) -> list[str]:
+    """matplotlib's configured fonts, and then installed ones for the characters that they lack."""
+    from matplotlib import font_manager, rcParams
+
+    def covered_by(path: str) -> set[str]:
+        font = font_manager.get_font(path)
+        return {character for character in missing if font.get_char_index(ord(character))}
+
+    families = list(rcParams["font.family"])
+    missing = {character for character in text if character.isprintable()}
+    for family in families:
+        missing -= covered_by(font_manager.findfont(font_manager.FontProperties([family])))
+    # The disk is searched, because matplotlib's cached list lacks fonts that were installed later.
+    installed = []
+    for path in sorted(font_manager.findSystemFonts()) if missing else ():
+        # matplotlib refuses damaged fonts, and those made of bitmaps, such as most emoji fonts.
+        with contextlib.suppress(OSError, RuntimeError):
+            entry = font_manager.ttfFontProperty(font_manager.get_font(path))
+            installed.append((covered_by(path), entry))
+    # The font that has most of the characters comes first, and a regular one before its bold.
+    installed.sort(key=lambda font: (-len(font[0]), font[1].weight != 400))
+    for characters, entry in installed:
+        if characters & missing:
+            font_manager.fontManager.addfont(entry.fname)
+            families.append(entry.name)
+            missing -= characters
+    if missing:
+        checks.announce(
+            f"No installed font can draw {''.join(sorted(missing))[:20]!r}. Install one for that "
+            "script, such as one of Google's Noto fonts."
+        )
+    return families
+
+
+def _label_cells(axes: Axes, names: Sequence[str], **style: Any) -> None:
+    style |= _text_style(map(str, names))
     axes.set_xticks(
-        range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", **_PLAIN, **style
+        range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", **style
     )
-    axes.set_yticks(range(len(names)), names, **_PLAIN, **style)
+    axes.set_yticks(range(len(names)), names, **style)
 
 
-def plot_attention(model: Any, text: Text, *, layer: int = -1, head: int | None = None) -> Any:
+def plot_attention(
+    model: TaskModel, text: Text, *, layer: int = -1, head: int | None = None
+) -> Figure:
     """Shows how much each token (a row) attends to each other (a column).
 
     Args:
@@ -43,8 +95,12 @@ def plot_attention(model: Any, text: Text, *, layer: int = -1, head: int | None 
         raise TypeError(f"`text` must be one string or pair. Received: {type(text).__name__}")
     if model.config.num_decoder_layers:
         raise ValueError("The attention of an encoder-decoder cannot be plotted as one square.")
-    for name, value in {"layer": layer, "head": head}.items():
-        if not -(count := getattr(model.config, f"num_{name}s")) <= (value or 0) < count:
+    config = model.config
+    for name, value, count in [
+        ("layer", layer, config.num_layers),
+        ("head", head, config.num_heads),
+    ]:
+        if not -count <= (value or 0) < count:
             raise ValueError(f"`{name}` must be from 0 to {count - 1}. Received: {value}")
     tokenizer = model.text_task.need_tokenizer()
     inputs = tokenizer([text])
@@ -69,14 +125,15 @@ def plot_attention(model: Any, text: Text, *, layer: int = -1, head: int | None 
     return figure
 
 
-def plot_history(history: Any) -> Any:
+def plot_history(history: keras.callbacks.History | Mapping[str, list[float]]) -> Figure:
     """Shows each metric by epoch. `history` is what `fit` returns, or its `.history`."""
     series = history if isinstance(history, Mapping) else history.history
     names = list(dict.fromkeys(name.removeprefix("val_") for name in series))
     if not names:
         raise ValueError("The history is empty. Pass what `fit` returned.")
     names.sort(key=lambda name: name != "loss")
-    epochs = np.array(getattr(history, "epoch", range(max(map(len, series.values()))))) + 1
+    longest = max(map(len, series.values()))
+    epochs = 1 + np.array(range(longest) if isinstance(history, Mapping) else history.epoch)
     columns = min(len(names), 3)
     rows = math.ceil(len(names) / columns)
     figure = _figure(4 * columns, 3.2 * rows)
@@ -92,7 +149,7 @@ def plot_history(history: Any) -> Any:
                     label=label,
                     color=color,
                 )
-        axes.set_title(name, **_PLAIN)
+        axes.set_title(name, **_text_style([name]))
         axes.set_xlabel("Epoch")
         axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
@@ -100,7 +157,7 @@ def plot_history(history: Any) -> Any:
     return figure
 
 
-def plot_confusion_matrix(matrix: Any, labels: Sequence[str]) -> Any:
+def plot_confusion_matrix(matrix: ArrayLike, labels: Sequence[str]) -> Figure:
     """Shows the `confusion_matrix` of a classifier's `report`, shaded by share of each row."""
     matrix = np.asarray(matrix)
     if matrix.shape != (len(labels), len(labels)):

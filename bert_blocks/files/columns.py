@@ -1,10 +1,10 @@
-"""Which columns hold the text and the labels. Names here are in the form that `key` gives."""
+"""Which columns hold the text and the labels. The usual names are written as `key` gives them."""
 
 import re
 import warnings
 from collections.abc import Sequence
 
-from bert_blocks.files.records import Record, key, listing, show
+from bert_blocks.files.records import Record, key, listing, show, spelling
 from bert_blocks.files.values import unpack
 
 WORDS = {"tokens", "words"}
@@ -27,7 +27,7 @@ _PAIRS = [
     ("query", "document"),
     ("anchor", "positive"),
 ]
-# These count only where none of the above is found.
+# These pairs are looked for only in a file that has none of `_PAIRS`.
 _LOOSE_PAIRS = [
     ("query", "text"),
     ("query", "positive"),
@@ -36,10 +36,10 @@ _LOOSE_PAIRS = [
     ("question", "answer"),
     ("prompt", "response"),
 ]
-# Beside a single text, one of these would be half of a pair left unread.
+# A column with one of these names, beside the text, may be the other half of a pair.
 _HALVES = set().union(*_PAIRS, *_LOOSE_PAIRS) - {"text", "sentence", "document", "positive"}
 _NEGATIVES = re.compile(r"(hard)?neg(ative)?s?\d*")
-# In each list, a name of the first set wins over those of the second.
+# In `_TEXTS` and `_LABELS`, a name in the first set wins over those in the second.
 _TEXTS = [
     {"text", "sentence"},
     {"review", "reviewtext", "comment", "commenttext", "content", "document", "message", "body"}
@@ -77,47 +77,60 @@ def count_known(cells: Sequence[object], named: Sequence[str]) -> int:
 
 
 def holds_words(record: Record, text: Sequence[str]) -> bool:
+    """Whether the text column holds lists of words."""
     # A text cell such as "[1]" stays text, unless its column's name says otherwise.
     value = record.get(text[0])
     return len(text) == 1 and isinstance(unpack(value) if key(text[0]) in WORDS else value, list)
 
 
 class Columns:
-    """The column names of one file."""
+    """The column names of one file.
+
+    The methods' `text` and `label` are the columns that the caller named, or that are known so far.
+    """
 
     def __init__(self, path: str, names: Sequence[str]) -> None:
         self.path = path
-        self.names = {key(name): name for name in names}
+        self._by_spelling = {spelling(name): name for name in names}
+        # Beside a column that is called "text", one called "texto" is just another column.
+        self._keys = {
+            name: spelt if key(name) in self._by_spelling else key(name)
+            for spelt, name in self._by_spelling.items()
+        }
+        #: Each column's name as the file has it, by its `key`.
+        self.names = {meaning: name for name, meaning in self._keys.items()}
 
     def error(self, cause: str, way_out: str) -> ValueError:
-        names = listing(name for name in self.names.values() if name)
+        names = listing(name for name in self._keys if name)
         return ValueError(f"{self.path}: {cause}. The columns are {names}. {way_out}.")
 
     def text(self, text: Sequence[str], label: Sequence[str], answer_is_text: bool) -> list[str]:
-        """One column or two."""
+        """The text column, or the two columns of a pair."""
         if text:
             return self._named(text, NAME_TEXT)
         free = self._without(label)
-        pairs = [pair for pair in _PAIRS if free.keys() >= set(pair)]
-        tagged = TAGS & self.names.keys() and WORDS & free.keys()
-        if not pairs and not tagged:
-            pairs = [pair for pair in _LOOSE_PAIRS if free.keys() >= set(pair)]
-        answer_is_label = (
-            not label and not answer_is_text and _best(free, _LABELS) == [free.get("answer")]
-        )
+        meanings = set(free.values())
+        has_tags = bool(TAGS & self.names.keys())
+        has_tagged_words = has_tags and bool(WORDS & meanings)
+        pairs = [pair for pair in _PAIRS if meanings >= set(pair)]
+        if not pairs and not has_tagged_words:
+            pairs = [pair for pair in _LOOSE_PAIRS if meanings >= set(pair)]
+        only_an_answer = [free[name] for name in _best(free, _LABELS)] == ["answer"]
+        answer_is_label = only_an_answer and not label and not answer_is_text
         if len(pairs) == 1:
             if answer_is_label and "answer" in pairs[0]:
-                raise self.error(
-                    f"{show(free['answer'])} may be the label or the second text", NAME_TEXT
-                )
-            return [free[name] for name in pairs[0]]
+                answer = show(self.names["answer"])
+                raise self.error(f"{answer} may be the label or the second text", NAME_TEXT)
+            if len(pair := [name for half in pairs[0] for name in _best(free, [{half}])]) == 2:
+                return pair
         if not pairs:
             # A tag for each word belongs to the list of words, not to the text beside it.
-            found = _best(free, [WORDS, *_TEXTS] if TAGS & self.names.keys() else _TEXTS)
+            found = _best(free, [WORDS, *_TEXTS] if has_tags else _TEXTS)
             found = found or _unexplained(free, set().union(*_LABELS))
             if len(found) == 1:
-                unread = self._without([*label, *found, *(ANSWERS if answer_is_label else ())])
-                if not tagged and (halves := _best(unread, [_HALVES])):
+                answers = _best(free, [ANSWERS]) if answer_is_label else []
+                halves = _best(self._without([*label, *found, *answers]), [_HALVES])
+                if halves and not has_tagged_words:
                     raise self.error(f"{listing(found + halves)} may be a pair", NAME_TEXT)
                 return found
         raise self.error("cannot tell which column holds the text", NAME_TEXT)
@@ -149,7 +162,7 @@ class Columns:
     def label(self, text: Sequence[str], label: Sequence[str], guess: bool) -> list[str]:
         """The label columns, if any. With `guess`, a column of any name can be the label."""
         if label:
-            if both := [name for name in label if key(name) in map(key, text)]:
+            if both := [name for name in label if spelling(name) in map(spelling, text)]:
                 raise self.error(f"{show(both[0])} is both the text and the label", NAME_LABEL)
             return self._named(label, NAME_LABEL)
         free = self._without(text)
@@ -188,24 +201,29 @@ class Columns:
             )
 
     def negatives(self, text: Sequence[str]) -> list[str]:
+        """The columns beside a pair that hold passages which do not answer its query."""
         free = self._without(text) if len(text) == 2 else {}
-        return [name for k, name in free.items() if _NEGATIVES.fullmatch(k)]
+        return [name for name, meaning in free.items() if _NEGATIVES.fullmatch(meaning)]
 
     def _named(self, names: Sequence[str], way_out: str) -> list[str]:
         for name in names:
-            if key(name) not in self.names:
+            if spelling(name) not in self._by_spelling:
                 raise self.error(f"there is no column {show(name)}", way_out)
-        return [self.names[key(name)] for name in names]
+        return [self._by_spelling[spelling(name)] for name in names]
 
     def _without(self, names: Sequence[str]) -> dict[str, str]:
-        taken = set(map(key, names))
-        return {k: name for k, name in self.names.items() if k not in taken}
+        """The other columns, each with its `key`."""
+        taken = set(map(spelling, names))
+        return {name: k for name, k in self._keys.items() if spelling(name) not in taken}
 
 
 def _best(free: dict[str, str], ranks: Sequence[set[str]]) -> list[str]:
-    matches = ([name for k, name in free.items() if k in rank] for rank in ranks)
+    """The columns that the first set of names with any match finds."""
+    matches = ([name for name, meaning in free.items() if meaning in rank] for rank in ranks)
     return next(filter(None, matches), [])
 
 
 def _unexplained(free: dict[str, str], known: set[str]) -> list[str]:
-    return [name for k, name in free.items() if k not in known and not _ROW_ID.fullmatch(name)]
+    """The columns that neither have a `known` name nor number the rows."""
+    unknown = (name for name, meaning in free.items() if meaning not in known)
+    return [name for name in unknown if key(name) != "id" and not _ROW_ID.fullmatch(name)]

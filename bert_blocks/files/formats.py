@@ -16,27 +16,42 @@ from bert_blocks.files.parquet import parquet_records
 from bert_blocks.files.records import Record
 from bert_blocks.files.tables import table_records
 from bert_blocks.files.workbook import workbook_rows
+from bert_blocks.text.tags import looks_like_tag
 
 _CONLL = (".conll", ".iob", ".bio", ".iob2", ".bioes", ".bmes")
-# These name a part of a data set, as fastText's files do. They are read like .txt.
-_SPLITS = (".train", ".valid", ".test")
 _JSON = (".jsonl", ".ndjson", ".json")
-_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", *_JSON, ".conllu", *_CONLL, *_SPLITS)
+_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", *_JSON, ".conllu", *_CONLL)
+# Suffixes that name a split of a data set and not a format, as in eng.testa and names.conll.dev.
+_SPLIT = re.compile(r"\.(train(ing)?|trn|dev(el)?|val(id(ation)?)?|eval|test[ab]?|tst)")
+
+
+def _format_suffix(path: Path) -> str:
+    """The suffix that tells the format. A split has that of the suffix before it, or else .txt."""
+    if not _SPLIT.fullmatch(suffix := path.suffix.lower()):
+        return suffix
+    before = Path(path.stem).suffix.lower()
+    return before if before in _SUFFIXES else ".txt"
 
 
 def tidies_text(source: str) -> bool:
     """Whether the format's line ends and leading spaces are tidied, in tasks without offsets."""
-    return Path(source).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", *_SPLITS)
+    return _format_suffix(Path(source)) in (".csv", ".tsv", ".txt", ".xlsx")
 
 
 def open_records(
     source: str, named: Sequence[str], encoding: str | None, verbatim: bool, has_tags: bool
 ) -> Iterator[Record]:
-    """The file's records. `named` are the column names that the caller gave."""
+    """The file's records.
+
+    Args:
+        named: The column names that the caller gave.
+        verbatim: Whether to leave line ends and leading spaces in cells, for offsets to count.
+        has_tags: Whether the task is known to have a tag for each word.
+    """
     if source == "-":
         return _line_records(stdin_lines(encoding), "standard input")
     path = Path(source).expanduser()
-    suffix = path.suffix.lower()
+    suffix = _format_suffix(path)
     if not path.exists():
         raise FileNotFoundError(f"{path}: there is no such file. Check the path.")
     if not path.is_file():
@@ -53,7 +68,7 @@ def open_records(
 
     file = TextFile.detect(path, encoding)
     if suffix in _JSON:
-        return json_records(file, named)
+        return json_records(file, named, is_document=suffix == ".json")
     if suffix == ".csv":
         return _table(file, named, verbatim)
     first = "".join(file.head(1))
@@ -62,10 +77,10 @@ def open_records(
     if suffix in _CONLL:
         return conll_records(file)
     # Excel gives tab-separated files the suffix .txt.
-    has_header = count_known(first.split("\t"), named) > 0
-    if has_header and ("\t" in first or named or suffix == ".tsv"):
-        return _table(file, named, verbatim)
-    if by_position(named):
+    cells = first.split("\t")
+    # One usual name before a tag, as in "Question<tab>O", is a sentence's first word.
+    has_header = count_known(cells, named) > (len(cells) > 1 and looks_like_tag(cells[-1].strip()))
+    if by_position(named) or (has_header and (len(cells) > 1 or named or suffix == ".tsv")):
         return _table(file, named, verbatim)
     if looks_like_fasttext(file):
         return fasttext_records(file)
@@ -85,7 +100,7 @@ def _has_columns(file: TextFile) -> bool:
 
 
 def _table(file: TextFile, named: Sequence[str], verbatim: bool) -> Iterator[Record]:
-    usual = "," if file.path.suffix.lower() == ".csv" else "\t"
+    usual = "," if _format_suffix(file.path) == ".csv" else "\t"
     return table_records(delimited_rows(file, usual, named, verbatim), named)
 
 

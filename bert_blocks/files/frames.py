@@ -13,13 +13,13 @@ WRAPPER = {"data", "version", "schema"}
 
 def frame_records(document: Any, path: str, named: Sequence[str]) -> Iterator[Record] | None:
     """The rows, or `None` if the document has none of these layouts."""
-    if _all(document, list):  # "values"
+    if _all(document, list):  # The layout "values".
         rows = (["" if cell is None else cell for cell in row] for row in document)
         return table_records(((f"{path}, item {n}", row) for n, row in enumerate(rows, 1)), named)
     if not isinstance(document, dict):
         return None
     if document.keys() - {"index"} == {"columns", "data"} and _all(document["data"], list):
-        return _rows(path, document["columns"], document["data"])  # "split"
+        return _rows(path, document["columns"], document["data"])  # The layout "split".
     values = list(document.values())
     if _all(values, dict):
         return _nested(document, path, named)

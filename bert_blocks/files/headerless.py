@@ -37,7 +37,7 @@ def infer_header(where: str, rows: Sequence[list[Any]]) -> tuple[list[str], bool
     text = first[texts[0]]
     if labels:
         label, *below = columns[labels[0]]
-        # pandas numbers the columns that have no names.
+        # A number above the texts is a header: pandas writes 0, 1, ... for unnamed columns.
         is_example = not text.isdigit() and (label in below or is_number(label))
     else:
         is_example = len(text.split()) > 2 and not text.endswith(("?", ":"))
@@ -64,7 +64,7 @@ def _holds_ids(cells: list[str]) -> bool:
 
 
 def _holds_labels(cells: list[str]) -> bool:
-    """Short names that recur, or scores."""
+    """Whether a column holds scores, or short names that recur."""
     if all(map(is_number, cells[1:])):
         return not _holds_ids(cells)
     is_short = all(len(cell.split()) <= 5 for cell in cells[1:])

@@ -11,13 +11,16 @@ from bert_blocks.files.label_studio import is_task, task_records
 from bert_blocks.files.records import Record, Unreadable, show
 
 
-def json_records(file: TextFile, named: Sequence[str]) -> Iterator[Record]:
-    """The records of a JSON file. Its contents decide the layout, as the two are often misnamed."""
+def json_records(file: TextFile, named: Sequence[str], is_document: bool) -> Iterator[Record]:
+    """The records of one JSON document, or of JSON Lines.
+
+    `is_document` is what the suffix says. The contents decide, as the two are often misnamed.
+    """
     path = file.path
-    if path.suffix.lower() == ".json" or not _is_json_lines(file):
+    if is_document or not _is_json_lines(file, is_document):
         way_out = "Save it as JSON Lines (.jsonl), which has no limit."
         check_size(path, path.stat().st_size, "the JSON document", way_out)
-        if not _is_json_lines(file):
+        if not _is_json_lines(file, is_document):
             document = _loads("".join(file), file, 1)
             yield from frame_records(document, str(path), named) or _document(document, str(path))
             return
@@ -26,9 +29,9 @@ def json_records(file: TextFile, named: Sequence[str]) -> Iterator[Record]:
             yield from _document(_loads(line.rstrip(), file, number), f"{path}, line {number}")
 
 
-def _is_json_lines(file: TextFile) -> bool:
+def _is_json_lines(file: TextFile, is_document: bool) -> bool:
     first = "".join(file.head(1)).strip()
-    if file.path.suffix.lower() == ".json":
+    if is_document:
         has_more = any(islice((line for line in file if line.strip()), 1, 2))
         return not first or (has_more and first[0] + first[-1] == "{}" and _is_json(first))
     return first != "{" and not first.startswith("[")

@@ -8,15 +8,12 @@ from typing import Any
 
 from bert_blocks.files.examples import sort_labels
 from bert_blocks.files.records import Record, listing, show
-from bert_blocks.files.values import (
-    as_label,
-    as_list,
-    is_number,
-)
+from bert_blocks.files.values import as_label, as_list, is_number
 
-Targets = tuple[list[Any], Any]  # With the label names.
+Targets = tuple[list[Any], Any]  # A target for each record, and the names of the labels.
 
-_SEPARATOR = re.compile("[|;,]")
+# Commas, semicolons and bars: ASCII, Chinese and Japanese in each width, Arabic, Ethiopic, Burmese.
+_SEPARATOR = re.compile("[,;|，、；｜､﹐﹑﹔،؛፣፤၊]")
 # doccano joins labels with "#", which is also part of names such as "C#".
 _HASH = re.compile(r"(?<=\S)#(?=[^\s#])")
 _INDICATOR = {"0": False, "1": True, "false": False, "true": True}
@@ -33,6 +30,7 @@ def split_hashes(names: list[str], alone: set[str]) -> list[str]:
 
 
 def label_names(records: Sequence[Record], targets: Sequence[list[str]]) -> list[str]:
+    """The sorted names in `targets`. Warns of any that look like slips."""
     first: dict[str, Record] = {}
     for record, names in zip(records, targets, strict=True):
         for name in names:
@@ -60,6 +58,8 @@ def label_names(records: Sequence[Record], targets: Sequence[list[str]]) -> list
 
 
 def read_indicators(records: Sequence[Record], columns: Sequence[str]) -> Targets:
+    """Reads labels that each have a column of their own, which holds 0 or 1."""
+
     def is_set(record: Record, column: str) -> bool:
         value = as_label(record, column, record[column])
         if value not in _INDICATOR:

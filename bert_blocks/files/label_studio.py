@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bert_blocks.checks import announce
-from bert_blocks.files.records import Record, key, show
+from bert_blocks.files.records import Record, show, spelling
 from bert_blocks.files.values import is_blank, only_item, unpack
 
 _ID = "annotation_id"
-# The controls that judge a whole text. Each keeps its value under its own type's name.
+# The types of control that label a whole text. A result looks like {"choices": ["good"]}.
 _VERDICTS = {"choices", "taxonomy", "rating", "number"}
 
 
@@ -31,7 +31,7 @@ def task_records(task: dict[str, Any], where: str) -> Iterator[Record]:
         values: dict[str, list[Any]] = {}
         notes = set()
         for result in _objects(annotation.get("result", []), where):
-            if isinstance(name := result.get("from_name"), str):  # A relation has none.
+            if isinstance(name := result.get("from_name"), str):  # Relations have no control.
                 values.setdefault(name, []).append(result.get("value"))
                 if result.get("type") == "textarea":
                     notes.add(name)
@@ -52,7 +52,7 @@ def _objects(value: Any, where: str) -> list[dict[str, Any]]:
 
 def annotated_records(records: list[Record], column: str, as_lists: bool) -> list[Record]:
     """An export's annotated records, with plain labels in `column`. Other files pass unchanged."""
-    if not any(key(_ID) in each.values and "annotator" in each.values for each in records):
+    if not any(_ID in each and "annotator" in each for each in records):
         return records
     kept = [record for record in records if not is_blank(record.get(_ID))] or records
     if len(kept) < len(records):
@@ -63,21 +63,24 @@ def annotated_records(records: list[Record], column: str, as_lists: bool) -> lis
         )
     _warn_of_repeats(kept)
 
-    # Where a control is left empty, a field of the same name in the task's data is no label.
-    is_control = any(key(column) in map(key, record.annotated) for record in kept)
+    # A task's data may have a field with the control's name. It must not stand in for the label
+    # where the annotator left that control empty.
+    is_control = any(spelling(column) in map(spelling, record.annotated) for record in kept)
     values = [
-        None if is_control and key(column) not in map(key, r.annotated) else _plain(r.get(column))
+        None
+        if is_control and spelling(column) not in map(spelling, r.annotated)
+        else _plain(r.get(column))
         for r in kept
     ]
     if as_lists or any(isinstance(v, list) for v in values):
         values = [v if isinstance(v, list) else [] if is_blank(v) else [v] for v in values]
     for record, value in zip(kept, values, strict=True):
-        record.values[key(column)] = value
+        record[column] = value
     return kept
 
 
 def _warn_of_repeats(records: Sequence[Record]) -> None:
-    # The flat forms repeat the task's id; the full form's records share their place.
+    # Two records are of one task if they share an id (JSON-MIN, CSV) or a place (the full JSON).
     tasks = [
         record.where if record.annotated else show(record.get("id") or record.where)
         for record in records

@@ -4,15 +4,8 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from bert_blocks.files.records import Record, key, show
-from bert_blocks.files.values import (
-    as_label,
-    as_list,
-    as_text,
-    is_blank,
-    only_item,
-    unpack,
-)
+from bert_blocks.files.records import Record, show
+from bert_blocks.files.values import as_label, as_list, as_text, is_blank, only_item, unpack
 
 _SPAN_FIELDS = [
     ("start", "start_offset"),
@@ -35,7 +28,10 @@ def _offset(record: Record, column: str, value: Any) -> int:
 
 
 def _as_a_browser_counts(text: str, start: int, end: int, quoted: str) -> tuple[int, int, str]:
-    """Label Studio may count an emoji as two characters, and spells a line break as \\n."""
+    """Corrects a span of Label Studio's by the text that it quotes, or returns it unchanged.
+
+    Browsers count an emoji as two characters, and the quote spells a line break as \\n.
+    """
     units = text.encode("utf-16-le", "surrogatepass")
     first, stop = (len(units[: 2 * at].decode("utf-16-le", "replace")) for at in (start, end))
     for left, right in ((start, end), (first, stop)):
@@ -93,7 +89,7 @@ def read_answers(record: Record, column: str, context: str) -> list[dict[str, An
             items = [{"text": t, "start": s} for t, s in zip(texts, starts, strict=True)]
         elif isinstance(texts, str):
             items = [value]
-    elif not nested and "answerstart" in map(key, record.names):
+    elif not nested and "answer_start" in record:
         cell = record[column]
         items = [] if is_blank(cell) else [{"text": cell, "start": record["answer_start"]}]
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):

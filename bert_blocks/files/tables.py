@@ -21,7 +21,10 @@ Row = tuple[str, list[Any]]  # Where it is, and its cells.
 HEADER_ROWS = 20
 _SAMPLE_ROWS = 1000  # Enough for the first row's label to recur, in a table without a header.
 
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|average|mean):?\s*", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"\s*((grand )?totals?|sum|average|mean|合计|总计|合計|總計|합계|итого|summe|toplam)[:：]?\s*",
+    re.IGNORECASE,
+)
 
 
 def filled(cells: Iterable[Any]) -> list[Any]:
@@ -35,7 +38,8 @@ def find_header(rows: Sequence[list[Any]], named: Sequence[str]) -> tuple[int, i
         known, width = count_known(cells, named), len(filled(cells))
         if known == 1 and _is_example(cells, rows, named):
             known = 0
-        # A data row can hold a word such as "question", so the rows above must look like a title.
+        # An example can hold a word such as "question". So a later row is the header only if
+        # the rows above it are narrower, as a title is, or it is the first with two usual names.
         if known > best and (width > widest or (known > 1 and not best)):
             index, best = i, known
         widest = max(widest, width)
@@ -63,7 +67,7 @@ def table_records(rows: Iterable[Row], named: Sequence[str]) -> Iterator[Record]
     if by_position(named) and not any(
         key(name) in map(key, _names(top[index][1])) for name in named
     ):
-        index = known = 0  # An example may hold a word such as "question".
+        index = known = 0  # There is no header, even if a cell says "question".
     where, cells = top[index]
     if known:
         header, start = _names(cells), index + 1

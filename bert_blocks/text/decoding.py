@@ -1,36 +1,58 @@
 """The one place that decides how a file's bytes become text."""
 
+import codecs
 import io
 import re
-from itertools import islice
-from typing import Any
+from typing import IO
 
-# An encoding with a byte order mark is certain, so it wins over the one that the caller names.
-_MARKED = ("utf-8-sig", "utf-16", "utf-32")
-_FOUND = ("utf-8", "ascii", "utf-16-le", "utf-16-be", "cp1252", *_MARKED)
-_BLOCK_BYTES = 4096
-_SAMPLE_BLOCKS = 2
+# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
+_BLOCK_BYTES = 2**16
 
-#: Finds what `open_text` could not decode, and NUL, which no text holds.
+#: Finds the bytes that `open_text` could not decode, and NUL, which no text holds.
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
-def find_encoding(stream: Any, named: str | None) -> str:
-    """The encoding to read a seekable binary stream in. The stream is rewound."""
-    import chardet  # Only files need it, and `load_tflite` should start fast.
-
-    sample = stream.read(4 if named else _BLOCK_BYTES)
-    if not named:
-        # The first accent may be on the last line, and the ASCII before it tells nothing.
-        blocks = iter(lambda: stream.read(_BLOCK_BYTES), b"")
-        sample += b"".join(
-            islice((block for block in blocks if not block.isascii()), _SAMPLE_BLOCKS)
-        )
+def find_encoding(stream: IO[bytes], named: str | None) -> str:
+    """The encoding to read a seekable stream in. A byte order mark wins over the `named` one."""
+    start = stream.read(4)
     stream.seek(0)
-    found = chardet.detect(sample, include_encodings=_FOUND, compat_names=False)["encoding"]
-    return str(found) if found in (_MARKED if named else _FOUND) else named or "utf-8"
+    for encoding, marks in _BYTE_ORDER_MARKS.items():
+        if start.startswith(marks):
+            return encoding
+    if named or _is_meant_as_utf8(stream):
+        return named or "utf-8"
+    import chardet  # Imported late, so that `load_tflite` starts fast.
+
+    data = stream.read()
+    stream.seek(0)
+    found = chardet.detect(data, max_bytes=len(data), prefer_superset=True, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
-def open_text(stream: Any, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
-    """Bad bytes are escaped, because failing in the read-ahead would not tell their line."""
+def _is_meant_as_utf8(stream: IO[bytes]) -> bool:
+    """Whether a stream is UTF-8, perhaps damaged: most of what is not ASCII in it is valid UTF-8.
+
+    chardet would rule UTF-8 out for one bad byte, and its second choice garbles every other line.
+    """
+    not_ascii = invalid = 0
+    has_nul = False  # Text has NUL bytes only in UTF-16 and UTF-32.
+    blocks = iter(lambda: stream.read(_BLOCK_BYTES), b"")
+    for text in codecs.iterdecode(blocks, "utf-8", "replace"):
+        not_ascii += len(text) - len(text.encode("ascii", "ignore"))
+        invalid += text.count("\ufffd")
+        has_nul = has_nul or "\0" in text
+    stream.seek(0)
+    return 2 * invalid <= not_ascii and not has_nul
+
+
+def open_text(stream: IO[bytes], encoding: str, newline: str | None = None) -> io.TextIOWrapper:
+    """Opens a stream so that bad bytes become surrogates, which `NOT_TEXT` finds line by line.
+
+    A strict decoder would fail while it reads ahead, and so could not tell the bad byte's line.
+    """
     return io.TextIOWrapper(stream, encoding, "surrogateescape", newline)

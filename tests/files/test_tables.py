@@ -54,22 +54,13 @@ def test_a_title_is_skipped_and_announced(write, title):
 
 def test_windows_1252_is_found_on_the_last_line(write):
     path = write("a.csv", ("text\n" + "plain text\n" * 9000 + "“café”\n").encode("cp1252"))
-    with pytest.warns(UserWarning, match="Windows-1252"):
+    with pytest.warns(UserWarning, match="read as cp1252"):
         assert read_examples(path).inputs[-1] == "“café”"
 
 
-@pytest.mark.parametrize("text", ["„groß“", "süß…", "déjà vu", "• x", "«\xa0café\xa0»"])
-def test_short_windows_1252(write, text):
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert read_examples(write("a.txt", text.encode("cp1252"))).inputs == [text]
-
-
-@pytest.mark.parametrize("text", ["groß…", "CAFÉ…"])
-def test_windows_1252_that_is_utf8_by_chance(write, text):
-    path = write("a.txt", text.encode("cp1252"))
-    assert read_examples(path, encoding="cp1252").inputs == [text]
-    with pytest.warns(UserWarning, match="Windows-1252"):  # Any other accent settles it.
-        assert read_examples(write("b.txt", f"{text}\nsüß".encode("cp1252"))).inputs[0] == text
+@pytest.mark.parametrize("text", ["„groß“", "süß…", "déjà vu", "«\xa0café\xa0»", "groß…", "CAFÉ…"])
+def test_a_named_encoding_reads_what_is_too_short_to_detect(write, text):
+    assert read_examples(write("a.txt", text.encode("cp1252")), encoding="cp1252").inputs == [text]
 
 
 @pytest.mark.parametrize("text", ["„groß“", "ߒߞߏ", "kɔ", "są", "a頻"])
@@ -77,19 +68,16 @@ def test_rare_utf8_stays_utf8(write, text):
     assert read_examples(write("a.txt", text)).inputs == [text]
 
 
-def test_a_stray_byte_among_the_first_accents_is_announced(write):
-    path = write("a.csv", "text\ncafé\n".encode() + b"caf\xe9\n")
-    with pytest.warns(UserWarning, match="Windows-1252, as in 'cafÃ©'"):
-        read_examples(path)
-    with pytest.raises(ValueError, match="line 3: this is not utf-8"):
-        read_examples(path, encoding="utf-8")
+def test_a_stray_byte_among_the_first_accents_is_refused(write):
+    with pytest.raises(ValueError, match=r"line 3: this is not utf-8 text.*0xE9 in 'caf\ufffd'"):
+        read_examples(write("a.csv", "text\ncafé\n".encode() + b"caf\xe9\n"))
 
 
-def test_another_code_page_has_to_be_named(write):
-    path = write("a.csv", "text,label\nхорошо,1\n".encode("cp1251"))
-    with pytest.warns(UserWarning, match=r"as in 'õîðîøî,1'.*give its encoding"):
-        read_examples(path)
-    assert read_examples(path, encoding="cp1251").inputs == ["хорошо"]
+def test_a_detected_code_page_is_announced_and_a_named_one_is_not(write):
+    path = write("a.csv", "text,label\nвсё очень хорошо,1\n".encode("cp1251"))
+    with pytest.warns(UserWarning, match=r"as in 'всё очень хорошо,1'.*give its encoding"):
+        assert read_examples(path) == read_examples(path, encoding="cp1251")
+    assert read_examples(path, encoding="cp1251").inputs == ["всё очень хорошо"]
 
 
 @pytest.mark.parametrize(

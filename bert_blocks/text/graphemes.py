@@ -40,11 +40,9 @@ _CATEGORIES = {
     "Lo": "c",
     **dict.fromkeys(("Cc", "Cf", "Zl", "Zp"), "n"),
 }
-# The last character of each match is joined to the next.
-_JOINS = [
-    re.compile("[^n](?=[xkzj])|p(?=[^n])|z(?=s)|l(?=[lvh])|[hv](?=[vt])|t(?=t)"),
-    re.compile("k[xz]*(?=c)"),
-]
+# These are patterns over the classes. The last character of each match is joined to the next.
+PAIR_RULE = re.compile("[^n](?=[xkzj])|p(?=[^n])|z(?=s)|l(?=[lvh])|[hv](?=[vt])|t(?=t)")
+_CONJUNCT_RULE = re.compile("k[xz]*(?=c)")
 
 
 def grapheme_edges(text: str) -> np.ndarray:
@@ -52,16 +50,20 @@ def grapheme_edges(text: str) -> np.ndarray:
     is_edge = np.ones(len(text) + 1, bool)
     inside = [match.start() + 1 for match in re.finditer("\r\n", text)]
     if not text.isascii():
-        classes = "".join(map(_class_of, text))
-        inside += [match.end() for rule in _JOINS for match in rule.finditer(classes)]
+        classes = "".join(map(_cached_class_of, text))
+        for rule in (PAIR_RULE, _CONJUNCT_RULE):
+            inside += [match.end() for match in rule.finditer(classes)]
         inside += [match.start() + 1 for match in re.finditer("rr", classes)]
     is_edge[inside] = False
     return np.flatnonzero(is_edge)
 
 
-@functools.lru_cache(1 << 14)
-def _class_of(character: str) -> str:
+def class_of(character: str) -> str:
+    """The letter that stands for the character in the rules, or "." if none names it."""
     if match := _LISTED.match(character):
         return str(match.lastgroup)
     category = unicodedata.category(character)
     return _CATEGORIES.get(category) or _CATEGORIES.get(category[0], ".")
+
+
+_cached_class_of = functools.lru_cache(1 << 14)(class_of)

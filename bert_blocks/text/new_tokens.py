@@ -58,8 +58,7 @@ def with_tokens(tokenizer: Tokenizer, tokens: list[str]) -> tuple[Tokenizer, dic
     sources = {backend.token_to_id(token): pieces for token, pieces in new.values()}
     if takes_space and new and backend.decoder is not None:
         _decode_with_spaces(backend, list(map(backend.id_to_token, sources)))
-    settings: Any = {n: getattr(tokenizer, n) for n in ("special_tokens", "max_length", "keep")}
-    return Tokenizer(backend, **settings), sources
+    return tokenizer.with_backend(backend), sources
 
 
 def _normalized(backend: tokenizers.Tokenizer, text: str) -> str:

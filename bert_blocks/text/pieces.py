@@ -1,14 +1,15 @@
-"""What pruning needs to know about each kind of vocabulary, and how to write a smaller one."""
+"""What each kind of vocabulary says about its pieces, and how to drop or replace some."""
 
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import tokenizers
 
+from bert_blocks.text.symbols import keeps_symbols_apart, with_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 
 _ZIPF_SHIFT = 30  # The share of the piece at a rank is taken to be 1 / (rank + this).
@@ -59,7 +60,26 @@ class Pieces:
         """Whether pieces of one character could stand in for this one."""
         return all(character in self.ids for character in self.names[index])
 
+    def missing(self, word: str) -> set[str]:
+        """The pieces of one character that the vocabulary lacks to spell a normalized word."""
+        return {character for character in word if character not in self.ids}
+
+    def unreachable(self) -> Iterable[int]:
+        """The ids of the pieces that no text gives."""
+        return ()
+
+    def renamed(self, names: Mapping[int, str]) -> Tokenizer:
+        """The same tokenizer with new pieces at these ids, which may continue past the last."""
+        file = self._file | {"model": self._model | {"vocab": self._renamed_vocabulary(names)}}
+        backend = tokenizers.Tokenizer.from_str(json.dumps(file))
+        return self._tokenizer.with_backend(backend, list(names.values()))
+
+    def _renamed_vocabulary(self, names: Mapping[int, str]) -> object:
+        # Added tokens are listed too. Otherwise they would be numbered anew, after the new pieces.
+        return {name: i for i, name in (dict(enumerate(self.names)) | dict(names)).items() if name}
+
     def _model_fields(self, new_ids: dict[int, int]) -> dict[str, Any]:
+        """The entries of tokenizer.json's `model` that change when only these ids are kept."""
         vocabulary = self._model["vocab"].items()
         return {"vocab": {name: new_ids[old] for name, old in vocabulary if old in new_ids}}
 
@@ -71,12 +91,9 @@ class Pieces:
             "added_tokens": [t | {"id": new_ids[t["id"]]} for t in self._file["added_tokens"]],
             "post_processor": _renumbered(self._file["post_processor"], new_ids),
         }
-        return Tokenizer(
-            tokenizers.Tokenizer.from_str(json.dumps(file)),
-            special_tokens=self._tokenizer.special_tokens,
-            max_length=self._tokenizer.max_length,
-            keep=self._tokenizer.keep,
-        )
+        smaller = self._tokenizer.with_backend(tokenizers.Tokenizer.from_str(json.dumps(file)))
+        # The symbols that were dropped are now unknown, so the rule must part them from words too.
+        return with_symbols_apart(smaller) if keeps_symbols_apart(smaller) else smaller
 
 
 class _WordPieces(Pieces):
@@ -115,6 +132,16 @@ class _WordPieces(Pieces):
         first, rest = (text[1:2], text[2:]) if text[0] == " " else (self._prefix + text[0], text)
         return first in self.ids and all(self._prefix + c in self.ids for c in rest)
 
+    def missing(self, word: str) -> set[str]:
+        # A letter of a longer word gets both its forms, as new words will have it in other places.
+        starts = ("", self._prefix) if len(word) > 1 else ("",)
+        return {start + c for c in word for start in starts if start + c not in self.ids}
+
+    def unreachable(self) -> Iterable[int]:
+        # Users who give placeholders a meaning begin at `[unused0]`, so the last ones come first.
+        found = np.flatnonzero(self.prior == 0).tolist()
+        return sorted(found, key=lambda index: ("unused" not in self.names[index], -index))
+
 
 class _UnigramPieces(Pieces):
     def _describe(self) -> None:
@@ -128,6 +155,21 @@ class _UnigramPieces(Pieces):
         self.fixed |= {int(scores.argmin()), self._model["unk_id"], *self.find("▁")} - {None}
         if self._model.get("byte_fallback"):
             self.fixed |= self.find(f"<0x{byte:02X}>" for byte in range(256))
+
+    def unreachable(self) -> Iterable[int]:
+        # A piece that loses to shorter ones on its own text loses to them in every word.
+        tokenize = self._tokenizer.backend.model.tokenize
+        rarest_first = np.argsort(self.prior, kind="stable").tolist()
+        return (index for index in rarest_first if len(tokenize(self.names[index])) > 1)
+
+    def _renamed_vocabulary(self, names: Mapping[int, str]) -> object:
+        listed = dict(enumerate(self._model["vocab"]))
+        lowest = min(score for _, score in listed.values())  # So that they displace no other piece.
+        new = dict(enumerate(self.names)) | dict(names)
+        return [
+            listed[index] if index in listed and index not in names else [new[index], lowest]
+            for index in range(len(new))
+        ]
 
     def _model_fields(self, new_ids: dict[int, int]) -> dict[str, Any]:
         listed = self._model["vocab"]

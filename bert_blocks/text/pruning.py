@@ -32,6 +32,7 @@ class VocabularyRanking:
         # A repeated text, such as the passage of many questions, tells nothing new.
         strings = list({s: 0 for row in rows for s in ([row] if isinstance(row, str) else row)})
         self._pieces = pieces = read_pieces(tokenizer)
+        tokenizer = tokenizer.limited(tokenizer.max_length, announce=False)
         counts, spread = np.zeros((2, len(pieces.names)))
         for (tokens,) in tokenizer.split(strings):
             ids, repeats = np.unique(tokens.token_ids, return_counts=True)
@@ -93,7 +94,9 @@ def _required(tokenizer: Tokenizer, pieces: Pieces, texts: list[str], seen: np.n
     if normalizer := tokenizer.backend.normalizer:
         characters += normalizer.normalize_str(characters)
     characters += "".join(pieces.texts[index] for index in used if index not in pieces.fixed)
-    required = pieces.fixed | pieces.alphabet(set(characters))
+    required = (
+        pieces.fixed | pieces.find(tokenizer.learnt_tokens) | pieces.alphabet(set(characters))
+    )
     # A character may exist only inside longer pieces. The words that have it keep all of theirs.
     if whole := [i for i in used if i not in pieces.fixed and not pieces.can_spell(i)]:
         for (tokens,) in tokenizer.split(texts, offsets=True):

@@ -14,6 +14,7 @@ from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
 from bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
 from bert_blocks.text.inputs import SURROGATES, Text, as_texts
+from bert_blocks.text.readability import MOSTLY, Alphabet, advice
 from bert_blocks.text.split_words import encode_words
 from bert_blocks.text.vocabulary_files import (
     check_numbering,
@@ -33,6 +34,9 @@ class Tokenizer:
             spellings are found without it.
         max_length: The most tokens in a sequence, special ones included.
         keep: The part of a longer text to keep: `"head"`, `"tail"` or `"both"`.
+        allow_unreadable: Whether to take text that the vocabulary cannot read without a warning,
+            and to train on it. It can also be set as an attribute.
+        learnt_tokens: The characters that `fit` has put into the vocabulary.
 
     Example:
 
@@ -50,6 +54,8 @@ class Tokenizer:
         special_tokens: Mapping[str, str] | None = None,
         max_length: int = 512,
         keep: str = "head",
+        allow_unreadable: bool = False,
+        learnt_tokens: Sequence[str] = (),
     ) -> None:
         if backend.truncation or backend.padding:
             backend = copy.deepcopy(backend)
@@ -58,14 +64,19 @@ class Tokenizer:
         self.backend = backend
         self.special_tokens = find_special_tokens(backend, special_tokens or {})
         self.template = _find_template(backend)
+        self.allow_unreadable = allow_unreadable
+        self.learnt_tokens = [t for t in learnt_tokens if backend.token_to_id(t) is not None]
+        self.alphabet = Alphabet(backend, self.unknown_token_id, self.learnt_tokens)
         self._set_limit(max_length, keep)
 
-    def _set_limit(self, max_length: int, keep: str) -> None:
+    def _set_limit(self, max_length: int, keep: str, announce: bool = True) -> None:
         checks.check_integer("max_length", max_length, minimum=self.template.size(pair=False) + 1)
         checks.check_choice("keep", keep, KEEP)
         self.max_length = int(max_length)
         self.keep = keep
+        self._announces = announce
         self._announced_truncation = False
+        self._announced_scripts: set[str] = set()
 
     @classmethod
     def from_pretrained(cls, source: PathLike, *, revision: str | None = None) -> "Tokenizer":
@@ -145,11 +156,29 @@ class Tokenizer:
     def limited(
         self, max_length: int, keep: str | None = None, *, announce: bool = True
     ) -> "Tokenizer":
-        """Returns a tokenizer with the same vocabulary and another length limit."""
+        """Returns a tokenizer with the same vocabulary and another length limit.
+
+        With `announce=False`, it does not warn of truncated or unreadable texts.
+        """
         other = copy.copy(self)
-        other._set_limit(max_length, keep or self.keep)
-        other._announced_truncation = not announce
+        other._set_limit(max_length, keep or self.keep, announce)
         return other
+
+    def with_backend(
+        self, backend: tokenizers.Tokenizer, learnt_tokens: Sequence[str] = ()
+    ) -> "Tokenizer":
+        """Returns a tokenizer with the same settings, for a changed copy of the backend."""
+        settings = self._settings() | {"learnt_tokens": [*self.learnt_tokens, *learnt_tokens]}
+        return Tokenizer(backend, **settings).limited(self.max_length, announce=self._announces)
+
+    @property
+    def has_python_parts(self) -> bool:
+        """Whether the backend has a custom component, which can be neither copied nor saved."""
+        try:
+            self.backend.to_str()
+        except Exception:  # The tokenizers library raises nothing more specific.
+            return True
+        return False
 
     @property
     def vocabulary_size(self) -> int:
@@ -175,6 +204,17 @@ class Tokenizer:
     @property
     def mask_token_id(self) -> int | None:
         return self.token_to_id(self.special_tokens.get("mask", ""))
+
+    @property
+    def unknown_token_id(self) -> int | None:
+        return self.token_to_id(self.special_tokens.get("unk", ""))
+
+    @property
+    def added_token_ids(self) -> list[int]:
+        """The ids of the ordinary tokens that were added or learnt after pretraining."""
+        added = self.backend.get_added_tokens_decoder()
+        ids = {token_id for token_id, token in added.items() if not token.special}
+        return sorted(ids.union(map(self.backend.token_to_id, self.learnt_tokens)))
 
     @property
     def special_token_ids(self) -> list[int]:
@@ -262,12 +302,26 @@ class Tokenizer:
         ]
 
     def announce_truncation(self, what: str) -> None:
-        if not self._announced_truncation:
+        if self._announces and not self._announced_truncation:
             self._announced_truncation = True
             checks.announce(
                 f"{what} to fit max_length={self.max_length}. `build_bert` takes `max_length` and "
                 "`long_text` to change that. Further truncated texts will not be reported."
             )
+
+    def _announce_unreadable(self, texts: list[str]) -> None:
+        """Warns once for each script, at the first text that is mostly unreadable."""
+        for text in texts:
+            shares = {} if text.isascii() else self.alphabet.unreadable_shares(text)
+            if sum(shares.values()) <= MOSTLY:
+                continue
+            if (script := max(shares, key=shares.__getitem__)) not in self._announced_scripts:
+                self._announced_scripts.add(script)
+                checks.announce(
+                    f"The model's vocabulary cannot read {text[:40]!r}: it becomes unknown tokens "
+                    f"or single letters, so its result means little. {advice(script)} Further "
+                    "texts in that script will not be reported."
+                )
 
     def split(self, texts: Sequence[Text], *, offsets: bool = False) -> Iterator[list[Encoding]]:
         """Yields the whole of each text's one or two parts, without special tokens."""
@@ -275,6 +329,8 @@ class Tokenizer:
         for chunk in _chunks(texts):
             # A lone surrogate is not Unicode. Its stand-in is one character too, so offsets hold.
             strings = [SURROGATES.sub("\ufffd", part) for parts in chunk for part in parts]
+            if self._announces and not self.allow_unreadable:
+                self._announce_unreadable(strings)
             encoded = iter(encode(strings, add_special_tokens=False))
             for parts in chunk:
                 yield [Encoding.from_backend(next(encoded), offsets) for _ in parts]
@@ -294,12 +350,18 @@ class Tokenizer:
 
     def to_json(self) -> str:
         """Returns the tokenizer as the text that model files hold."""
+        return json.dumps({"backend": json.loads(self.backend.to_str()), **self._settings()})
+
+    def _settings(self) -> dict[str, Any]:
+        """The constructor's keyword arguments, without those that are empty or false."""
         settings = {
             "special_tokens": self.special_tokens,
             "max_length": self.max_length,
             "keep": self.keep,
+            "allow_unreadable": self.allow_unreadable,
+            "learnt_tokens": self.learnt_tokens,
         }
-        return json.dumps({"backend": json.loads(self.backend.to_str()), **settings})
+        return {name: value for name, value in settings.items() if value}
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Tokenizer":

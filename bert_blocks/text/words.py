@@ -10,6 +10,9 @@ from bert_blocks.text.graphemes import grapheme_edges
 from bert_blocks.text.tags import Chunk
 
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI")
+#: The mark that makes an emoji of the digit before it.
+KEYCAP = "\u20e3"
+_INFORMATION = "\u2139"  # The one emoji that Unicode files as a letter.
 
 
 class Words(NamedTuple):
@@ -60,7 +63,7 @@ def _without_spaces(text: str, tokens: Encoding) -> np.ndarray:
 
 
 def find_words(text: str, tokens: Encoding, by_token: bool = False) -> Words:
-    """Groups tokens into words. Punctuation and ideographs stand alone with every tokenizer.
+    """Groups tokens into words. Punctuation, emoji and ideographs stand alone with every tokenizer.
 
     With `by_token`, each token is a word, unless it shares a grapheme with the one before.
     """
@@ -75,7 +78,8 @@ def find_words(text: str, tokens: Encoding, by_token: bool = False) -> Words:
             or (
                 not by_token
                 and word_ids[index] == word_ids[first_tokens[-1]]
-                and not (_stands_alone(text[start]) or _stands_alone(_last_base(text, spans[-1])))
+                and not (stands_alone(text[start]) or text[end - 1] == KEYCAP)
+                and not stands_alone(_last_base(text, spans[-1]))
             )
         )
         if joins:
@@ -108,14 +112,22 @@ def locate_words(words: list[str], tokens: Encoding) -> Words:
 def _last_base(text: str, span: list[int]) -> str:
     """The span's last character, apart from marks and joiners."""
     start, last = span[0], span[1] - 1
-    while last > start and unicodedata.category(text[last]) in ("Mn", "Mc", "Me", "Cf"):
+    while last > start and is_attached(text[last]):
         last -= 1
     return text[last]
 
 
-def _stands_alone(character: str) -> bool:
+def is_attached(character: str) -> bool:
+    """Whether it is a mark or a joiner, which leaves the character before it what it was."""
+    return character != KEYCAP and unicodedata.category(character) in ("Mn", "Mc", "Me", "Cf")
+
+
+def stands_alone(character: str) -> bool:
+    """Whether it is a word by itself, even where letters touch it."""
     if character.isascii():
         return not character.isalnum()
-    if unicodedata.category(character)[0] in "PS":
+    # What Python's Unicode tables do not know may be a newer emoji.
+    is_symbol = unicodedata.category(character).startswith(("P", "S", "Cn", "Co"))
+    if is_symbol or character in (KEYCAP, _INFORMATION):
         return True
     return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)

@@ -122,6 +122,11 @@ def is_among(points: Array, characters: Iterable[str]) -> Array:
     return look_up(known, np.ones(len(known), "int64"), points) > 0
 
 
+def matches(points: Array, pattern: str) -> Array:
+    """Where the character matches a regex for one character."""
+    return classify(points, matching(pattern)) > 0
+
+
 def substitute(
     text: Characters, keys: Array, replacements: Mapping[int, Sequence[int]]
 ) -> Characters:
@@ -156,10 +161,11 @@ def probes() -> str:
 
 
 @functools.cache
-def with_property(name: str) -> frozenset[str]:
-    """The characters in a category, such as `L`, in the tokenizers library's version of Unicode."""
-    others = tokenizers.normalizers.Replace(tokenizers.Regex(rf"\P{{{name}}}+"), "")
-    return frozenset(others.normalize_str(probes()))
+def matching(pattern: str) -> np.ndarray:
+    """Whether each code point matches a regex, by the tokenizers library's version of Unicode."""
+    others = tokenizers.Regex(rf"(?:(?!{pattern})[\s\S]){{1,1000}}")
+    members = set(tokenizers.normalizers.Replace(others, "").normalize_str(probes()))
+    return for_every_character(members.__contains__)
 
 
 def spelled(text: str) -> tuple[int, ...]:

@@ -1,7 +1,6 @@
 """What `text.words` and `text.graphemes` ask of characters, from tables that they generate."""
 
 import functools
-import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from keras_bert_blocks.graph_tokenizer.tables import take
 
 
 class Kind(NamedTuple):
-    """Unicode has a few dozen of these."""
+    """What the rules ask about a character. Unicode has only a few dozen combinations."""
 
     grapheme_class: str
     is_space: bool
@@ -46,7 +45,7 @@ class Kinds:
         """Where a grapheme begins."""
         points, among = self._points, self._among
         classes = [kind.grapheme_class for kind in self._kinds]
-        pairs = [bool(graphemes._JOINS[0].match(a + b)) for a in classes for b in classes]
+        pairs = [bool(graphemes.PAIR_RULE.match(a + b)) for a in classes for b in classes]
         joins = take(pairs, previous(self._numbers) * len(classes) + self._numbers) > 0
         joins |= (previous(points) == ord("\r")) & (points == ord("\n"))
         joins |= among("c") & previous(among("k")[last_where(~among("xz"))])  # A conjunct.
@@ -61,10 +60,10 @@ def _table() -> tuple[list[Kind], np.ndarray]:
 
     def number(character: str) -> int:
         kind = Kind(
-            graphemes._class_of.__wrapped__(character),
+            graphemes.class_of(character),
             character.isspace(),
-            words._stands_alone(character),
-            unicodedata.category(character) in ("Mn", "Mc", "Me", "Cf"),
+            words.stands_alone(character),
+            words.is_attached(character),
         )
         return numbers.setdefault(kind, len(numbers))
 

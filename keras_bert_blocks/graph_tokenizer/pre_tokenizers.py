@@ -2,18 +2,24 @@
 
 import functools
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import pre_tokenizers
 
+from bert_blocks.text.symbols import WORD_START, symbol_pattern
 from keras_bert_blocks.graph_tokenizer import arrays, characters
 from keras_bert_blocks.graph_tokenizer.arrays import Array, following, previous, where
-from keras_bert_blocks.graph_tokenizer.characters import BOUNDARY, SPACES, Characters, spelled
+from keras_bert_blocks.graph_tokenizer.characters import SPACES, Characters, spelled
 from keras_bert_blocks.graph_tokenizer.normalizers import Spec
 from keras_bert_blocks.graph_tokenizer.tables import Trie, take
 
 _SPACE, _PUNCTUATION = 1, 2
+_SPLITTERS = {
+    "WhitespaceSplit": pre_tokenizers.WhitespaceSplit,
+    "Whitespace": pre_tokenizers.Whitespace,
+    "BertPreTokenizer": pre_tokenizers.BertPreTokenizer,
+}
 _CONTRACTIONS = ("'s", "'t", "'re", "'ve", "'m", "'ll", "'d")
 
 
@@ -38,15 +44,24 @@ def _apply(words: Words, spec: Spec | None) -> Words:
     match spec:
         case None:
             return words
+        case {
+            "pretokenizers": [{"behavior": "Isolated"} as rule, {"type": "BertPreTokenizer"}]
+        } if symbols := symbol_pattern(rule):
+            # The symbols are split off just as punctuation is, so one table can do both steps.
+            table = np.where(
+                characters.matching(symbols), _PUNCTUATION, _classes("BertPreTokenizer")
+            )
+            return _split_by_class(words, table, isolates_punctuation=True)
         case {"type": "Sequence", "pretokenizers": steps}:
             return functools.reduce(_apply, steps, words)
         case {"type": "WhitespaceSplit" | "Whitespace" | "BertPreTokenizer" as kind}:
-            classes = characters.classify(text.points, _classes(getattr(pre_tokenizers, kind)))
-            begins |= classes != previous(classes)
-            if kind == "BertPreTokenizer":
-                begins |= classes == _PUNCTUATION
-            kept = arrays.flatnonzero(classes != _SPACE)
-            return Words(text.at(kept), begins[kept])
+            return _split_by_class(words, _classes(kind), kind == "BertPreTokenizer")
+        case {"type": "Split", "behavior": behavior} if symbols := symbol_pattern(spec):
+            is_symbol = characters.matches(text.points, symbols)
+            if behavior == "Isolated":
+                return Words(text, begins | is_symbol | previous(is_symbol))
+            starts_word = characters.matches(text.points, WORD_START)
+            return Words(text, begins | (previous(is_symbol) & starts_word))
         case {"type": "Metaspace", "prepend_scheme": "always" | "never" as scheme}:
             marker = ord(spec["replacement"])
             text = text._replace(points=where(text.points == ord(" "), marker, text.points))
@@ -60,10 +75,20 @@ def _apply(words: Words, spec: Spec | None) -> Words:
     raise characters.unsupported("pre-tokenizer", json.dumps(spec, ensure_ascii=False))
 
 
+def _split_by_class(words: Words, table: np.ndarray, isolates_punctuation: bool) -> Words:
+    """Starts a word wherever the class of character changes, and drops the spaces."""
+    classes = characters.classify(words.text.points, table)
+    begins = words.begins | (classes != previous(classes))
+    if isolates_punctuation:
+        begins |= classes == _PUNCTUATION
+    kept = arrays.flatnonzero(classes != _SPACE)
+    return Words(words.text.at(kept), begins[kept])
+
+
 @functools.cache
-def _classes(pre_tokenizer: type[Any]) -> np.ndarray:
+def _classes(kind: str) -> np.ndarray:
     """Tells spaces, and characters that are split from the letters around, from the others."""
-    words = pre_tokenizer().pre_tokenize_str("a" + "a".join(characters.probes()) + "a")
+    words = _SPLITTERS[kind]().pre_tokenize_str("a" + "a".join(characters.probes()) + "a")
     alone = {word for word, _ in words if len(word) == 1} - {"a"}
     return characters.for_every_character(
         lambda character: _SPACE if character in SPACES else _PUNCTUATION * (character in alone)
@@ -82,10 +107,8 @@ def _with_prefix(words: Words, prefix: int) -> Words:
 def _split_as_gpt2(words: Words) -> Words:
     """Runs of letters, of digits, of spaces and of the rest. One space joins the run after it."""
     points, given = words.text.points, words.begins
-    kinds = np.zeros(BOUNDARY, "int8")
-    members = SPACES, characters.with_property("L"), characters.with_property("N")
-    for kind, some in enumerate(members, _SPACE):
-        kinds[list(map(ord, some))] = kind
+    kinds = np.select([characters.matching(r"\p{L}"), characters.matching(r"\p{N}")], [2, 3])
+    kinds[list(map(ord, SPACES))] = _SPACE
     classes = characters.classify(points, kinds)
     is_space = classes == _SPACE
     begins = given | ((classes != previous(classes)) & (is_space | (previous(points) != ord(" "))))

@@ -9,6 +9,7 @@ import numpy as np
 
 from bert_blocks.text.spans import AnswerRule, EntityRule, SpanRule
 from bert_blocks.text.tags import TagScheme
+from bert_blocks.text.words import KEYCAP
 from keras_bert_blocks.graph_tokenizer import arrays
 from keras_bert_blocks.graph_tokenizer.arrays import Array, last_where, next_where, previous, where
 from keras_bert_blocks.graph_tokenizer.characters import Source
@@ -95,6 +96,7 @@ def _find_words(text: Places, by_token: bool) -> tuple[Array, Array, Array]:
     is_alone = text.kinds.where(lambda kind: kind.stands_alone)
     bases = last_where(text.kinds.where(lambda kind: not kind.is_attached))[ends - 1]
     begins = (numbers != previous(numbers)) | (arrays.positions(at) < 2) | is_alone[starts]
+    begins |= text.source.text.points[ends - 1] == ord(KEYCAP)
     firsts, lasts = arrays.runs(begins | previous(is_alone[arrays.maximum(bases, starts)]))
     return at[firsts], starts[firsts], ends[lasts]
 

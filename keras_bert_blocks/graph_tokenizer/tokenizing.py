@@ -1,16 +1,17 @@
 """From the caller's bytes to a model's inputs."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tokenizers
 
+from bert_blocks.text.symbols import EMOJI, symbol_pattern
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.graph_tokenizer import arrays, characters
-from keras_bert_blocks.graph_tokenizer.arrays import Array, maximum, minimum, where
+from keras_bert_blocks.graph_tokenizer.arrays import Array, following, maximum, minimum, where
 from keras_bert_blocks.graph_tokenizer.characters import ADDED_TOKEN, Characters
 from keras_bert_blocks.graph_tokenizer.matching import find_added_tokens
-from keras_bert_blocks.graph_tokenizer.normalizers import ignores_neighbours, normalize
+from keras_bert_blocks.graph_tokenizer.normalizers import Spec, ignores_neighbours, normalize
 from keras_bert_blocks.graph_tokenizer.pre_tokenizers import split_into_words
 from keras_bert_blocks.graph_tokenizer.subwords import split_into_tokens
 from keras_bert_blocks.graph_tokenizer.tables import take
@@ -38,7 +39,7 @@ class Batch(NamedTuple):
 
 def tokenize(text: Characters, backend: tokenizers.Tokenizer) -> Tokens:
     spec = _description(backend)
-    return _split(_prepare(text, spec, backend), spec)
+    return _split(text, _prepare(text, spec, backend), spec)
 
 
 def tokenize_bytes(data: Array, text: Characters, backend: tokenizers.Tokenizer) -> Tokens:
@@ -49,17 +50,17 @@ def tokenize_bytes(data: Array, text: Characters, backend: tokenizers.Tokenizer)
     """
     spec = _description(backend)
     if not ignores_neighbours(spec["normalizer"]):
-        return _split(_prepare(text, spec, backend), spec)
+        return _split(text, _prepare(text, spec, backend), spec)
 
     def in_full() -> Characters:
         return _prepare(characters.decode_utf8(data).text, spec, backend)
 
     points, at = take(_plain_points(spec, backend), data), arrays.positions(data)
     prepared = arrays.replace_if((points < 0).any(), in_full, Characters(points, at, at + 1))
-    return _split(Characters(*prepared), spec)
+    return _split(text, Characters(*prepared), spec)
 
 
-def _plain_points(spec: Any, backend: tokenizers.Tokenizer) -> list[int]:
+def _plain_points(spec: Spec, backend: tokenizers.Tokenizer) -> list[int]:
     """The one code point that each byte becomes wherever it stands, or -1."""
     normalized = backend.normalizer.normalize_str if backend.normalizer else str
     before, after = ({token[:1] for token in tokens} for tokens in _added_tokens(spec, backend))
@@ -71,7 +72,7 @@ def _plain_points(spec: Any, backend: tokenizers.Tokenizer) -> list[int]:
     return points
 
 
-def _added_tokens(spec: Any, backend: tokenizers.Tokenizer) -> tuple[dict[str, Any], ...]:
+def _added_tokens(spec: Spec, backend: tokenizers.Tokenizer) -> tuple[dict[str, Spec], ...]:
     """Those that are looked for before the text is normalized, and those after."""
     normalized = backend.normalizer.normalize_str if backend.normalizer else str
     before = {t["content"]: t for t in spec["added_tokens"] if not t["normalized"]}
@@ -79,21 +80,33 @@ def _added_tokens(spec: Any, backend: tokenizers.Tokenizer) -> tuple[dict[str, A
     return before, after
 
 
-def _prepare(text: Characters, spec: Any, backend: tokenizers.Tokenizer) -> Characters:
+def _prepare(text: Characters, spec: Spec, backend: tokenizers.Tokenizer) -> Characters:
     before, after = _added_tokens(spec, backend)
     return find_added_tokens(normalize(find_added_tokens(text, before), spec["normalizer"]), after)
 
 
-def _split(text: Characters, spec: Any) -> Tokens:
-    words = split_into_words(text, spec["pre_tokenizer"])
+def _split(original: Characters, prepared: Characters, spec: Spec) -> Tokens:
+    words = split_into_words(prepared, spec["pre_tokenizer"])
     (text, begins), is_first, ids = split_into_tokens(words, spec["model"])
 
     firsts, lasts = arrays.runs(is_first)
     ids = where(text.is_special, text.points - ADDED_TOKEN, ids)
-    return Tokens(ids[firsts], text.starts[firsts], text.ends[lasts], begins.cumsum()[firsts])
+    tokens = Tokens(ids[firsts], text.starts[firsts], text.ends[lasts], begins.cumsum()[firsts])
+    if any(map(symbol_pattern, (spec["pre_tokenizer"] or {}).get("pretokenizers", ()))):
+        return _hide_unknown_emoji(original, tokens, spec["model"])
+    return tokens
 
 
-def _description(backend: tokenizers.Tokenizer) -> Any:
+def _hide_unknown_emoji(original: Characters, tokens: Tokens, model: Spec) -> Tokens:
+    """Empties their ranges of characters, as `text.offsets.split_with_offsets` does."""
+    unknown_id = model["unk_id"] if "unk_id" in model else model["vocab"][model["unk_token"]]
+    is_hidden = characters.matches(original.points[tokens.starts], EMOJI)
+    is_hidden &= tokens.ids == unknown_id
+    is_hidden |= following(is_hidden) & (following(tokens.starts) == tokens.starts)
+    return tokens._replace(ends=where(is_hidden, tokens.starts, tokens.ends))
+
+
+def _description(backend: tokenizers.Tokenizer) -> Spec:
     try:
         return json.loads(backend.to_str())
     except Exception as error:  # The tokenizers library raises nothing more specific.

@@ -10,18 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tokenizers
 
 from bert_blocks import checks
 from bert_blocks.storage.atomic import PathLike, local_file
 from bert_blocks.storage.damage import blaming
-from bert_blocks.tasks import TASKS
 from bert_blocks.tasks.shared.labels import label_lists
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.tokenizer import Tokenizer
 
-#: Version 2 adds text inputs and mean pooling. Other files keep 1, which older releases read.
-FORMAT_VERSION = 2
+#: Format 2 added files that take text, and format 4 their requests for long texts. There is no 3:
+#: the number is shared with .keras files.
+FORMAT_VERSION = 4
 SETTINGS_FILE = "bert_blocks.json"
 TOKENIZER_FILE = "tokenizer.json.xz"
 LABELS_FILE = "labels.txt"
@@ -46,10 +47,13 @@ class Settings:
     decoder_start_token_id: int = 2
     #: The size of each input, if the graph takes text.
     max_bytes: int | None = None
+    #: If the graph takes text and requests, the fields of its tokenizer's `Template`.
+    template: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name not in ("task", "labels", "options") and (name, value) != ("max_bytes", None):
+            is_absent = name == "max_bytes" and value is None
+            if name not in ("task", "labels", "options", "template") and not is_absent:
                 checks.check_integer(name, value, minimum=0)
                 if value > _LARGEST_SIZE:
                     raise ValueError(f"`{name}` must be at most {_LARGEST_SIZE}.")
@@ -63,18 +67,30 @@ class Settings:
 
 
 def as_lines(labels: list[str]) -> bytes:
+    """One label on each line, as TFLite's metadata lists them."""
     return "".join(" ".join(label.splitlines()) + "\n" for label in labels).encode()
 
 
 def names_as_json(task: Task, max_bytes: int) -> bytes:
-    """What an app needs beside a file that takes text: the names of columns and of span types."""
+    """The content of `NAME.labels.json`: what an app needs beside a file that takes text."""
     types = task.span_rule and task.span_rule.types
     names: dict[str, Any] = {"task": task.name, "max_bytes": max_bytes}
+    names["long_text"] = task.options["long_text"]
     names |= {k: v for k, v in {"labels": task.column_labels, "entity_types": types}.items() if v}
     return json.dumps(names, indent=1).encode() + b"\n"
 
 
+def are_our_names(content: bytes) -> bool:
+    """Whether this is what `names_as_json` gives, in this release or an earlier one."""
+    try:
+        names = json.loads(content)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(names, dict) and {"task", "max_bytes"} <= names.keys()
+
+
 def text_files(settings: Settings, tokenizer: Tokenizer | None) -> dict[str, bytes]:
+    """The archive's entries for the labels and the tokenizer of a file that takes ids."""
     lists = settings.labels if isinstance(settings.labels, dict) else {"labels": settings.labels}
     files = {f"{name}.txt": as_lines(labels) for name, labels in lists.items() if labels}
     if tokenizer is not None:
@@ -91,17 +107,15 @@ def write(
     settings: Settings,
     tokenizer: Tokenizer | None,
 ) -> None:
-    newer = TASKS.get(settings.task, Task).newer_options
-    is_plain = not settings.max_bytes and settings.options.keys().isdisjoint(newer)
     record = {
-        "format_version": 1 if is_plain else FORMAT_VERSION,
-        **{k: v for k, v in dataclasses.asdict(settings).items() if v or k != "max_bytes"},
+        "format_version": FORMAT_VERSION,
+        **dataclasses.asdict(settings),
         "tokenizer": tokenizer
         and {"special_tokens": tokenizer.special_tokens, "keep": tokenizer.keep},
         "graph_size": len(graph),
         "graph_crc32": zlib.crc32(graph),
     }
-    files = {SETTINGS_FILE: json.dumps(record, indent=1, default=_plain).encode(), **files}
+    files = {SETTINGS_FILE: json.dumps(record, indent=1, default=_python_number).encode(), **files}
     with path.open("wb") as file:
         file.write(graph)
         with zipfile.ZipFile(file, "w") as archive:  # MediaPipe refuses a compressed archive.
@@ -109,7 +123,7 @@ def write(
                 archive.writestr(zipfile.ZipInfo(name), data)
 
 
-def _plain(number: Any) -> Any:
+def _python_number(number: np.generic) -> object:
     return number.item()  # An option may have been given as a NumPy scalar.
 
 
@@ -118,7 +132,7 @@ def as_damage(path: PathLike) -> contextlib.AbstractContextManager[None]:
 
 
 def read(path: PathLike) -> tuple[bytes, Settings, Tokenizer | None]:
-    """Returns the file's content and what `write` was given."""
+    """Checks a file, and returns its content, and the settings and tokenizer packed in it."""
     with local_file(path) as local:
         with local.open("rb") as file:
             if file.read(8)[4:] != b"TFL3":
@@ -126,7 +140,7 @@ def read(path: PathLike) -> tuple[bytes, Settings, Tokenizer | None]:
                     f"{path} is not a TFLite file. Pass one that `export_tflite` wrote."
                 )
         content = local.read_bytes()
-    if content.rfind(SETTINGS_FILE.encode()) < 0:  # It lies at the end of a large file.
+    if content.rfind(SETTINGS_FILE.encode()) < 0:  # The archive is at the end, so search back.
         raise ValueError(
             f"{path} was not written by `export_tflite`, or has been cut short: it names no task "
             "or tokenizer. Export it again, or run it with `ai_edge_litert` itself."
@@ -141,12 +155,12 @@ def read(path: PathLike) -> tuple[bytes, Settings, Tokenizer | None]:
             f"{FORMAT_VERSION}. Upgrade it."
         )
     with as_damage(path), ThreadPoolExecutor(1) as thread:
-        # Summing a large graph takes about as long as unpacking the tokenizer.
+        # A large graph's checksum takes about as long as unpacking the tokenizer, so they overlap.
         checksum = thread.submit(zlib.crc32, memoryview(content)[: record.pop("graph_size")])
         expected, arguments = record.pop("graph_crc32"), record.pop("tokenizer")
         settings, tokenizer = Settings(**record), None
         if arguments is not None:
-            # A real tokenizer is small beside its token table, so a small file gets little memory.
+            # A real tokenizer is smaller than its token table, so the file's size bounds it.
             limit = min(4 * _MIB + 16 * len(content), _LARGEST_TOKENIZER)
             text = _unpack(_stored(archive, TOKENIZER_FILE), limit)
             backend = tokenizers.Tokenizer.from_buffer(text)
@@ -157,7 +171,8 @@ def read(path: PathLike) -> tuple[bytes, Settings, Tokenizer | None]:
 
 
 def _stored(archive: zipfile.ZipFile, name: str) -> bytes:
-    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:  # It could be of any size.
+    """Reads an entry. A compressed one is refused, since it could expand without limit."""
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
         raise ValueError(f"{name} has been compressed")
     return archive.read(name)
 

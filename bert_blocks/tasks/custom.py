@@ -17,8 +17,8 @@ class CustomTask(Task):
     default_options = {"long_text": "head", "outputs": "output"}  # noqa: RUF012
 
 
-def filled(encoding: Encoding, tokenizer: Tokenizer | None, length: int | None) -> Encoding:
-    """Pads to `length` as the tokenizer does, since such a model may read the padding."""
+def padded(encoding: Encoding, tokenizer: Tokenizer | None, length: int | None) -> Encoding:
+    """Pads to `length` as the tokenizer does, since a user's model may read the padding."""
     if length is None or length == len(encoding):
         return encoding
     room = length - len(encoding)

@@ -13,9 +13,10 @@ from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record, key
 from bert_blocks.files.values import unpack
 from bert_blocks.tasks.classification import Classification, ClassificationTask
+from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.tasks.shared.task import Model, Task
-from bert_blocks.tasks.token_classification import TaggingTask
-from bert_blocks.text.documents import Entity
+from bert_blocks.tasks.token_classification import TaggingTask, as_texts_or_words
+from bert_blocks.text.documents import Document, Entity
 from bert_blocks.text.spans import EntityRule
 
 INTENTS, SLOTS = "intent_logits", "slot_logits"
@@ -30,13 +31,15 @@ class Parse(Classification):
 
 
 class IntentSlotRows(SequenceRows):
-    """Whole sequences with an intent each. `slots` says which tokens have tags.
+    """Whole sequences with an intent each. `slots` is the tagger's rows for the same sequences.
 
     A batch's tags lie along one axis, row after row. Its targets, weights and masks are dicts by
     the name of the output.
     """
 
-    def __init__(self, slots: Any, intents: Any = None, weights: Any = None) -> None:
+    def __init__(
+        self, slots: Any, intents: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> None:
         def combine(example: int, results: list[Any]) -> dict[str, Any]:
             return {
                 INTENTS: np.mean([result[INTENTS] for result in results], axis=0),
@@ -80,20 +83,24 @@ class IntentSlotRows(SequenceRows):
         return checksum([np.array([super().fingerprint(), self.slots.fingerprint()])])
 
 
-class _OneHead:
-    """The model as one of the two tasks sees it: with that task's labels alone."""
+class IntentClassification(ClassificationTask):
+    """The task of the intent head."""
 
-    def __init__(self, model: Model, part: str) -> None:
-        self._model, self._part = model, part
-
-    def __getattr__(self, name: str) -> Any:
-        value = getattr(object.__getattribute__(self, "_model"), name)
-        return value[self._part] if name == "labels" else value
+    @property
+    def labels(self) -> list[str]:
+        return self.model.labels["intents"]
 
 
-class _SlotHead(_OneHead):
-    def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
-        return [result[SLOTS] for result in self._model.infer(IntentSlotRows(rows), batch_size)]
+class SlotTagging(TaggingTask):
+    """The task of the slot head."""
+
+    @property
+    def labels(self) -> list[str]:
+        return self.model.labels["slots"]
+
+    def word_logits(self, documents: list[Document], batch_size: int | None) -> list[np.ndarray]:
+        rows = IntentSlotRows(self.word_rows(documents))
+        return [result[SLOTS] for result in self.model.infer(rows, batch_size)]
 
 
 class IntentSlotsTask(Task):
@@ -103,15 +110,15 @@ class IntentSlotsTask(Task):
     default_options: ClassVar[dict[str, Any]] = (
         ClassificationTask.default_options | TaggingTask.default_options
     )
-    newer_options = ClassificationTask.newer_options
     shapes = TaggingTask.shapes
     has_classes = True
     is_labelled = takes_label_columns = has_offsets = takes_words = True
+    slots_class: ClassVar[type[SlotTagging]] = SlotTagging
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        self.intents = ClassificationTask(_OneHead(model, "intents"))
-        self.slots = TaggingTask(_SlotHead(model, "slots"))
+        self.intents = IntentClassification(model)
+        self.slots = self.slots_class(model)
         self.tag, self.tag_words = self.slots.tag, self.slots.tag_words
 
     @property
@@ -166,14 +173,12 @@ class IntentSlotsTask(Task):
         ]
 
     def _as_text_inputs(self, x: Any) -> list[Any]:
-        return self.slots._as_text_inputs(x)
+        return as_texts_or_words(x)
 
     def name_example(self, label: str, words: str, like: tuple[Any, Any]) -> Any:
         if isinstance(like[0], list):
-            return words.split(), (
-                label,
-                [self.slots.labels[self.slots._outside()]] * len(words.split()),
-            )
+            tags = [self.slots.labels[self.slots.outside]] * len(words.split())
+            return words.split(), (label, tags)
         return (words, (label, [])) if isinstance(like[0], str) else None
 
     def as_targets(self, y: Any) -> list[Any]:
@@ -197,12 +202,12 @@ class IntentSlotsTask(Task):
         y = self.intents.target_array(intents)
         rows = self.slots.rows(inputs, slots, weights, None, purpose)
         if class_weight is not None:
-            by_class = self.intents._class_weights(y, class_weight)
+            by_class = LabelIndex(self.labels).weights(class_weight)[y]
             weights = by_class * (1 if weights is None else weights)
         return IntentSlotRows(rows, y, weights)
 
     def score(self, results: list[Any], truth: list[Any]) -> dict[str, Any]:
-        intents, slots = _halves(results, truth)
+        intents, slots = _by_head(results, truth)
         right = np.argmax(intents[0], axis=1) == intents[1]
         given, found = self.slots.compare(*slots)[1:]
         return {
@@ -212,7 +217,7 @@ class IntentSlotsTask(Task):
         }
 
     def details(self, results: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:
-        intents, slots = _halves(results, truth)
+        intents, slots = _by_head(results, truth)
         return {
             **_prefixed("intent", self.intents.details(*intents, inputs)),
             **_prefixed("slot", self.slots.details(*slots, inputs)),
@@ -254,7 +259,7 @@ class IntentSlotsTask(Task):
     ) -> bool:
         if label:
             return len(label) == 2 and isinstance(unpack(first.get(label[1])), list)
-        # Beside a text and an intent, a column named "slots" has always been left unread.
+        # Beside an unsplit text, a column named "slots" may hold anything, so it decides nothing.
         slots = SLOT_COLUMNS if holds_words(first, text) else TAGS | SPANS
         free = columns.names.keys() - set(map(key, text))
         return "intent" in free and bool(free & slots) and not free & {"label", "labels"}
@@ -271,11 +276,11 @@ class IntentSlotsTask(Task):
         return list(zip(intents, slots, strict=True)), labels
 
 
-def _halves(results: list[Any], truth: list[Any]) -> list[tuple[list[Any], list[Any]]]:
+def _by_head(results: list[Any], truth: list[Any]) -> list[tuple[list[Any], list[Any]]]:
     """The outputs and the targets of the intents, and then those of the slots."""
     return [
-        ([result[name] for result in results], [target[half] for target in truth])
-        for half, name in enumerate((INTENTS, SLOTS))
+        ([result[name] for result in results], [target[head] for target in truth])
+        for head, name in enumerate((INTENTS, SLOTS))
     ]
 
 

@@ -9,24 +9,15 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
-from bert_blocks.files.columns import (
-    ANSWERS,
-    NAME_TEXT,
-    QUESTION_AND_CONTEXT,
-    Columns,
-)
+from bert_blocks.files.columns import ANSWERS, NAME_TEXT, QUESTION_AND_CONTEXT, Columns
 from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.offsets import read_answers
 from bert_blocks.files.records import Record, key
 from bert_blocks.tasks.shared import scores
-from bert_blocks.tasks.shared.task import (
-    Task,
-    owners_of,
-    softmax,
-)
+from bert_blocks.tasks.shared.task import Task, owners_of, softmax
 from bert_blocks.text.encoding import Encoding, pad
 from bert_blocks.text.inputs import Text, as_list, as_texts, is_one_text
-from bert_blocks.text.spans import AnswerRule
+from bert_blocks.text.spans import AnswerRule, Span
 from bert_blocks.text.windows import Window, stitch
 from bert_blocks.text.words import token_spans
 
@@ -45,6 +36,8 @@ class Answer:
 
 
 class _Passage(NamedTuple):
+    """A context, the characters of each of its tokens, and the windows that cover it."""
+
     context: str
     spans: np.ndarray
     windows: list[Window]
@@ -128,6 +121,10 @@ class AnsweringTask(Task):
         passages = self._read(self._as_text_inputs(questions))
         answers = self.model.infer(self._answer_rows(passages, allow_no_answer), batch_size)
         return answers[0] if single else answers
+
+    def find_spans(self, pairs: list[Any]) -> list[list[Span]]:
+        """The answer to each pair, in the form that an export's spans are checked against."""
+        return [[(x.start, x.end, 0, x.score)] if x.text else [] for x in self.answer(pairs)]
 
     @property
     def span_rule(self) -> AnswerRule:
@@ -252,6 +249,7 @@ class AnsweringTask(Task):
 
 
 def _rows_for_tokens(encodings: list[Encoding], targets: Any, weights: Any) -> SequenceRows:
+    """Rows for inputs that are token ids, whose targets are positions."""
     y = None if not targets else np.asarray(targets)
 
     def by_name(row: int, results: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -301,26 +299,30 @@ def as_answers(target: Any, context: str, where: str) -> list[tuple[str, int]]:
 
 
 def _find(text: str, context: str) -> int:
-    """Prefers "rome" by itself to the one in "chrome"."""
+    """Where an answer starts. A whole word is preferred: "rome", not the end of "chrome"."""
     whole = re.search(rf"(?<!\w){re.escape(text)}(?!\w)", context)
     return whole.start() if whole else context.find(text)
 
 
-def _answer_positions(spans: np.ndarray, window: Window, answers: list[tuple[str, int]]) -> Any:
-    """The first answer's first and last token, or position 0 if the window lacks all of it."""
-    for text, start in answers[:1]:
-        start, end = start + len(text) - len(text.lstrip()), start + len(text.rstrip())
-        inside = spans[window.start : window.stop]
-        tokens = window.start + np.flatnonzero((inside[:, 1] > start) & (inside[:, 0] < end))
-        cut_before = window.start > 0 and spans[window.start - 1, 1] > start
-        cut_after = window.stop < len(spans) and spans[window.stop, 0] < end
-        if len(tokens) and not cut_before and not cut_after:
-            return tokens[[0, -1]] + window.shift
-    return 0, 0
+def _answer_positions(
+    spans: np.ndarray, window: Window, answers: list[tuple[str, int]]
+) -> tuple[int, int]:
+    """The positions of the first answer's first and last token, or 0 unless all are in `window`."""
+    if not answers:
+        return 0, 0
+    text, start = answers[0]
+    start, end = start + len(text) - len(text.lstrip()), start + len(text.rstrip())
+    inside = spans[window.start : window.stop]
+    tokens = window.start + np.flatnonzero((inside[:, 1] > start) & (inside[:, 0] < end))
+    cut_before = window.start > 0 and spans[window.start - 1, 1] > start
+    cut_after = window.stop < len(spans) and spans[window.stop, 0] < end
+    if not len(tokens) or cut_before or cut_after:
+        return 0, 0
+    return tokens[0] + window.shift, tokens[-1] + window.shift
 
 
 def _best_answer(
-    passage: _Passage, results: list[np.ndarray], longest: int, allow_none: Any
+    passage: _Passage, results: list[np.ndarray], longest: int, allow_none: bool | None
 ) -> Answer:
     """The span with the highest sum of logits in any window."""
     best, best_total = Answer("", 0, 0, 1.0), -np.inf
@@ -330,7 +332,7 @@ def _best_answer(
         positions = np.arange(window.start, window.stop) + window.shift
         logits = logits[:, [0, *positions]]
         chances = softmax(logits)
-        # One window that is sure of an answer outweighs all those that lack it.
+        # Most windows lack the answer, so "no answer" is scored where it is least likely.
         if logits[:, 0].sum() < empty_total:
             empty, empty_total = Answer("", 0, 0, float(chances[:, 0].prod())), logits[:, 0].sum()
         if not len(spans):

@@ -17,7 +17,7 @@ from bert_blocks.tasks.shared.token_targets import rows_for_token_targets, token
 from bert_blocks.text.documents import Document, Entity, as_spans
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_list, as_texts, as_word_lists
-from bert_blocks.text.spans import EntityRule
+from bert_blocks.text.spans import EntityRule, Span
 from bert_blocks.text.tags import Chunk, TagScheme
 from bert_blocks.text.windows import stitch
 from bert_blocks.text.words import find_words, locate_words
@@ -36,8 +36,8 @@ class _Truth(NamedTuple):
 class TaggingTask(TagFileRules, Task):
     """A word's tag is learnt and read at its first token, as in the BERT paper.
 
-    With the option `tag_unit="token"`, each token has a tag of its own instead. `fit` sets that,
-    unless the user chose, when it lets the model learn more of the spans.
+    With the option `tag_unit="token"`, each token has a tag of its own instead. `fit` chooses
+    that if the user has not chosen, and some spans begin or end inside words.
     """
 
     name = "token_classification"
@@ -49,7 +49,7 @@ class TaggingTask(TagFileRules, Task):
     shapes = (ENCODER, XLNET)
     transformers_head = "ForTokenClassification"
     label_output = "labels"
-    _lost_spans_shown = 0
+    _lost_span_warnings = 0
 
     @classmethod
     def check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class TaggingTask(TagFileRules, Task):
         return options
 
     def _scheme(self) -> TagScheme:
-        """Found when it is needed, so that a saved model with unclear labels still opens."""
+        """What the labels mean. Found late, so that a model with unclear labels still opens."""
         return _scheme_of(tuple(self.labels))
 
     def _by_token(self) -> bool:
@@ -76,9 +76,20 @@ class TaggingTask(TagFileRules, Task):
         if strings and not isinstance(strings[0], str):
             raise ValueError("`tag` takes strings. For lists of words, use `tag_words`.")
         documents = self.read(strings)
-        logits = self.model.infer(self.word_rows(documents), batch_size)
-        results = list(map(self.entities, documents, logits))
+        results = list(map(self.entities, documents, self.word_logits(documents, batch_size)))
         return results[0] if isinstance(texts, str) else results
+
+    def word_logits(self, documents: list[Document], batch_size: int | None) -> list[np.ndarray]:
+        """Runs the model, and returns `[words, tags]` for each document."""
+        return self.model.infer(self.word_rows(documents), batch_size)
+
+    def find_spans(self, texts: list[Any]) -> list[list[Span]]:
+        """The entities of each text, in the form that an export's spans are checked against."""
+        types = self._scheme().types
+        return [
+            [(x.start, x.end, types.index(x.label), x.score) for x in entities]
+            for entities in self.tag(texts)
+        ]
 
     @property
     def span_rule(self) -> EntityRule:
@@ -107,8 +118,7 @@ class TaggingTask(TagFileRules, Task):
         rows = as_list(word_lists, "word_lists")
         single = bool(rows) and isinstance(rows[0], str)
         documents = self.read(as_word_lists([rows] if single else rows))
-        results = self.model.infer(self.word_rows(documents), batch_size)
-        tags = list(map(self._tags, documents, results))
+        tags = list(map(self._tags, documents, self.word_logits(documents, batch_size)))
         return tags[0] if single else tags
 
     def _tags(self, document: Document | None, logits: np.ndarray) -> list[str]:
@@ -116,19 +126,19 @@ class TaggingTask(TagFileRules, Task):
         names = self._names(logits.argmax(axis=-1))
         if document is None or document.parts is None:
             return names
-        scheme, nothing = self._scheme(), self.labels[self._outside()]
+        scheme, nothing = self._scheme(), self.labels[self.outside]
         return [scheme.join(names[parts] or [nothing]) for parts in document.parts]
 
-    def _outside(self) -> int:
+    @property
+    def outside(self) -> int:
+        """The index of the tag for words that are in no entity."""
         return next((self.labels.index(name) for name in "Oo" if name in self.labels), 0)
 
-    def _names(self, indices: Any) -> list[str]:
+    def _names(self, indices: Iterable[int]) -> list[str]:
         return [self.labels[index] for index in indices]
 
     def _as_text_inputs(self, x: Any) -> list[Any]:
-        rows = [x] if isinstance(x, str) else as_list(x, "x")
-        is_words = bool(rows) and isinstance(rows[0], list | tuple | np.ndarray)
-        return as_word_lists(rows) if is_words else as_texts(rows)
+        return as_texts_or_words(x)
 
     def read(self, inputs: list[Any]) -> list[Document]:
         texts = [item if isinstance(item, str) else " ".join(item) for item in inputs]
@@ -162,7 +172,7 @@ class TaggingTask(TagFileRules, Task):
             if tags is not None:
                 targets += np.split(tags[number][seen], np.cumsum([len(p) for p in positions])[:-1])
         owners = owners_of([document.windows for document in documents])
-        outside = self._outside()
+        outside = self.outside
         return PositionRows(
             [window.encoding for document in documents for window in document.windows],
             reads,
@@ -199,8 +209,9 @@ class TaggingTask(TagFileRules, Task):
             tags = [each.tags for each in truth]
             return self.word_rows(documents, tags, weights, class_weights, truth)
 
-        # `tag` reads the later parts of "Jean-Paul", so they are taught too. Not where ends are
-        # marked, though: the first part's tag would change, and `tag_words` reads that one.
+        # `tag` reads "Jean-Paul" as three words, so each part of a listed word is given a tag. That
+        # is left out for schemes such as BIOES, where it would turn the first part's S into a B,
+        # and `tag_words` reads the whole word's tag from that part.
         if purpose == "fit" and not self._by_token() and not scheme.marks_ends:
             documents = [document.divided(by_token=False) for document in documents]
         truth = [
@@ -213,12 +224,13 @@ class TaggingTask(TagFileRules, Task):
         return self.word_rows(documents, tags, weights, class_weights, truth)
 
     def unlabelled_rows(self, inputs: list[Any]) -> TokenRows:
-        """A teacher was never taught the tokens that are not read, so it is not asked of them."""
+        """Reads only each word's first token, since a teacher's other logits were never trained."""
         if not inputs or isinstance(inputs[0], Encoding):
             return super().unlabelled_rows(inputs)
         return self.word_rows(self.read(inputs))
 
     def _part_tags(self, document: Document, tags: np.ndarray, index: LabelIndex) -> np.ndarray:
+        """Turns a tag for each listed word into a tag for each of the words' parts."""
         if document.parts is None:
             return tags
         divide = self._scheme().divide
@@ -261,17 +273,20 @@ class TaggingTask(TagFileRules, Task):
         return truth
 
     def _announce_lost(self, count: int, text: str, number: int, span: Chunk) -> None:
-        # Python shows equal warnings once, so a stream's later batches go without an example.
-        self._lost_spans_shown += 1
+        # A stream warns for every batch. Without an example the warnings are often equal, and
+        # Python shows equal warnings only once, so only the first few have an example.
+        self._lost_span_warnings += 1
         example = f" The first is {span} in `y[{number}]`: {text[span[0] : span[1]][:40]!r}."
         checks.announce(
             f"{count} of the spans cannot be learnt or found exactly, and count as missed."
-            f"{example if self._lost_spans_shown <= 5 else ''} A span must start and end where a "
+            f"{example if self._lost_span_warnings <= 5 else ''} A span must start and end where a "
             f"{self.options['tag_unit'] or 'word'} does (see `tag_unit`), in text that is not "
             "truncated, and `labels` must have tags to begin and continue its type."
         )
 
-    def compare(self, logits: list[np.ndarray], truth: list[Any]) -> tuple[Any, Any, Any]:
+    def compare(
+        self, logits: list[np.ndarray], truth: list[Any]
+    ) -> tuple[list[bool], list[set[Chunk]], list[set[Chunk]]]:
         """Whether each tag is right, and each example's sets of given and of found entities."""
         scheme = self._scheme()
         right: list[bool] = []
@@ -319,6 +334,13 @@ class TaggingTask(TagFileRules, Task):
 
     def as_samples(self, texts: Any) -> list[Any]:
         return [x if isinstance(x, str) else " ".join(x) for x in self._as_text_inputs(texts)]
+
+
+def as_texts_or_words(x: Any) -> list[Any]:
+    """Checks a tagger's inputs, which are all strings or all lists of words."""
+    rows = [x] if isinstance(x, str) else as_list(x, "x")
+    is_words = bool(rows) and isinstance(rows[0], list | tuple | np.ndarray)
+    return as_word_lists(rows) if is_words else as_texts(rows)
 
 
 def tags_from_words(words: list[str], tags: Any, index: LabelIndex, where: str) -> np.ndarray:

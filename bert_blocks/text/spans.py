@@ -1,23 +1,16 @@
-"""What an export that takes text is given, how it finds spans, and how they are read back."""
+"""The rules by which an export that takes text finds spans, and how they are read back."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import SURROGATES, Text
 from bert_blocks.text.tags import TagScheme
 
 SPAN_OUTPUTS = ("spans", "span_scores")
-
-
-@dataclasses.dataclass(slots=True)
-class RawText(Encoding):
-    """Stands where a text's tokens would, since the graph makes those itself."""
-
-    text: Text = ""
+#: A start and an end character, the number of a type, and a score.
+Span = tuple[int, int, int, float]
 
 
 class EntityRule(NamedTuple):
@@ -61,15 +54,18 @@ class AnswerRule(NamedTuple):
 SpanRule = EntityRule | AnswerRule
 
 
+def parts_of(text: Text) -> tuple[str, ...]:
+    """A text by itself, or the two texts of a pair."""
+    return (text,) if isinstance(text, str) else text
+
+
 def utf8(text: str) -> bytes:
-    """A lone surrogate's stand-in is one character too, so offsets hold."""
+    """Encodes a text. A lone surrogate becomes U+FFFD, which leaves character offsets the same."""
     return SURROGATES.sub("\ufffd", text).encode()
 
 
-def character_spans(
-    text: str, outputs: Mapping[str, np.ndarray]
-) -> list[tuple[int, int, int, float]]:
-    """The start, end, type and score of each span that a file found, counted in characters."""
+def character_spans(text: str, outputs: Mapping[str, np.ndarray]) -> list[Span]:
+    """The spans in a file's outputs, with their byte offsets turned into characters."""
     data, used = utf8(text), outputs["spans"][:, 0] >= 0
     rows = zip(*(outputs[name][used].tolist() for name in SPAN_OUTPUTS), strict=True)
     return [

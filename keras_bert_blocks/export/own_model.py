@@ -2,14 +2,15 @@
 
 import contextlib
 import copy
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import keras
 import numpy as np
 
+from bert_blocks.runtime.network import Limits
 from bert_blocks.tasks.custom import CustomTask
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.text.tokenizer import Tokenizer
@@ -19,7 +20,8 @@ from keras_bert_blocks.layers.lora import adapted_layers, merged
 from keras_bert_blocks.models.encoder import BertEncoder
 
 _INPUTS = ("token_ids", "padding_mask", "segment_ids")
-# The first that matches an input's name says what it is. No tokenizer gives the first kind.
+# The first pattern that matches an input's name gives its role. `None` is for inputs that no
+# tokenizer can supply, which are refused.
 _ROLES = {
     "position|decoder|sequence_ids": None,
     "mask": "padding_mask",
@@ -31,7 +33,7 @@ _USUAL_LENGTH = 512
 
 
 class OwnModel:
-    """Works out what `model` takes and gives. Make it where `on_cpu` runs.
+    """Works out what `model` takes and gives. It runs the model, so make it inside `on_cpu`.
 
     Attributes:
         text_task: Its `export_inputs` are those of `token_ids`, `padding_mask` and
@@ -45,7 +47,7 @@ class OwnModel:
         self.model = model
         task: Any = CustomTask(self)  # type: ignore[arg-type]
         self.text_task = task
-        self._layers = model._flatten_layers()
+        self._layers = model._flatten_layers()  # Keras has no public way to list nested layers.
         if any(layer.quantization_mode for layer in self._layers):
             raise ValueError(
                 "Keras has quantized this model. Export the original: `export_tflite` takes "
@@ -55,40 +57,44 @@ class OwnModel:
         task.export_inputs = tuple(name for name in _INPUTS if name in self._roles)
         #: In a `float32_copy`, the TensorFlow variables that it computes with.
         self.values: list[Any] = []
-        self._variables: list[keras.Variable] = []
+        #: The model's own variables that those stand for.
+        self.variables: list[keras.Variable] = []
         self.labels = None
         self.fit_record = FitRecord()
-        self._output_names: Any = None
+        #: Once it has been run, the model's nest of outputs with a name in place of each.
+        self.output_names: Any = None
 
-        self.config: Any = SimpleNamespace(
+        self.config = Limits(
             vocabulary_size=self._vocabulary_size(tokenizer),
             max_sequence_length=self._position_limit(),
             num_segments=max(self._sizes("num_segments"), default=2),
             decoder_start_token_id=0,
-            summary_is_last=False,
         )
         probe = self.float32_copy()
-        # A model that was built by calling it remembers that batch's shape, which need not bind it.
-        is_declared = isinstance(model, keras.Sequential) and batch is None  # It checks nothing.
-        is_fixed = length and (is_declared or probe._failure(length - 1 or 2))
+        # A model that was built by calling it remembers that batch's length, though it may take
+        # others, so another length is tried. A Sequential model would run it even if it was
+        # declared with `Input((length,))`, which shows in its lack of a batch size.
+        is_declared = isinstance(model, keras.Sequential) and batch is None
+        is_fixed = length and (is_declared or probe.error_at(length - 1 or 2))
         self.fixed_length = length if is_fixed else None
         if self.fixed_length:
-            self.config.max_sequence_length = self.fixed_length
+            self.config = dataclasses.replace(self.config, max_sequence_length=self.fixed_length)
         self.max_length = self.config.max_sequence_length
         self.max_length = min(self.max_length, tokenizer.max_length if tokenizer else 1 << 30)
         self.tokenizer = tokenizer and tokenizer.limited(self.max_length)
 
         length = self.fixed_length or min(self.max_length, _USUAL_LENGTH)
-        if error := probe._failure(length):
+        if error := probe.error_at(length):
             names = ", ".join(self.text_task.export_inputs)
             raise ValueError(
                 f"The model cannot be run on {names} of {length} tokens; "
                 "its own error is above. If it takes fewer, pass `tokenizer=tokenizer.limited(n)`."
             ) from error
         self.options = {"long_text": tokenizer.keep if tokenizer else "head"}
-        self.options["outputs"] = probe._output_names
+        self.options["outputs"] = probe.output_names
 
     def _sizes(self, attribute: str, kind: type = keras.Layer) -> list[int]:
+        """The values of an integer attribute, in all the layers that have it."""
         sizes = (getattr(x, attribute, None) for x in self._layers if isinstance(x, kind))
         return [size for size in sizes if isinstance(size, int)]
 
@@ -109,7 +115,8 @@ class OwnModel:
             )
         return size
 
-    def _failure(self, length: int) -> Exception | None:
+    def error_at(self, length: int) -> Exception | None:
+        """What the model raises for inputs of this length, if anything."""
         try:
             outputs = self.serve({name: np.ones((2, length), "int32") for name in _INPUTS})
         except Exception as error:  # The user's own code may raise anything.
@@ -132,9 +139,9 @@ class OwnModel:
         other = copy.copy(self)
         variables = self.model.variables
         kept = merged(self.model, dict(enumerate(variables)))
-        other._variables = [variables[number] for number in kept]
+        other.variables = [variables[number] for number in kept]
         arrays = map(keras.ops.convert_to_numpy, kept.values())
-        other.values = [tf.Variable(_widened(tf.constant(x)), trainable=False) for x in arrays]
+        other.values = [tf.Variable(_as_float32(tf.constant(x)), trainable=False) for x in arrays]
         return other
 
     @contextlib.contextmanager
@@ -149,7 +156,7 @@ class OwnModel:
                 stack.callback(setattr, layer, "is_merged", False)
                 layer.is_merged = True
             scope = stack.enter_context(keras.StatelessScope())
-            for update in zip(self._variables, self.values, strict=True):
+            for update in zip(self.variables, self.values, strict=True):
                 scope.add_update(update)
             yield
 
@@ -159,12 +166,12 @@ class OwnModel:
             outputs = self.model(
                 keras.tree.pack_sequence_as(self._structure, tensors), training=False
             )
-        named = {_name(path): _widened(x) for path, x in keras.tree.flatten_with_path(outputs)}
-        self._output_names = keras.tree.pack_sequence_as(outputs, list(named))
+        named = {_name(path): _as_float32(x) for path, x in keras.tree.flatten_with_path(outputs)}
+        self.output_names = keras.tree.pack_sequence_as(outputs, list(named))
         return named
 
 
-def _widened(x: Tensor) -> Tensor:
+def _as_float32(x: Tensor) -> Tensor:
     return keras.ops.cast(x, "float32") if x.dtype.is_floating else x
 
 

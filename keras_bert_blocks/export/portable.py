@@ -1,10 +1,10 @@
 """A model from `build_bert`, or one of the user's own, as the exports take it."""
 
 import os
-from typing import Any
 
 import keras
 
+from bert_blocks.storage.atomic import PathLike
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.own_model import OwnModel
 from keras_bert_blocks.models import TaskModel
@@ -21,7 +21,8 @@ AWKWARD = [
 ]
 
 
-def as_exportable(model: Any, tokenizer: Any) -> Exportable:
+def as_exportable(model: keras.Model, tokenizer: Tokenizer | PathLike | None) -> Exportable:
+    """Checks an export's `model` and `tokenizer`, and wraps a model that is the user's own."""
     if not isinstance(model, keras.Model):
         raise TypeError(
             "`model` must come from `build_bert`, or be a Keras model on token ids. "
@@ -32,7 +33,7 @@ def as_exportable(model: Any, tokenizer: Any) -> Exportable:
             "Exporting needs Keras's TensorFlow backend. Save the model as a .keras file and load "
             "it with KERAS_BACKEND=tensorflow."
         )
-    own = getattr(model, "tokenizer", None)
+    own = getattr(model, "tokenizer", None)  # A user's model may keep one there too.
     if tokenizer is None:
         tokenizer = own if isinstance(own, Tokenizer) else None
     elif isinstance(tokenizer, str | os.PathLike):
@@ -53,4 +54,5 @@ def as_exportable(model: Any, tokenizer: Any) -> Exportable:
 
 
 def fixed_length(model: Exportable) -> int | None:
+    """The only length that the model takes, or `None` if it takes any."""
     return model.fixed_length if isinstance(model, OwnModel) else None

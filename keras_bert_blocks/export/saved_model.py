@@ -5,41 +5,43 @@ import math
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.storage.atomic import PathLike, atomic_path, check_destination, check_replaceable
-from bert_blocks.text.inputs import as_texts
+from bert_blocks.tasks.shared.task import Task
+from bert_blocks.text.inputs import Text, as_texts
+from bert_blocks.text.spans import parts_of, utf8
+from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.own_model import OwnModel
-from keras_bert_blocks.export.portable import (
-    AWKWARD,
-    Exportable,
-    as_exportable,
-    fixed_length,
-)
-from keras_bert_blocks.graph_tokenizer import TokenizerLayer
+from keras_bert_blocks.export.portable import AWKWARD, Exportable, as_exportable, fixed_length
+from keras_bert_blocks.graph_tokenizer.tokenizing import assemble
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.models.keras_export import on_chief
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.graph_tokenizer.to_tensorflow import Reader
 
 _TOLERANCE = 1e-3
 
 
 def export_saved_model(
-    model: Any,
+    model: keras.Model,
     path: PathLike,
     *,
     raw_text: bool | None = None,
     sample_texts: Any = None,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer | PathLike | None = None,
 ) -> Path | str:
     """Writes a TensorFlow SavedModel, after checking that it gives the model's results.
 
     Its signatures are `serving_default(text)`, `pairs(text, text_pair)` and
     `tokens(token_ids, padding_mask, segment_ids)`. For question answering, `serving_default`
-    takes `question` and `context`. Without raw text, `serving_default` is `tokens`.
+    takes `question` and `context`. Without raw text, `serving_default` is `tokens`. A long text
+    is cut, or read in windows, as the model's `long_text` says.
 
     Args:
         model: A model from `build_bert`, or any Keras model on token inputs.
@@ -63,10 +65,11 @@ def export_saved_model(
 
     def export() -> None:
         copy = source.float32_copy()
-        layer = _tokenizer_layer(copy, raw_text)
+        if (reader := _text_reader(copy, raw_text)) is not None:
+            _check_same_ids(copy.text_task, reader, samples)
         with atomic_path(path) as partial, tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "model") if _is_pattern(partial) else partial
-            _verify(_saved(copy, layer, folder), copy, layer, samples)
+            _verify(_saved(copy, reader, folder), copy, reader)
             if folder != partial:
                 shutil.move(folder, partial)
 
@@ -80,7 +83,10 @@ def export_saved_model(
 
 
 def _is_pattern(path: PathLike) -> bool:
-    """TensorFlow globs for a SavedModel's weights. A `*` or a `?` at least matches itself."""
+    """Whether TensorFlow, which finds a SavedModel's weights by globbing, would miss them there.
+
+    A `*` or a `?` does no harm, since it matches itself.
+    """
     return any(character in Path(path).as_posix() for character in "[\\")
 
 
@@ -89,7 +95,7 @@ def _is_quicker_transposed(kernel: keras.Variable) -> bool:
     return kernel.dtype == "float32" and math.prod(kernel.shape) >= 2**20
 
 
-def _saved(model: Exportable, layer: Any, folder: Path) -> Any:
+def _saved(model: Exportable, reader: "Reader | None", folder: Path) -> Any:
     """Writes the SavedModel and loads it again."""
     import tensorflow as tf
 
@@ -103,11 +109,14 @@ def _saved(model: Exportable, layer: Any, folder: Path) -> Any:
             if weight.name == "kernel" and _is_quicker_transposed(weight):
                 transposed.append((weight, stored := tf.Variable(tf.transpose(stored))))
             root.weights.append(stored)
-    tf.saved_model.save(root, str(folder), _signatures(model, layer, transposed))
+    tf.saved_model.save(root, str(folder), _signatures(model, reader, transposed))
     return tf.saved_model.load(str(folder))
 
 
-def _tokenizer_layer(model: Exportable, raw_text: bool | None) -> Any:
+def _text_reader(model: Exportable, raw_text: bool | None) -> "Reader | None":
+    """The graph's tokenizer, or `None` if the export is to take only token ids."""
+    from keras_bert_blocks.graph_tokenizer.to_tensorflow import Reader
+
     takes_text = bool(model.text_task.text_signatures)
     if raw_text and not takes_text:
         raise ValueError(
@@ -118,20 +127,16 @@ def _tokenizer_layer(model: Exportable, raw_text: bool | None) -> Any:
         return None
     tokenizer = model.text_task.need_tokenizer()
     try:
-        layer = TokenizerLayer(tokenizer, sequence_length=fixed_length(model))
+        return Reader(tokenizer)
     except ValueError as error:
         raise ValueError(f"{error} Pass `raw_text=False` to export for token ids only.") from error
-    if model.options["long_text"] == "windows":
-        checks.announce(
-            f"The SavedModel reads the first {model.max_length} tokens of a text, without windows."
-        )
-    return layer
 
 
-def _outputs(model: Exportable, tokens: dict[str, Tensor]) -> dict[str, Tensor]:
+def _with_labels(model: Exportable, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Adds the name of each head's likeliest label."""
     import tensorflow as tf
 
-    outputs = dict(model.serve(tokens))
+    outputs = dict(outputs)
     for task in model.text_task.parts:
         if task.label_output:
             likeliest = tf.argmax(outputs[task.export_output], -1)
@@ -139,8 +144,15 @@ def _outputs(model: Exportable, tokens: dict[str, Tensor]) -> dict[str, Tensor]:
     return outputs
 
 
-def _signatures(model: Exportable, layer: Any, transposed: list[Any]) -> dict[str, Any]:
+def _signatures(
+    model: Exportable, reader: "Reader | None", transposed: list[Any]
+) -> dict[str, Any]:
+    """`transposed` pairs kernels with the transposed variables that are saved in their place."""
     import tensorflow as tf
+
+    from keras_bert_blocks.export.windows import serve_in_windows
+
+    task, length = model.text_task, fixed_length(model)
 
     def signature(function: Any, names: tuple[str, ...], shape: list[Any], dtype: str) -> Any:
         specs = [tf.TensorSpec(shape, dtype, name) for name in names]
@@ -150,34 +162,46 @@ def _signatures(model: Exportable, layer: Any, transposed: list[Any]) -> dict[st
         # TensorFlow folds these transposes into the products.
         kernels = [(kernel, tf.transpose(stored)) for kernel, stored in transposed]
         with keras.StatelessScope(kernels) if kernels else contextlib.nullcontext():
-            return _outputs(model, dict(zip(model.text_task.export_inputs, tensors, strict=True)))
+            served = model.serve(dict(zip(task.export_inputs, tensors, strict=True)))
+        return _with_labels(model, served)
 
     # The one function that holds the model, so that the file has one copy of its graph.
-    shape = [None, fixed_length(model)]
-    from_tokens = signature(forward, model.text_task.export_inputs, shape, "int32")
+    from_tokens = signature(forward, task.export_inputs, [None, length], "int32")
 
     def from_text(*texts: Tensor) -> dict[str, Tensor]:
-        task, (batch, known) = model.text_task, layer._read(texts)
-        tokens = {name: known[batch.inputs[name]] for name in task.export_inputs}
-        outputs = from_tokens(*tokens.values())
-        if rule := task.span_rule:
-            outputs |= layer._reader.spans(rule, batch, known, outputs, texts[-1])
+        assert reader is not None
+        if task.options["long_text"] == "windows":
+            tokens, outputs = serve_in_windows(task, reader, from_tokens, texts)
+            outputs = _with_labels(model, outputs)
+        else:
+            batch = assemble(reader.tokens.ids, task.need_tokenizer(), len(texts) == 2, length)
+            known = reader(texts, batch, length)
+            tokens = {name: known[batch.inputs[name]] for name in task.export_inputs}
+            outputs = from_tokens(*tokens.values())
+            if task.span_rule:
+                outputs |= reader.spans(task.span_rule, batch, known, outputs, texts[-1])
         # Outputs for each token are of no use without the tokens.
-        return outputs if task.per_text and not rule else tokens | outputs
+        return outputs if task.per_text and not task.span_rule else tokens | outputs
 
     signatures = {"serving_default": from_tokens, "tokens": from_tokens}
-    for name, inputs in model.text_task.text_signatures.items() if layer else ():
-        signatures[name] = signature(from_text, inputs, [None], "string")
+    if reader is not None:
+        for name, inputs in task.text_signatures.items():
+            signatures[name] = signature(from_text, inputs, [None], "string")
     return signatures
 
 
-def _verify(loaded: Any, model: Exportable, layer: Any, samples: list[Any]) -> None:
+def _verify(loaded: Any, model: Exportable, reader: "Reader | None") -> None:
+    """Raises unless every signature of the loaded export gives the model's outputs."""
     import tensorflow as tf
 
     def compare(signature: str, inputs: dict[str, Any], tokens: dict[str, np.ndarray]) -> None:
         found = loaded.signatures[signature](**{k: tf.constant(v) for k, v in inputs.items()})
+        rule = model.text_task.span_rule
         for name, expected in model.serve(tokens).items():
-            if not np.allclose(found[name], expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+            is_close = np.isclose(found[name], expected, rtol=_TOLERANCE, atol=_TOLERANCE)
+            if rule and name in rule.outputs:  # Joining windows replaces the padding's logits.
+                is_close = is_close[tokens["padding_mask"] > 0]
+            if not is_close.all():
                 raise ValueError(
                     f"The export's `{signature}` signature gives another `{name}` than the model, "
                     "or NaN, so nothing was written. Check that the model's weights are finite."
@@ -192,25 +216,46 @@ def _verify(loaded: Any, model: Exportable, layer: Any, samples: list[Any]) -> N
     }
     tokens = {name: tokens.get(name, ids[:, :2]) for name in model.text_task.export_inputs}
     compare("tokens", tokens, tokens)
-    strings = AWKWARD + [part for s in samples for part in ([s] if isinstance(s, str) else s)]
-    for signature, names in model.text_task.text_signatures.items() if layer else ():
-        columns = dict(zip(names, (strings, strings[::-1]), strict=False))
-        texts = strings if len(names) == 1 else list(zip(*columns.values(), strict=True))
-        _check_same_ids(model, layer, texts)
-        few = len(AWKWARD)
-        tokens = _check_same_ids(model, layer, texts[:few])
-        compare(signature, {name: column[:few] for name, column in columns.items()}, tokens)
-
-
-def _check_same_ids(model: Exportable, layer: Any, texts: list[Any]) -> dict[str, np.ndarray]:
+    if reader is None:
+        return
     tokenizer = model.text_task.need_tokenizer()
-    encodings = tokenizer.limited(tokenizer.max_length, announce=False).encode(texts)
-    expected = tokenizer.pad(encodings, fixed_length(model))
-    found = layer(np.array(texts, object))["token_ids"].numpy().tolist()
-    for text, ours, theirs in zip(texts, expected["token_ids"].tolist(), found, strict=True):
+    for signature, names in model.text_task.text_signatures.items():
+        columns = [AWKWARD, AWKWARD[::-1]][: len(names)]
+        rows = list(zip(*columns, strict=True))
+        if model.options["long_text"] == "windows":  # `serve` reads only one window.
+            room = model.max_length - tokenizer.template.size(pair=len(names) == 2)
+            sizes = [sum(map(len, parts)) for parts in tokenizer.split(rows)]
+            rows = [row for row, size in zip(rows, sizes, strict=True) if size <= room]
+            rows = rows or [("",) * len(names)]
+        tokens = _python_tokens(tokenizer, rows, fixed_length(model))
+        compare(signature, dict(zip(names, zip(*rows, strict=True), strict=True)), tokens)
+
+
+def _python_tokens(
+    tokenizer: Tokenizer, rows: list[Any], length: int | None
+) -> dict[str, np.ndarray]:
+    silent = tokenizer.limited(tokenizer.max_length, announce=False)
+    return silent.pad(silent.encode([row if len(row) == 2 else row[0] for row in rows]), length)
+
+
+def _check_same_ids(task: Task, reader: "Reader", samples: list[Text]) -> None:
+    """Raises if the graph tokenizes a text, or a pair where the export takes pairs, differently."""
+    strings = AWKWARD + [part for sample in samples for part in parts_of(sample)]
+    for count in {len(names) for names in task.text_signatures.values()}:
+        _compare_ids(task.need_tokenizer(), reader, [strings, strings[::-1]][:count])
+
+
+def _compare_ids(tokenizer: Tokenizer, reader: "Reader", columns: list[list[str]]) -> None:
+    import tensorflow as tf
+
+    rows = list(zip(*columns, strict=True))
+    expected = _python_tokens(tokenizer, rows, None)["token_ids"].tolist()
+    batch = assemble(reader.tokens.ids, tokenizer, len(columns) == 2, None)
+    known = reader([tf.constant(list(map(utf8, column))) for column in columns], batch, None)
+    found = known[batch.inputs["token_ids"]].numpy().tolist()
+    for row, ours, theirs in zip(rows, expected, found, strict=True):
         if any(a != b for a, b in zip(ours, theirs, strict=False)):
             raise ValueError(
-                f"In the graph, {text!r:.80} gets other tokens than in Python, so nothing was "
-                "written. Pass `raw_text=False` and tokenize in the client."
+                f"In the graph, {' and '.join(map(repr, row)):.80} gets other tokens than in "
+                "Python, so nothing was written. Pass `raw_text=False` and tokenize in the client."
             )
-    return expected

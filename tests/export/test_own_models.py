@@ -121,7 +121,9 @@ def test_a_bare_encoder_keeps_its_mask_and_segments(tmp_path):
     assert_close(load_tflite(tmp_path / "m.tflite").predict(PAIRS), expected, 1e-4)
 
 
-@pytest.mark.parametrize("dtype", ["mixed_float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "dtype", ["mixed_float16", pytest.param("bfloat16", marks=pytest.mark.slow)]
+)
 def test_half_precision_exports_in_float32_and_the_model_is_unchanged(dtype, tmp_path):
     model, exact, tokens = sequential(dtype=dtype), sequential(), TOKENIZER(TEXTS)["token_ids"]
     exact.set_weights([weight.astype("float32") for weight in model.get_weights()])

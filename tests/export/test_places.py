@@ -25,7 +25,13 @@ def served(path, model):
     return tf.saved_model.load(path).signatures["tokens"](**model.tokenizer(TEXTS))
 
 
-@pytest.mark.parametrize("make", [lambda: tiny_model("regression", num_layers=1), sequential])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tiny_model("regression", num_layers=1),
+        pytest.param(sequential, marks=pytest.mark.slow),
+    ],
+)
 def test_the_check_does_not_depend_on_the_default_device(make, tmp_path, monkeypatch):
     """CPU:1 stands in for an accelerator, and what is computed there is 1% off."""
     call = Pooler.call
@@ -46,6 +52,7 @@ def test_the_check_does_not_depend_on_the_default_device(make, tmp_path, monkeyp
     assert {node.device for node in products} == {""}  # A server may still use its GPU.
 
 
+@pytest.mark.slow
 def test_every_export_takes_a_url(model, tmp_path):
     tokens, folder = model.tokenizer(TEXTS), f"ram://{tmp_path.name}"
     expected = model(tokens)
@@ -71,6 +78,7 @@ def test_every_export_takes_a_url(model, tmp_path):
     assert_close(onnxruntime.InferenceSession(content("k.onnx")).run(None, tokens), expected)
 
 
+@pytest.mark.slow
 def test_a_saved_model_path_may_have_glob_characters(model, tmp_path):
     expected = model(model.tokenizer(TEXTS))
     assert_close(

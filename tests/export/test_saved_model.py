@@ -7,12 +7,12 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from keras_bert_blocks import BertConfig, Tokenizer, build_bert, export_saved_model
-from keras_bert_blocks.export import saved_model
+from keras_bert_blocks.graph_tokenizer import to_tensorflow
 from tests.helpers import ALL_TASKS, XLNET, assert_close, run_python, tiny_model
 from tests.make_references import corpus
 from tests.training.scenarios import mirrored
 
-pytestmark = pytest.mark.filterwarnings("ignore:The SavedModel reads", "ignore:A text of")
+pytestmark = pytest.mark.filterwarnings("ignore:A text of")
 TEXTS = ["The film was good.", "", "very " * 99 + "dull"]
 PAIRS = list(zip(TEXTS, TEXTS[::-1], strict=True))
 
@@ -46,7 +46,7 @@ def test_a_classifier_from_mixed_precision_under_a_strategy(tmp_path):
     "task", [task for task in ALL_TASKS if task not in ("classification", "seq2seq")]
 )
 def test_every_other_task_serves_raw_text(tmp_path, task):
-    model = tiny_model(task, num_layers=1)
+    model = tiny_model(task, num_layers=1, long_text="head")
     loaded = export_and_load(model, tmp_path / "m")
     is_reader = task == "question_answering"
     inputs = {"question": TEXTS, "context": TEXTS[::-1]} if is_reader else {"text": TEXTS}
@@ -79,6 +79,7 @@ def spans_of(outputs, row, text):
 STORIES = ["é ann lives in 中文 rome", "", "bob", "👩\u200d💻 who is in Paris, ann?", "ann " * 70]
 
 
+@pytest.mark.slow
 def test_entities_with_offsets(tmp_path):
     model = tiny_model("token_classification", num_layers=1, long_text="head")
     loaded = export_and_load(model, tmp_path / "m")
@@ -94,6 +95,7 @@ def test_entities_with_offsets(tmp_path):
     assert call(loaded, "serving_default", text=tf.zeros([0], tf.string))["spans"].shape[0] == 0
 
 
+@pytest.mark.slow
 def test_answers_with_offsets(tmp_path):
     model = tiny_model("question_answering", num_layers=1, long_text="head")
     loaded, questions = export_and_load(model, tmp_path / "m"), STORIES[::-1]
@@ -135,8 +137,8 @@ def test_without_raw_text_and_a_failed_export_keeps_the_old_one(tmp_path):
 def test_a_tokenizer_that_differs_in_the_graph_is_caught(tmp_path, monkeypatch):
     cased = tiny_model().tokenizer
     cased.backend.normalizer.lowercase = False
-    layer = saved_model.TokenizerLayer(cased)
-    monkeypatch.setattr(saved_model, "TokenizerLayer", lambda *_, **__: layer)
+    reader = to_tensorflow.Reader(cased)
+    monkeypatch.setattr(to_tensorflow, "Reader", lambda tokenizer: reader)
     with pytest.raises(ValueError, match="other tokens than in Python"):
         export_saved_model(tiny_model(num_layers=1), tmp_path / "m")
     assert not list(tmp_path.iterdir())
@@ -154,6 +156,7 @@ def test_lora_adapters_are_not_dropped(tmp_path):
     assert_close(merged(model.tokenizer(TEXTS)), model(model.tokenizer(TEXTS)))
 
 
+@pytest.mark.slow
 def test_keras_own_exports(tmp_path):
     model = tiny_model(num_layers=1)
     tokens = model.tokenizer(TEXTS)

@@ -1,7 +1,6 @@
 """From a float32 Keras model to a float32 TFLite graph of builtin ops."""
 
 import re
-from typing import Any
 
 from bert_blocks.quiet import quiet
 from bert_blocks.tasks.custom import CustomTask
@@ -11,6 +10,7 @@ from keras_bert_blocks.export.tflite.graph import Graph
 from keras_bert_blocks.export.tflite.simplify import simplify
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.layers.variants.tiles import without_loops
+from keras_bert_blocks.models import TaskModel
 
 
 def convert(
@@ -19,12 +19,13 @@ def convert(
     takes_text: bool = False,
     keeps_kernels: bool = False,
 ) -> Graph:
-    """The inputs are `[1, sequence_length]`, or without it of any batch size and length.
+    """Traces `model.serve`, on inputs of `[1, sequence_length]`, or else of any shape.
 
     Args:
         takes_text: Whether a tokenizer will feed it one text at a time. Otherwise, it is made to
             suit MediaPipe.
-        keeps_kernels: Whether to stop the converter from scaling the input channels of kernels.
+        keeps_kernels: Whether to stop the converter from folding a norm's scale into the next
+            kernel, which would move weights off the int4 grid that `shrink` trained them on.
     """
     import tensorflow as tf
     from tensorflow.lite.python.convert_phase import ConverterError
@@ -33,11 +34,12 @@ def convert(
 
     def serve(*tensors: Tensor) -> list[Tensor]:
         inputs = dict(zip(model.text_task.export_inputs, tensors, strict=True))
-        if not takes_text and sequence_length is None and model.text_task.per_text:
+        if not takes_text and sequence_length is None and cuts_in_graph(model):
             inputs = _truncated(inputs, model)
         if takes_text and not isinstance(model.text_task, CustomTask):
             del inputs["padding_mask"]  # One text has no padding.
-            # Counting the token vectors instead would cut XNNPACK's part of the graph in two.
+            # Left to itself, the encoder takes the length from the token vectors' shape. XNNPACK
+            # has no op for that, so its part of the graph would be cut in two.
             inputs["position_ids"] = tf.range(tf.shape(inputs["token_ids"])[1])
         outputs = model.serve(inputs)
         names[:] = outputs
@@ -80,15 +82,21 @@ def convert(
     return graph
 
 
-def _truncated(inputs: dict[str, Tensor], model: Exportable) -> dict[str, Any]:
-    """Cuts each row as the tokenizer cuts one text. MediaPipe leaves this to a dynamic graph."""
+def cuts_in_graph(model: Exportable) -> bool:
+    """Whether a dynamic graph that takes ids cuts long rows itself, as MediaPipe expects."""
+    if not isinstance(model, TaskModel) or model.tokenizer is None:
+        return False
+    return model.text_task.per_text and not model.config.summary_is_last
+
+
+def _truncated(inputs: dict[str, Tensor], model: Exportable) -> dict[str, Tensor]:
+    """Cuts each row as the tokenizer cuts one text."""
     import tensorflow as tf
 
-    if model.tokenizer is None or model.config.summary_is_last:
-        return inputs
-    template, limit = model.tokenizer.template, model.max_length
+    tokenizer = model.text_task.need_tokenizer()
+    template, limit = tokenizer.template, model.max_length
     room = limit - template.size(pair=False)
-    head = len(template.start) + {"head": room, "tail": 0, "both": room // 4}[model.tokenizer.keep]
+    head = len(template.start) + {"head": room, "tail": 0, "both": room // 4}[tokenizer.keep]
     mask = inputs["padding_mask"]
     excess = tf.maximum(tf.reduce_sum(mask, axis=1, keepdims=True) - limit, 0)
     positions = tf.range(tf.minimum(tf.shape(mask)[1], limit))[None]

@@ -1,13 +1,14 @@
 """A TFLite model opened for editing."""
 
 import hashlib
-from typing import Any
+from typing import Any, TypeAlias
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 Op = schema.BuiltinOperator
+Operator: TypeAlias = schema.OperatorT
 _RUNTIME = b"min_runtime_version"
 _TYPES = {
     "float32": schema.TensorType.FLOAT32,
@@ -31,11 +32,12 @@ class Graph:
         # The bodies of loops and branches are carried along as they are.
         self.main, *self.bodies = self.model.subgraphs
         self.main.inputs, self.main.outputs = _ints(self.main.inputs), _ints(self.main.outputs)
-        self.tensors: list[Any] = self.main.tensors
-        self.operators: list[Any] = self.main.operators
+        self.tensors: list[schema.TensorT] = self.main.tensors
+        self.operators: list[Operator] = self.main.operators
         for operator in self.operators:
             operator.inputs, operator.outputs = _ints(operator.inputs), _ints(operator.outputs)
-        #: Named blobs to store beside the graph. Most of the converter's would be stale.
+        #: Named blobs to store beside the graph. The converter's are dropped, since edits would
+        #: make them stale, except for the oldest runtime's version.
         self.metadata: dict[bytes, bytes] = {}
         for entry in self.model.metadata or ():
             if entry.name == _RUNTIME:
@@ -50,7 +52,7 @@ class Graph:
         self.metadata[_RUNTIME] = max(versions, key=lambda x: _ints(x.split("."))).encode()
 
     def _merge_equal_constants(self) -> None:
-        """The converter gives each use of a shared weight a tensor of its own."""
+        """Makes one tensor of the copies that the converter writes for each use of a weight."""
         first: dict[Any, int] = {}
         merged = {}
         for number, tensor in enumerate(self.tensors):
@@ -62,7 +64,7 @@ class Graph:
             operator.inputs = [merged.get(number, number) for number in operator.inputs]
 
     def add_buffer(self, values: np.ndarray) -> int:
-        """Equal bytes are stored once."""
+        """Returns the number of a buffer that holds `values`. Equal bytes are stored once."""
         data = np.ascontiguousarray(values).reshape(-1).view("uint8")
         digest = hashlib.sha256(data.data).digest()
         if digest not in self._buffer_with:
@@ -70,7 +72,8 @@ class Graph:
             self.model.buffers.append(schema.BufferT(data=data))
         return self._buffer_with[digest]
 
-    def kind(self, operator: Any) -> int:
+    def kind(self, operator: Operator) -> int:
+        """The operator's `Op`."""
         code = self.model.operatorCodes[operator.opcodeIndex]
         return max(code.builtinCode, code.deprecatedBuiltinCode)
 
@@ -106,8 +109,9 @@ class Graph:
     def add_constant(
         self, values: np.ndarray, scales: np.ndarray | None = None, dtype: str | None = None
     ) -> int:
-        """`scales` holds, for quantized values, one scale for each row or one for them all.
+        """Adds a constant tensor, or finds an equal one, and returns its number.
 
+        `scales` holds, for quantized values, one scale for each row or one for them all.
         With `dtype="int4"`, int8 values are stored two to a byte, the first in the low half.
         """
         dtype = dtype or values.dtype.name
@@ -147,6 +151,7 @@ class Graph:
         return len(self.tensors) - 1
 
     def opcode(self, kind: int, version: int) -> int:
+        """The index of an `Op` in the file's list of them, to which it is added if need be."""
         codes = self.model.operatorCodes
         for number, code in enumerate(codes):
             if (code.builtinCode, code.version) == (kind, version):
@@ -159,7 +164,7 @@ class Graph:
 
     def operator(
         self, kind: int, inputs: list[int], output: int, options: Any = None, version: int = 1
-    ) -> Any:
+    ) -> Operator:
         """Makes an operator, which the caller then places in `operators`."""
         operator = schema.OperatorT(self.opcode(kind, version), inputs, [output])
         if options is not None:
@@ -181,8 +186,7 @@ class Graph:
         kept = sorted((used | set(names)) - {-1})
         renumbered = {-1: -1} | {old: new for new, old in enumerate(kept)}
 
-        buffers: list[Any] = [schema.BufferT()]  # The first must be empty.
-
+        buffers: list[Any] = [schema.BufferT()]  # TFLite reserves buffer 0 for "no data".
         places = {id(None): 0}
 
         def store(data: Any) -> int:
@@ -231,7 +235,7 @@ class Graph:
             metadata=metadata,
             signatureDefs=[schema.SignatureDefT(*ends, "serving_default", 0)],
         )
-        # Enough from the start, because the builder grows by doubling.
+        # The builder grows by doubling, which wastes memory, so it starts with enough room.
         size = sum(len(buffer.data) for buffer in buffers[1:]) + 400 * len(tensors) + 4096
         builder = _SharingBuilder(size)
         builder.Finish(model.Pack(builder), b"TFL3")
@@ -239,9 +243,9 @@ class Graph:
 
 
 class _AlignedBuffer(schema.BufferT):
-    """The schema asks for 16-byte alignment, which its generated Python leaves out."""
+    """A buffer aligned to 16 bytes. The schema asks for that, but its generated Python omits it."""
 
-    def Pack(self, builder: Any) -> int:
+    def Pack(self, builder: flatbuffers.Builder) -> int:
         builder.Prep(16, len(self.data))
         return super().Pack(builder)
 
@@ -261,7 +265,8 @@ class _SharingBuilder(flatbuffers.Builder):
         return self._written[key]
 
 
-def _compact(tensor: Any, name: bytes | None, buffer: int) -> Any:
+def _compact(tensor: schema.TensorT, name: bytes | None, buffer: int) -> schema.TensorT:
+    """A copy to write, with shapes that `_SharingBuilder` can share and no empty quantization."""
     shape, signature = (
         None if axes is None else np.array(axes, "int32")
         for axes in (tensor.shape, tensor.shapeSignature)
@@ -278,6 +283,7 @@ def _compact(tensor: Any, name: bytes | None, buffer: int) -> Any:
 
 
 def _with(table: Any, **changes: Any) -> Any:
+    """A changed copy of any of the schema's tables."""
     return type(table)(**{**vars(table), **changes})
 
 

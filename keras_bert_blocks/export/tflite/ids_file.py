@@ -12,12 +12,12 @@ from keras_bert_blocks.export.tflite.graph import Graph
 
 
 class IdsFile:
-    """`text_file.TextFile` has the same attributes.
+    """Writes a file that takes token ids. `TextFile` has the same attributes and methods.
 
     Attributes:
         padded_length: The one length that the network takes, or `None`.
         sample: What to calibrate on and to check on.
-        beside: The contents of the files that go beside it, by their endings.
+        names: The content of the `.labels.json` file that goes beside it, or `None`.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class IdsFile:
             settings.max_length, announce=False
         )
         self.sample = samples.choose(model, self.tokenizer, texts, settings.max_length)
-        self.beside: dict[str, bytes] = {}
+        self.names: bytes | None = None
         self._has_pairs = any(isinstance(text, tuple) for text in texts)
         self._files = bundle.text_files(settings, self.tokenizer)
         self._files |= mediapipe.tokenizer_files(self.tokenizer)
@@ -45,7 +45,7 @@ class IdsFile:
         return Runtime(bundle.read(path)[0])
 
     def findings(self) -> dict[str, Any]:
-        """Fields of the report."""
+        """The fields of the `TFLiteReport` that depend on the kind of file."""
         long_text, length = self.model.options["long_text"], self.padded_length
         cuts_alike = long_text != "windows" and (
             length is None or (length == self.settings.max_length and long_text == "head")

@@ -40,7 +40,7 @@ def tokenizer_files(tokenizer: Tokenizer | None) -> dict[str, bytes]:
 
 
 def _sentencepiece(tokenizer: Tokenizer, spec: dict[str, Any]) -> bytes:
-    """A published `spiece.model` will not do: it neither lowercases nor strips accents."""
+    """Generates a SentencePiece model. A published one neither lowercases nor strips accents."""
     import sentencepiece
     from sentencepiece import sentencepiece_model_pb2
 
@@ -80,7 +80,10 @@ def _normalize(tokenizer: Tokenizer, text: str) -> str:
 def advice(
     task: Task, tokenizer: Tokenizer | None, files: dict[str, bytes], pairs: bool, cuts_alike: bool
 ) -> tuple[str | None, list[str]]:
-    """Returns the MediaPipe task that runs the file as the model would, and what to beware of."""
+    """Returns the MediaPipe task that runs the file as the model would, and what to beware of.
+
+    `cuts_alike` is whether MediaPipe would keep the same part of a long text as the model.
+    """
     if tokenizer is None:
         return None, ["The model has no tokenizer, so the file takes token ids only."]
     if task.mediapipe is None:

@@ -27,16 +27,17 @@ _INPUTS = {
     "text_pair": ("text_pair", "The second text, in the same form."),
 }
 _FEATURES: Table = {0: 1, 1: {}}  # Content: FeatureProperties.
-_DESCRIPTIONS, _VOCABULARY = 1, 5  # AssociatedFileType, as are the labels of an axis or of values.
-_LABELS = {bundle.LABELS_FILE: 2, TYPES_FILE: 3}
+_DESCRIPTIONS, _VOCABULARY = 1, 5  # Values of AssociatedFileType.
+_LABELS = {bundle.LABELS_FILE: 2, TYPES_FILE: 3}  # Its values for an axis's and for values' labels.
 _TOKENIZERS = {VOCABULARY_FILE: 4, SENTENCEPIECE_FILE: 5}  # ProcessUnitOptions.
 
 
 def describe(
     task: str, inputs: Iterable[str], outputs: Mapping[str, str | None], files: Iterable[str]
 ) -> bytes:
-    """`files` are the names in the archive, and each output maps to the one that has its labels.
+    """Returns the metadata's flatbuffer.
 
+    `files` are the names in the archive, and each output maps to the one that has its labels.
     `inputs` and `outputs` are in the graph's order.
     """
     files = list(files)
@@ -69,7 +70,7 @@ def describe(
 
 
 def _pack(builder: flatbuffers.Builder, value: str | list[Table] | Table) -> int:
-    """Every integer that is written here is a one-byte enum."""
+    """Writes a string, a list or a table, and returns its offset. Integers are one-byte enums."""
     if isinstance(value, str):
         return builder.CreateString(value)
     if isinstance(value, list):

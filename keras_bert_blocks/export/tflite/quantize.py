@@ -4,28 +4,29 @@ This works on the converted graph and not on layers, so it holds for any kind of
 """
 
 import collections
-from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from bert_blocks.text.encoding import Encoding
-from keras_bert_blocks.export.tflite.balance import Balance
-from keras_bert_blocks.export.tflite.calibration import calibrate
-from keras_bert_blocks.export.tflite.graph import Graph, Op
+from keras_bert_blocks.export.tflite.balance import Balance, calibrate
+from keras_bert_blocks.export.tflite.graph import Graph, Op, Operator
 
-SMALLEST_SIDE = 32  # Output layers and segment tables are narrower. They weigh next to nothing.
+#: A matrix with a shorter side, such as an output layer or a segment table, takes so few bytes
+#: that it is not worth rounding to integers.
+SMALLEST_SIDE = 32
 _FLOAT16_MAX = float(np.finfo("float16").max)
 _LEVELS = {"int8": 127, "int4": 7}
-_CLIPPINGS = np.linspace(1, 0.5, 8, dtype="float32")  # Shares of a row's largest magnitude.
+#: The shares of a row's largest magnitude that int4 tries as the end of its range.
+_CLIPPINGS = np.linspace(1, 0.5, 8, dtype="float32")
 
 
 def to_float16(graph: Graph) -> None:
     """Only matrices change: float16 can hold neither a norm's epsilon nor the masked score."""
-    _halve(graph, _matrices(graph))
+    _store_in_float16(graph, _matrices(graph))
 
 
-def _halve(graph: Graph, matrices: dict[int, Any]) -> None:
+def _store_in_float16(graph: Graph, matrices: dict[int, np.ndarray]) -> None:
     widen = {
         number: _widened(graph, values)
         for number, values in matrices.items()
@@ -37,7 +38,7 @@ def _halve(graph: Graph, matrices: dict[int, Any]) -> None:
     graph.require_runtime("1.15.0")  # For DEQUANTIZE 3.
 
 
-def _widened(graph: Graph, values: np.ndarray) -> Any:
+def _widened(graph: Graph, values: np.ndarray) -> Operator:
     """An operator that gives float32 from a float16 copy of `values`."""
     stored = graph.add_constant(values.astype("float16"))
     return graph.operator(Op.DEQUANTIZE, [stored], graph.add_like(stored), version=3)
@@ -82,7 +83,8 @@ def to_integers(graph: Graph, dtype: str, encodings: list[Encoding]) -> None:
     graph.operators[:] = rewritten
     graph.require_runtime("2.17.0")  # For FULLY_CONNECTED 12.
     if dtype == "int4":
-        _halve(graph, narrow)  # Beside so small a network, they do weigh something.
+        # In a file this small, even the narrow matrices take a noticeable share.
+        _store_in_float16(graph, narrow)
         graph.require_runtime("2.18.0")  # For DEQUANTIZE 6.
 
 
@@ -92,7 +94,8 @@ def _plan_int4(
     """The matrices that int4 holds exactly, and those to store in it. The rest get int8."""
     exact = {number for number, values in matrices.items() if _is_on_grid(values)}
     inner = _inner_weights(graph) & matrices.keys()
-    # Training cannot round a table of fixed waves.
+    # In a model from `shrink`, a table that is off the grid holds sinusoidal positions, which
+    # training could not round. It stays in int8.
     small = inner | (tables & exact if inner and inner <= exact else tables & matrices.keys())
     # Two values share a byte, which neither a slice nor a row of odd length may cut.
     small -= {x.inputs[0] for x in graph.operators if graph.kind(x) == Op.STRIDED_SLICE}
@@ -119,6 +122,7 @@ def _is_on_grid(values: np.ndarray) -> bool:
 
 
 def _peaks(values: np.ndarray) -> np.ndarray:
+    """Each row's largest magnitude."""
     return np.clip(np.abs(values).max(axis=1), 1e-7, _FLOAT16_MAX)
 
 
@@ -127,7 +131,7 @@ def _rounded(values: np.ndarray, scales: np.ndarray, levels: int) -> np.ndarray:
 
 
 def _clipped_peaks(values: np.ndarray, levels: int) -> np.ndarray:
-    """With few levels, finer steps for most of a row are worth cutting its largest values."""
+    """Each row's range with the least squared error, which may clip its largest values."""
     candidates = np.maximum(_CLIPPINGS[:, None] * _peaks(values), 1e-7)
     errors = [
         np.square(_rounded(values, scales, levels) * scales[:, None] - values).sum(axis=1)
@@ -145,11 +149,11 @@ def _matrices(graph: Graph) -> dict[int, np.ndarray]:
     }
 
 
-def _is_product(graph: Graph, operator: Any) -> bool:
+def _is_product(graph: Graph, operator: Operator) -> bool:
     return graph.kind(operator) == Op.FULLY_CONNECTED
 
 
-def _is_lookup(graph: Graph, operator: Any) -> bool:
+def _is_lookup(graph: Graph, operator: Operator) -> bool:
     """Whether it picks whole rows of its first input: tokens by id, or a run of positions."""
     if graph.kind(operator) == Op.STRIDED_SLICE:
         before, after = (graph.tensors[n].shape for n in (operator.inputs[0], operator.outputs[0]))
@@ -170,14 +174,15 @@ class _Weight:
         self.levels = _LEVELS["int4" if is_exact else dtype]
         clips = dtype == "int4" and not is_exact
         peaks = _clipped_peaks(values, self.levels) if clips else _peaks(values)
-        # Rounded before use, so that a table can store them in float16 without loss. An exact
-        # kernel's are not, because the converter may have folded a factor into them.
+        # A table stores its peaks in float16, so the scales are made from the rounded peaks. An
+        # exact matrix keeps its own, since the converter may have folded any factor into them.
         self.peaks = peaks.astype("float16")
         scales = (peaks if is_exact else self.peaks.astype("float32")) / self.levels
         self.integers = _rounded(values, scales, self.levels).astype("int8")
         self.per_row = graph.add_constant(self.integers, scales, dtype)
 
-    def product(self, operator: Any) -> list[Any]:
+    def product(self, operator: Operator) -> list[Operator]:
+        """The operators that replace a FULLY_CONNECTED with this weight."""
         assert self.balance is not None
         source, _, bias = [*operator.inputs, -1][:3]
         before = self.balance.operators(self.graph, source)
@@ -187,8 +192,11 @@ class _Weight:
         operator.builtinOptions.asymmetricQuantizeInputs = True
         return [*before, operator]
 
-    def lookup(self, operator: Any) -> list[Any]:
-        """These ops know only one scale for a whole table, so the rows' peaks are fetched too."""
+    def lookup(self, operator: Operator) -> list[Operator]:
+        """The operators that replace a GATHER or a slice of this table.
+
+        Those ops take only one scale for a whole table, so each row's peak is looked up too.
+        """
         graph, step = self.graph, np.array([1 / self.levels])
         kind, options = graph.kind(operator), operator.builtinOptions
         rows, (output,) = operator.inputs[1:], operator.outputs

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_blocks.text.encoding import Encoding
+from bert_blocks.text.inputs import Text
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.portable import AWKWARD, Exportable
 
-_MOST_TEXTS = 128  # For each purpose.
+# Calibrating and checking each take at most this many texts and tokens.
+_MOST_TEXTS = 128
 _MOST_TOKENS = 3000
-_MOST_LOGITS = 50_000_000  # They are all held in memory.
-_ENOUGH_TO_CHECK = 16
+_MOST_LOGITS = 50_000_000  # A language model's expected logits are all held in memory.
+_ENOUGH_TO_CHECK = 16  # With fewer of the user's texts, built-in ones are checked too.
 
 # Model-written, to vary in subject, tone, length, case and punctuation.
 _SENTENCES = """\
@@ -55,11 +57,13 @@ class Samples(NamedTuple):
 
     calibration: list[Encoding]
     check: list[Encoding]
-    check_texts: list[Any]
+    check_texts: list[Text]
 
 
-def choose(model: Exportable, tokenizer: Tokenizer | None, texts: list[Any], limit: int) -> Samples:
-    """Half of `texts` serve each purpose. Built-in ones add to them."""
+def choose(
+    model: Exportable, tokenizer: Tokenizer | None, texts: list[Text], limit: int
+) -> Samples:
+    """Gives half of `texts` to calibration and half to the check, and adds built-in ones."""
     if tokenizer is None:
         random = np.random.default_rng(0)
         size, lengths = model.config.vocabulary_size, random.integers(1, min(limit, 32) + 1, 32)
@@ -82,20 +86,21 @@ def choose(model: Exportable, tokenizer: Tokenizer | None, texts: list[Any], lim
     )
 
 
-def awkward(tokenizer: Tokenizer) -> list[Any]:
+def awkward(tokenizer: Tokenizer) -> list[Text]:
     """Texts that are hard to tokenize. One spells out special tokens, and one is too long."""
     special = " ".join(tokenizer.special_tokens.values())
     return [*AWKWARD, f"a{special}b", "so, " * min(tokenizer.max_length // 2, 300) + "the end"]
 
 
-def checked_texts(model: Exportable, sample_texts: Any) -> list[Any]:
+def checked_texts(model: Exportable, sample_texts: Any) -> list[Text]:
+    """Checks the user's `sample_texts`, and returns the texts that the network would read."""
     if sample_texts is None:
         return []
     model.text_task.need_tokenizer()
-    return model.text_task.as_samples(getattr(sample_texts, "inputs", sample_texts))
+    return model.text_task.as_samples(model.text_task.inputs_only(sample_texts))
 
 
-def _built_in(model: Exportable, tokenizer: Tokenizer, sentences: list[str]) -> list[Any]:
+def _built_in(model: Exportable, tokenizer: Tokenizer, sentences: list[str]) -> list[Text]:
     """The sentences, and a passage or some pairs made of them."""
     passage = " ".join(sentences[:5])
     if tokenizer.max_length < tokenizer.template.size(pair=True) + 2:
@@ -104,5 +109,6 @@ def _built_in(model: Exportable, tokenizer: Tokenizer, sentences: list[str]) -> 
 
 
 def _affordable(encodings: list[Encoding], tokens: int) -> list[Encoding]:
+    """The first sequences that together have at most `tokens`, but at least four."""
     spent = np.cumsum([len(encoding) for encoding in encodings])
     return encodings[: max(int((spent <= tokens).sum()), 4)]

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from keras_bert_blocks.export.tflite.graph import Graph, Op
+from keras_bert_blocks.export.tflite.graph import Graph, Op, Operator
 
 _RELU = schema.ActivationFunctionType.RELU
 
 
 def simplify(graph: Graph) -> None:
-    makers = _Makers(graph)
+    shortcuts = _Shortcuts(graph)
     sources: dict[int, int] = {}  # For a reshape's output, the tensor that first held its values.
-    same: dict[int, int] = {}
+    same: dict[int, int] = {}  # For a tensor that need not be computed, its replacement.
     computed: dict[Any, int] = {}
     for operator in graph.operators:
         operator.inputs = [same.get(number, number) for number in operator.inputs]
@@ -31,7 +31,7 @@ def simplify(graph: Graph) -> None:
                 if shape == graph.describe(source)[1]:
                     same[output] = source
         for output in operator.outputs:
-            for rule in (makers.plain_variance, makers.plain_index, makers.known_length):
+            for rule in (shortcuts.plain_variance, shortcuts.plain_index, shortcuts.known_length):
                 for equal in rule(output):
                     same[output] = equal
         if graph.kind(operator) == Op.PACK:  # Every layer puts together the same shapes.
@@ -40,16 +40,21 @@ def simplify(graph: Graph) -> None:
     graph.operators[:] = _needed(graph)
 
 
-class _Makers:
-    """Recognizes what Keras computes in a roundabout way. Each gives an equal tensor, or none."""
+class _Shortcuts:
+    """Recognizes what Keras computes in a roundabout way.
+
+    Each method takes a tensor, and returns a list of one equal and cheaper tensor, or of none.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._of = {number: operator for operator in graph.operators for number in operator.outputs}
+        self._producers = {
+            number: operator for operator in graph.operators for number in operator.outputs
+        }
 
     def _inputs(self, number: int, kind: int, activation: int = 0) -> list[int]:
         """The inputs of the operator that gives a tensor, if it is of this kind."""
-        operator = self._of.get(number)
+        operator = self._producers.get(number)
         if operator is None or self._graph.kind(operator) != kind:
             return []
         fused = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
@@ -68,7 +73,7 @@ class _Makers:
         is_norm = (
             self._inputs(mean, Op.MEAN) == [x, axes]
             and self._inputs(squares, Op.SQUARED_DIFFERENCE) == [x, mean]
-            and self._of[mean].builtinOptions.keepDims
+            and self._producers[mean].builtinOptions.keepDims
         )
         return [variance] if is_norm else []
 
@@ -99,13 +104,13 @@ class _Makers:
             return []
         if (
             self._graph.describe(number) != self._graph.describe(parts[axis])
-            or self._of[number].builtinOptions.beginMask
+            or self._producers[number].builtinOptions.beginMask
         ):
             return []
         return [parts[axis]]
 
 
-def _needed(graph: Graph) -> list[Any]:
+def _needed(graph: Graph) -> list[Operator]:
     """The operators that the outputs depend on, and those that give nothing but have effects."""
     wanted, operators = set(graph.main.outputs), []
     for operator in reversed(graph.operators):

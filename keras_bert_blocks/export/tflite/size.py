@@ -1,6 +1,5 @@
 """The size of a file that takes text, worked out without building or converting a model."""
 
-import dataclasses
 import tempfile
 from pathlib import Path
 
@@ -16,17 +15,16 @@ from keras_bert_blocks.export.tflite.text_in import TextInput
 from keras_bert_blocks.export.tflite.writer import Writer
 from keras_bert_blocks.graph_tokenizer import arrays
 from keras_bert_blocks.models import TaskModel
-from keras_bert_blocks.models.classifying import Classifying
 
-# The bytes that describe operators and tensors, measured and rounded up.
+# The bytes that describe each part's operators and tensors, measured and rounded up.
 _ENDS = 7000  # The embeddings, the pooling and the heads.
 _FAMILIARITY = 1700
 _LAYER = 4000
-_UNUSUAL_LAYER = 11000
-_WIDENING = 100  # From float16.
-_BALANCING = 460  # Before each product in integers.
-_LOOKUP = 620  # In a table of integers.
-_ROTATION = 4 * 32 * 32
+_UNUSUAL_LAYER = 11000  # Any layer other than BERT's own, such as one with relative attention.
+_WIDENING = 100  # The op that turns a float16 matrix into float32.
+_BALANCING = 460  # The ops before each product with an integer matrix.
+_LOOKUP = 620  # The ops that look rows up in an integer table.
+_ROTATION = 4 * 32 * 32  # The one matrix with which `balance` rotates channels.
 
 
 class FileSize:
@@ -51,7 +49,7 @@ class FileSize:
         self._pools &= model.options.get("pooling") != "mean"
         self._fixed = _without_network(model, tokenizer) + _ENDS
         if model.text_task.has_classes:
-            self._outputs.append(self._outputs[0])  # A centre for each class.
+            self._outputs.append(self._outputs[0])  # Familiarity has a centre for each class.
             self._fixed += _FAMILIARITY
 
     def __call__(self, config: BertConfig) -> int:
@@ -89,14 +87,16 @@ def _add_layers(tally: "_Tally", config: BertConfig) -> None:
         tally.dense(3 * (config.embedding_dim or width), width)
         shapes = [(width, narrow), (narrow, narrow)] * 3 + [(narrow, width)]
         shapes += [(narrow, inner), (inner, narrow)] * config.num_feed_forwards
-        for shape in shapes:  # Without norms to mark them, the last may be kept as output layers.
+        # MobileBERT has no true norms, by which `quantize` tells inner layers from output layers,
+        # so its last block's matrices are counted at the larger size of output layers.
+        for shape in shapes:
             tally.dense(*shape, attentions - 1, depth - 1)
             tally.dense(*shape, is_output=True)
         tally.bytes += depth * config.num_feed_forwards * _UNUSUAL_LAYER
         return
     if config.embedding_dim:
         tally.dense(config.embedding_dim, width)
-    if config.relative_attention == "disentangled":  # The vectors pass through each projection too.
+    if config.relative_attention == "disentangled":  # DeBERTa projects its distance vectors too.
         tally.table(config.relative_buckets, width)
         tally.bytes += depth * _BALANCING
     if config.relative_attention:  # The bucket of each distance, or the scores that they stand for.
@@ -127,7 +127,7 @@ class _Tally:
     def __init__(self, quantization: str, use_bias: bool) -> None:
         self.quantization, self._use_bias = quantization, use_bias
         self.bytes = self.parameters = 0
-        self._zero_points: set[int] = set()  # Matrices with as many rows share them.
+        self._zero_points: set[int] = set()  # Row counts: equal lists of zeros are stored once.
 
     def table(self, rows: int, width: int, is_learned: bool = True) -> None:
         self.parameters += rows * width * is_learned
@@ -137,6 +137,7 @@ class _Tally:
     def dense(
         self, inputs: int, units: int, copies: int = 1, uses: int = 1, is_output: bool = False
     ) -> None:
+        """Counts `copies` layers of one shape, which the network applies `uses` times in all."""
         self.parameters += copies * (inputs + self._use_bias) * units
         self.bytes += copies * 4 * units
         if self.quantization == "int4" and min(inputs, units) < SMALLEST_SIDE:
@@ -164,7 +165,7 @@ class _Tally:
 
 
 def _without_network(model: TaskModel, tokenizer: Tokenizer) -> int:
-    """Writes all the rest of the file, around a graph that has only inputs and outputs."""
+    """The bytes of all but the network, found by writing a file around an empty graph."""
     task, graph = model.text_task, Graph()
     writer = Writer(graph, graph.main)
 
@@ -174,16 +175,16 @@ def _without_network(model: TaskModel, tokenizer: Tokenizer) -> int:
         return number
 
     whole = [part.export_output for part in task.parts if part.per_text]
-    whole += [familiarity.OUTPUT] * isinstance(model, Classifying)
+    whole += [familiarity.OUTPUT] * task.has_classes
     per_token = task.span_rule.outputs if task.span_rule else ()
     graph.main.inputs = [tensor(name, "int32", [1, -1]) for name in task.export_inputs]
     graph.main.outputs = [tensor(name, "float32", [1, 1]) for name in whole]
-    graph.main.outputs += [tensor(name, "float32", [1, -1]) for name in per_token]
+    graph.main.outputs += [tensor(name, "float32", [1, -1, 1]) for name in per_token]
 
     tokenizer = tokenizer.limited(model.max_length, task.need_tokenizer().keep, announce=False)
     text = TextInput(tokenizer, task.needs_pairs or model.fit_record.on_pairs, None)
     text.surround(graph, task.span_rule)
-    settings = dataclasses.replace(settings_for(model, None), max_bytes=text.max_bytes)
+    settings = text_file.with_text_input(settings_for(model, None), text)
     with tempfile.TemporaryDirectory() as folder:
         text_file.pack(graph, task, settings, path := Path(folder, "rest.tflite"))
         return path.stat().st_size

@@ -9,14 +9,14 @@ from typing import Any
 
 from bert_blocks import checks
 from bert_blocks.runtime import bundle
-from bert_blocks.runtime.interpreter import Arrays
-from bert_blocks.runtime.loading import TFLiteModel, load_tflite
-from bert_blocks.runtime.text_runtime import TextRuntime
+from bert_blocks.runtime.interpreter import Arrays, Runtime
+from bert_blocks.runtime.network import Network
+from bert_blocks.runtime.text_runtime import TextRuntime, network_outputs
 from bert_blocks.tasks import Task
 from bert_blocks.tasks.custom import CustomTask
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import Text
-from bert_blocks.text.spans import SPAN_OUTPUTS, utf8
+from bert_blocks.text.spans import Span, character_spans, parts_of, utf8
 from keras_bert_blocks.export.portable import Exportable
 from keras_bert_blocks.export.tflite import metadata, samples
 from keras_bert_blocks.export.tflite.graph import Graph
@@ -28,6 +28,7 @@ _CHARACTERS_PER_CALL = 1024
 
 
 def check_task(model: Exportable) -> None:
+    """Refuses a task whose outputs a file that takes text cannot give."""
     task = model.text_task
     if not (task.per_text or task.span_rule or isinstance(task, CustomTask)):
         raise ValueError(
@@ -37,7 +38,7 @@ def check_task(model: Exportable) -> None:
 
 
 class TextFile:
-    """Its attributes are those of `ids_file.IdsFile`."""
+    """Writes a file that takes text. Its attributes mean what those of `IdsFile` do."""
 
     def __init__(
         self, model: Exportable, settings: bundle.Settings, length: int | None, texts: list[Any]
@@ -46,7 +47,7 @@ class TextFile:
         check_task(model)
         self.model = model
         self.tokenizer = task.need_tokenizer().limited(settings.max_length, announce=False)
-        # Only a user's own model may need its padding. For the others, `length` is just a limit.
+        # A user's own model may need inputs of exactly `length`. For ours it is only a limit.
         self.padded_length = length if is_own else None
         is_pair = task.needs_pairs or (
             any(isinstance(text, tuple) for text in texts) if texts else model.fit_record.on_pairs
@@ -57,11 +58,8 @@ class TextFile:
                 "single texts. For a file that takes pairs, pass pairs."
             )
         self._input = TextInput(self.tokenizer, is_pair, self.padded_length)
-        options = settings.options | {"long_text": self.tokenizer.keep}
-        self.settings = dataclasses.replace(
-            settings, options=options, max_bytes=self._input.max_bytes
-        )
-        self.beside = {".labels.json": bundle.names_as_json(task, self._input.max_bytes)}
+        self.settings = with_text_input(settings, self._input)
+        self.names: bytes | None = bundle.names_as_json(task, self._input.max_bytes)
 
         self.sample = samples.choose(model, self.tokenizer, texts, settings.max_length)
         check = self._as_read(self.sample.check_texts)
@@ -88,10 +86,13 @@ class TextFile:
         return [text for text, x in zip(read, self.tokenizer.encode(read), strict=True) if len(x)]
 
     def _find_misread(self, texts: list[Text]) -> list[Text]:
-        """The characters, each tried between two letters, and the texts that get other ids."""
+        """The characters and the texts to which the graph gives other ids than Python.
+
+        Every assigned character is tried between two letters, a thousand in a call.
+        """
         size = max(self._input.max_bytes, 8 * _CHARACTERS_PER_CALL)
-        outputs = {"ids": self._input.tokens.ids, "truncated": self._input.truncated}
-        runtime = TextRuntime(self._input.alone(outputs, size), announce=False)
+        outputs = {"ids": self._input.tokens.ids}
+        runtime = TextRuntime(self._input.alone(outputs, size))
 
         def differs(text: Text) -> bool:
             (parts,) = self.tokenizer.split([text])
@@ -106,42 +107,42 @@ class TextFile:
         groups = filter(any_differs, (known[i : i + step] for i in range(0, len(known), step)))
         return [*filter(any_differs, "".join(groups)), *filter(differs, texts)]
 
-    def write(self, graph: Graph, path: Path, is_exact: bool) -> Any:
+    def write(self, graph: Graph, path: Path, is_exact: bool) -> Runtime:
         """Returns the written file, in a form that `verify.Reference` can run."""
-        rule = self.model.text_task.span_rule
-        served = self._input.surround(graph, rule)
-        pack(graph, self.model.text_task, self.settings, path)
+        task = self.model.text_task
+        self._input.surround(graph, task.span_rule)
+        pack(graph, task, self.settings, path)
 
-        # The logits that spans are read from stay inside the file, so a copy gives them out.
-        hidden = {name: served[name] for name in rule.outputs} if rule else {}
-        content = graph.serialize(list(hidden.values())) if hidden else bundle.read(path)[0]
         texts = self.sample.check_texts + self._awkward
-        runtime = _FromStrings(content, hidden, texts, self.tokenizer.encode(texts))
+        runtime = _FromStrings(bundle.read(path)[0], texts, self.tokenizer.encode(texts))
         runtime.sequence_length = self.padded_length
         if is_exact:
             encodings = self.tokenizer.encode(self._awkward)
             reference_for(self.model, encodings, self.padded_length).require_match(runtime, True)
-        if rule:
-            self._check_spans(path, runtime, texts)
+        if task.span_rule:
+            self._check_spans(runtime, texts)
         return runtime
 
-    def _check_spans(self, path: Path, runtime: Any, texts: list[Text]) -> None:
-        """Python decodes the file's own logits, so that neither rounding nor a near tie matters."""
-        settings = dataclasses.replace(self.settings, max_bytes=None)
-        in_python = TFLiteModel(type(self.model.text_task), runtime, settings, self.tokenizer)
-        in_graph = load_tflite(path, threads=1)
-        in_graph._runtime.announces = False  # type: ignore[attr-defined]
-        results = (model.text_task.records(texts, 1) for model in (in_graph, in_python))
-        for text, found, expected in zip(texts, *results, strict=True):
-            if _is_same(found, expected):
+    def _check_spans(self, runtime: TextRuntime, texts: list[Text]) -> None:
+        """Compares the file's spans with those that Python decodes from the file's own logits.
+
+        With the Keras model's logits, rounding could decide a near tie the other way.
+        """
+        options = self.settings.options | {"long_text": self.tokenizer.keep}  # As in one call.
+        settings = dataclasses.replace(self.settings, options=options)
+        network = Network(type(self.model.text_task), runtime, settings, self.tokenizer)
+        span_task: Any = network.text_task.parts[-1]
+        for text, expected in zip(texts, span_task.find_spans(texts), strict=True):
+            found = character_spans(parts_of(text)[-1], runtime.read(text))
+            if _are_same(found, expected):
                 continue
-            # On a rare text, it is the tokenizers library whose offsets are wrong.
-            self._misread.append(text)
             if text in self._awkward:
                 raise ValueError(
                     f"In {text!r:.80}, the graph finds {found!r:.200} and Python {expected!r:.200}"
                     ', so nothing was written. Export with `inputs="ids"`.'
                 )
+            # On a rare text the tokenizers library's offsets are wrong, so a sample only warns.
+            self._misread.append(text)
 
     def findings(self) -> dict[str, Any]:
         notes = ["The file takes `text` and `text_pair`."] * self._input.is_pair
@@ -149,8 +150,8 @@ class TextFile:
             notes.append("The file takes single texts. For pairs, pass some as `sample_texts`.")
         if self.model.options["long_text"] == "windows":
             notes.append(
-                f"The file reads the first {self.settings.max_length} tokens of a text, without "
-                "windows. Where it sets `truncated`, pass it the text in parts."
+                f"One call reads the first {self.settings.max_length} tokens of a text, and sets "
+                "`truncated` if there are more. `load_tflite` reads all of it, in windows."
             )
         return {
             "mediapipe": None,
@@ -158,6 +159,11 @@ class TextFile:
             "max_bytes": self._input.max_bytes,
             "misread": tuple(self._misread),
         }
+
+
+def with_text_input(settings: bundle.Settings, text: TextInput) -> bundle.Settings:
+    template = text.tokenizer.template._asdict()
+    return dataclasses.replace(settings, max_bytes=text.max_bytes, template=template)
 
 
 def pack(graph: Graph, task: Task, settings: bundle.Settings, path: Path) -> None:
@@ -176,17 +182,13 @@ def pack(graph: Graph, task: Task, settings: bundle.Settings, path: Path) -> Non
 class _FromStrings(TextRuntime):
     """Asked to run some tokens, it gives the graph the text that Python made them from."""
 
-    def __init__(
-        self, content: bytes, hidden: dict[str, int], texts: list[Text], encodings: list[Encoding]
-    ) -> None:
-        super().__init__(content, announce=False)
-        self._hidden = {str(number): name for name, number in hidden.items()}
+    def __init__(self, content: bytes, texts: list[Text], encodings: list[Encoding]) -> None:
+        super().__init__(content)
         self._texts = dict(zip(map(_key, encodings), texts, strict=True))
 
     def run(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
         (encoding,) = encodings
-        outputs = self.read(self._texts[_key(encoding)])
-        return {self._hidden.get(k, k): x for k, x in outputs.items() if k not in SPAN_OUTPUTS}
+        return network_outputs(self.read(self._texts[_key(encoding)]))
 
 
 def _key(encoding: Encoding) -> bytes:
@@ -199,13 +201,8 @@ def _assigned_characters() -> str:
     return "".join(x for x in probes() if unicodedata.category(x) not in ("Cn", "Co"))
 
 
-def _is_same(found: Any, expected: Any) -> bool:
-    if dataclasses.is_dataclass(found):
-        found, expected = dataclasses.asdict(found), dataclasses.asdict(expected)  # type: ignore[arg-type]
-    if isinstance(found, dict):
-        found, expected = list(found.values()), list(expected.values())
-    if isinstance(found, list):
-        return len(found) == len(expected) and all(map(_is_same, found, expected))
-    if isinstance(found, float):
-        return math.isclose(found, expected, abs_tol=1e-3)
-    return found == expected
+def _are_same(found: list[Span], expected: list[Span]) -> bool:
+    return len(found) == len(expected) and all(
+        ours[:3] == theirs[:3] and math.isclose(ours[3], theirs[3], abs_tol=1e-3)
+        for ours, theirs in zip(found, expected, strict=True)
+    )

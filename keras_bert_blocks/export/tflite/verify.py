@@ -1,12 +1,12 @@
 """Compares a graph's outputs with those of the Keras model."""
 
 import timeit
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bert_blocks.runtime.interpreter import Arrays, Runtime, as_inputs
-from bert_blocks.tasks.custom import CustomTask, filled
+from bert_blocks.tasks.custom import CustomTask, padded
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.text.encoding import Encoding
 from keras_bert_blocks.export.portable import Exportable
@@ -30,7 +30,7 @@ class Reference:
     _tokens_per_batch = 512
 
     def __init__(self, model: Exportable, encodings: list[Encoding]) -> None:
-        self._each_label_alone = model.text_task.export_activation == "sigmoid"
+        self._is_multi_label = model.text_task.export_activation == "sigmoid"
         self._outside = {
             task.export_output: task.labels.index("O")
             for task in model.text_task.parts
@@ -69,9 +69,8 @@ class Reference:
         count = len(self.encodings)
         rows = list(range(count)) if every else [0, count // 2, count - 1]
         for name, found, expected in self._run(runtime, rows):
-            if (
-                name in self._probabilities
-            ):  # Confident ones would hide a large error in the logits.
+            # A probability near 0 or 1 would hide a large error in its logit.
+            if name in self._probabilities:
                 found, expected = self._logits(found), self._logits(expected)
             if not np.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE):
                 raise ValueError(
@@ -83,7 +82,7 @@ class Reference:
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:
         scores = np.maximum(scores.astype("float64"), 1e-12)
-        if self._each_label_alone:  # Nearer to 1, float32 no longer tells logits apart.
+        if self._is_multi_label:  # Nearer to 1, float32 no longer tells logits apart.
             return np.log(scores / np.maximum(1 - scores, 1e-3))
         return np.log(scores)
 
@@ -97,7 +96,7 @@ class Reference:
         differences = (np.abs(found.astype("float64") - expected) for _, found, expected in results)
         return Comparison(max(float(x.max()) for x in differences), *self._agreement(results))
 
-    def _agreement(self, results: list[Any]) -> list[float | None]:
+    def _agreement(self, results: list[tuple[str, np.ndarray, np.ndarray]]) -> list[float | None]:
         """The share of decisions that are the same, and the mean cosine."""
         same, cosines = [], []
         for name, found, expected in results:
@@ -105,12 +104,12 @@ class Reference:
                 lengths = np.linalg.norm(found, axis=-1) * np.linalg.norm(expected, axis=-1)
                 products = (found * expected).sum(axis=-1)
                 cosines.append(np.ravel((products + 1e-24) / (lengths + 1e-24)))
-            elif self._each_label_alone:
-                # Labels that neither gives, like words outside entities below, are too easy.
+            elif self._is_multi_label:
+                # Labels that neither gives would inflate the share, so they are not counted.
                 same.append(((found > 0.5) == (expected > 0.5))[np.maximum(found, expected) > 0.5])
             elif name not in ("values", "pooled_output", familiarity.OUTPUT):
                 ours, theirs = (np.ravel(x.argmax(axis=-1)) for x in (found, expected))
-                outside = self._outside.get(name, -1)
+                outside = self._outside.get(name, -1)  # Nor are words that both tag as O.
                 same.append((ours == theirs)[(ours != outside) | (theirs != outside)])
         self.decisions = sum(map(len, same))
         if same and not self.decisions:
@@ -129,6 +128,7 @@ class Reference:
         return 1000 * min(seconds), runtime.sequence_length or len(typical)
 
     def _unpadded(self, outputs: Arrays, row: int, length: int) -> Arrays:
+        """One row of a batch's outputs, without the positions beyond its `length`."""
         return {
             name: x[row, :length] if name in self._per_token else x[row]
             for name, x in outputs.items()
@@ -142,9 +142,9 @@ class OwnReference(Reference):
     _tokens_per_batch = 1
 
     def __init__(self, model: Exportable, encodings: list[Encoding], length: int | None) -> None:
-        super().__init__(model, [filled(e, model.tokenizer, length) for e in encodings])
+        super().__init__(model, [padded(e, model.tokenizer, length) for e in encodings])
 
-    def _agreement(self, results: list[Any]) -> list[float | None]:
+    def _agreement(self, results: list[tuple[str, np.ndarray, np.ndarray]]) -> list[float | None]:
         return [None, None]
 
 

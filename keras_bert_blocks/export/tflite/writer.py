@@ -9,13 +9,14 @@ from ai_edge_litert import schema_py_generated as schema
 from keras_bert_blocks.export.tflite.graph import Graph, Op
 from keras_bert_blocks.graph_tokenizer.arrays import Array, Function, still_to_compute
 
+#: The ops whose result has their input's shape, if any other input is a scalar.
 _KEEP_SHAPE = ("CAST", "CUMSUM", "ADD", "SUB", "MUL", "MINIMUM", "MAXIMUM")
 
 
 class Writer:
     """Appends to one of a graph's subgraphs. Tensors are referred to by their numbers."""
 
-    def __init__(self, graph: Graph, subgraph: Any) -> None:
+    def __init__(self, graph: Graph, subgraph: schema.SubGraphT) -> None:
         self.graph, self.subgraph = graph, subgraph
         #: The tensor that holds each array, or the tensors of an op that has several results.
         self.tensors: dict[Array, Any] = {}
@@ -29,8 +30,8 @@ class Writer:
     def write(self, results: Sequence[Array]) -> list[int]:
         """Adds the ops that `results` still need, and returns their tensors.
 
-        LiteRT prepares every op anew for each text, so none is written twice. Only `results` are,
-        because each output needs a tensor of its own.
+        LiteRT prepares every op anew for each text, so equal ops are written only once. `results`
+        are the exception, because each output needs a tensor of its own.
         """
         outermost = set(results)
         for array in still_to_compute(results, self.tensors):
@@ -51,7 +52,7 @@ class Writer:
         return [self.tensors[array] for array in results]
 
     def _first_of_its_shape(self, array: Array) -> Array:
-        """Asking this for the shape lets many arrays share one answer, and one `positions`."""
+        """The earliest array known to have the same shape, so that such arrays share a SHAPE op."""
         alike = [source for source in array.inputs if source.rank and array.op in _KEEP_SHAPE]
         if array.op == "GATHER" and array.inputs[0].rank == 1:
             alike = array.inputs[1:]
@@ -67,7 +68,7 @@ class Writer:
         return operator.outputs
 
     def _add_tensor(self, dtype: str, shape: Sequence[int], buffer: int = 0) -> int:
-        """A length of -1 is found when the graph runs."""
+        """Adds a tensor. A length of -1 in `shape` is found when the graph runs."""
         tensor = schema.TensorT(type=getattr(schema.TensorType, dtype.upper()), buffer=buffer)
         tensor.shape, tensor.shapeSignature = np.abs(shape), shape if -1 in shape else None
         self.subgraph.tensors.append(tensor)
@@ -80,7 +81,7 @@ class Writer:
         return self._constants[key]
 
     def _options(self, array: Array) -> Any:
-        """Other ops do well with their options left out, which makes them all zero."""
+        """The op's options, or `None` where LiteRT's defaults of all zeros are right."""
         match array.op:
             case "ARG_MAX":
                 return schema.ArgMaxOptionsT(schema.TensorType.INT32)
@@ -96,6 +97,7 @@ class Writer:
         return None
 
     def _body(self, function: Function) -> int:
+        """Writes a loop's condition or step as a subgraph, and returns its number."""
         body = schema.SubGraphT(tensors=[], operators=[])
         writer = Writer(self.graph, body)
         body.inputs = [writer.add_input(array, [-1] * array.rank) for array in function.parameters]

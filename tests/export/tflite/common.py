@@ -1,13 +1,24 @@
 """Models and file readers that the TFLite tests share."""
 
+import dataclasses
+
 import numpy as np
+import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from tests.helpers import VOCABULARY, tiny_model
+from tests.helpers import ALL_TASKS, VOCABULARY, tiny_model
 
 SHORT = "the film was good"
 LONG = "bob lives in rome and " + "the plot was not very good , " * 9 + "ann lives in paris"
+
+
+def quick_only(cases, *quick):
+    """Parameters for a sweep, in which all but the `quick` cases are marked as slow."""
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in cases]
+
+
+EVERY_TASK = quick_only(ALL_TASKS, "classification", "token_classification", "embedding")
 
 
 def wide_model(task, **overrides):
@@ -32,6 +43,22 @@ def random_inputs(batch, length):
         "segment_ids": random.integers(2, size=(batch, length)),
     }
     return {name: (values * mask).astype("int32") for name, values in inputs.items()}
+
+
+def assert_same(found, expected, tolerance=1e-4):
+    """For results that mix numbers with names."""
+    if dataclasses.is_dataclass(expected):
+        assert type(found) is type(expected)
+        found, expected = vars(found), vars(expected)
+    if isinstance(expected, dict):
+        found, expected = (
+            [*each.items(), *getattr(each, "tables", {}).items()] for each in (found, expected)
+        )
+    if isinstance(expected, list | tuple):
+        for a, b in zip(found, expected, strict=True):
+            assert_same(a, b, tolerance)
+    else:
+        assert found == pytest.approx(expected, abs=tolerance)
 
 
 def signature(path):

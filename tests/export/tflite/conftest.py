@@ -13,11 +13,16 @@ def exported(tmp_path_factory):
     """Gives a model and its report. Converting is slow, so tests share them."""
 
     @functools.cache
-    def export(task, quantization=None, sequence_length=None, inputs="ids", **overrides):
-        model = wide_model(task, **overrides)
+    def export_once(task, quantization, sequence_length, inputs, overrides):
+        model = wide_model(task, **dict(overrides))
         path = tmp_path_factory.mktemp(task) / "model.tflite"
         return model, export_tflite(
             model, path, quantization=quantization, inputs=inputs, sequence_length=sequence_length
+        )
+
+    def export(task, quantization=None, sequence_length=None, inputs="ids", **overrides):
+        return export_once(
+            task, quantization, sequence_length, inputs, frozenset(overrides.items())
         )
 
     return export

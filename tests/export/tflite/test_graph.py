@@ -10,9 +10,11 @@ from ai_edge_litert.interpreter import Interpreter
 from keras_bert_blocks.export.tflite import export_tflite
 from keras_bert_blocks.export.tflite.graph import Graph, Op
 from tests.export.tflite.common import (
+    EVERY_TASK,
     LONG,
     SHORT,
     parsed,
+    quick_only,
     random_inputs,
     signature,
     stored_bytes,
@@ -50,7 +52,7 @@ def assert_matches(path, model, shapes, atol=1e-4):
         assert_close(found, expected, atol)
 
 
-@pytest.mark.parametrize("task", ALL_TASKS)
+@pytest.mark.parametrize("task", EVERY_TASK)
 def test_one_float_file_matches_keras_at_three_shapes(exported, task):
     model, report = exported(task)
     assert_matches(report.path, model, [(1, 1), (3, 7), (2, 48)])
@@ -59,12 +61,13 @@ def test_one_float_file_matches_keras_at_three_shapes(exported, task):
 
 
 @pytest.mark.parametrize("shape", [XLNET, SHAPES["seq2seq"]], ids=["XLNet", "BART"])
+@pytest.mark.slow
 def test_the_relatives_classify(exported, shape):
     model, report = exported("classification", **shape)
     assert_matches(report.path, model, [(1, 1), (3, 7), (2, 48)])
 
 
-@pytest.mark.parametrize("task", ALL_TASKS)
+@pytest.mark.parametrize("task", quick_only(ALL_TASKS, "encoder", "classification"))
 def test_a_static_file_suits_the_gpu_delegate(exported, task, capsys):
     quantization = ["int8", "float16", "float32"][ALL_TASKS.index(task) % 3]
     model, report = exported(task, quantization, 16)
@@ -82,8 +85,14 @@ def test_a_static_file_suits_the_gpu_delegate(exported, task, capsys):
     "overrides",
     [
         {"num_segments": 0, "pooler": False, "position_type": "sinusoidal"},
-        {"num_segments": 1, "position_offset": 2, "activation": "gelu_approximate"},
-        {"bottleneck_dim": 8, "num_feed_forwards": 2, "embedding_dim": 4, "activation": "relu"},
+        pytest.param(
+            {"num_segments": 1, "position_offset": 2, "activation": "gelu_approximate"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            {"bottleneck_dim": 8, "num_feed_forwards": 2, "embedding_dim": 4, "activation": "relu"},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["distilbert", "roberta", "mobilebert"],
 )
@@ -94,7 +103,14 @@ def test_every_family_has_the_same_three_inputs_in_order(exported, overrides):
     assert_matches(report.path, model, [(2, 9)])
 
 
-@pytest.mark.parametrize(("quantization", "width"), [(None, 4), ("float16", 2), ("int8", 1)])
+@pytest.mark.parametrize(
+    ("quantization", "width"),
+    [
+        pytest.param(None, 4, marks=pytest.mark.slow),
+        pytest.param("float16", 2, marks=pytest.mark.slow),
+        ("int8", 1),
+    ],
+)
 def test_shared_layers_and_a_tied_table_are_stored_once(exported, quantization, width):
     albert = {"sharing": "all", "num_layers": 3, "embedding_dim": 64, "hidden_dim": 128}
     settings = {"vocabulary_size": 2000, "initializer_range": 0.05, **albert}
@@ -113,7 +129,7 @@ def test_constants_are_aligned_for_memory_mapping(exported):
     assert {(buffer.DataAsNumpy().ctypes.data - start) % 16 for buffer in buffers} == {0}
 
 
-@pytest.mark.parametrize("keep", ["head", "tail", "both"])
+@pytest.mark.parametrize("keep", quick_only(["head", "tail", "both"], "both"))
 def test_a_dynamic_graph_cuts_long_text_as_the_model_does(exported, keep):
     model, report = exported("embedding", max_length=14, long_text=keep)
     whole = model.tokenizer.limited(200)([LONG, SHORT])
@@ -135,6 +151,7 @@ def test_a_graph_for_any_batch_leaves_xnnpack_once_in_a_layer(exported):
     model, report = exported("embedding")
     graph = Graph(report.path.read_bytes())
     reshapes = [x for x in graph.operators if graph.kind(x) == Op.RESHAPE]
-    computed = [x for x in reshapes if graph._data(x.inputs[1]) is None]
+    made = {number for operator in graph.operators for number in operator.outputs}
+    computed = [x for x in reshapes if x.inputs[1] in made]
     assert len(computed) <= model.config.num_layers + 1  # And once for the pooling.
     assert len({x.inputs[1] for x in computed}) == 2

@@ -87,6 +87,7 @@ def test_int4_also_runs_on_the_plain_kernels(on_grid):
     assert_close(interpreter.get_signature_runner()(**inputs)["embedding"], model(inputs), 0.02)
 
 
+@pytest.mark.slow
 def test_a_model_off_the_grid_is_rounded_with_a_warning(tmp_path):
     model = wide_model("embedding", num_layers=2, intermediate_dim=65, initializer_range=0.5)
     with pytest.warns(UserWarning, match=r'mean cosine.*`shrink`.*quantization="int8"'):

@@ -57,6 +57,7 @@ SPOILT = {
     "labels as a count": {"labels": 10**12},
     "task in a list": {"task": ["classification"]},
     "options in a list": {"options": [1]},
+    "text settings for a graph that takes ids": {"max_bytes": 768, "template": {"start": 1}},
 }
 
 

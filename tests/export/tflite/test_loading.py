@@ -1,5 +1,4 @@
 import concurrent.futures
-import dataclasses
 import json
 import zipfile
 
@@ -9,8 +8,8 @@ import pytest
 
 from bert_blocks.runtime import bundle
 from keras_bert_blocks.export.tflite import load_tflite
-from tests.export.tflite.common import LONG, SHORT, random_inputs
-from tests.helpers import ALL_TASKS, FIXTURES, assert_close, examples
+from tests.export.tflite.common import EVERY_TASK, LONG, SHORT, assert_same, random_inputs
+from tests.helpers import FIXTURES, assert_close, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:A text of")
 TEXTS = [SHORT, "", LONG, "Ann lives in Paris", "a bad dull plot"]
@@ -27,23 +26,7 @@ CALLS = {
 }
 
 
-def assert_same(found, expected):
-    """For results that mix numbers with names."""
-    if dataclasses.is_dataclass(expected):
-        assert type(found) is type(expected)
-        found, expected = vars(found), vars(expected)
-    if isinstance(expected, dict):
-        found, expected = (
-            [*each.items(), *getattr(each, "tables", {}).items()] for each in (found, expected)
-        )
-    if isinstance(expected, list | tuple):
-        for a, b in zip(found, expected, strict=True):
-            assert_same(a, b)
-    else:
-        assert found == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize("task", ALL_TASKS)
+@pytest.mark.parametrize("task", EVERY_TASK)
 def test_a_file_answers_as_its_model_does(exported, task):
     model, report = exported(task)
     loaded = load_tflite(report.path)
@@ -147,8 +130,8 @@ def test_a_newer_format_is_refused(content, tmp_path):
     path = tmp_path / "new.tflite"
     path.write_bytes(content[:8])
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr(bundle.SETTINGS_FILE, json.dumps({"format_version": 3}))
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+        archive.writestr(bundle.SETTINGS_FILE, json.dumps({"format_version": 99}))
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         load_tflite(path)
 
 
@@ -156,8 +139,6 @@ def test_many_texts_dealt_out_to_threads_give_what_each_gives_alone(exported, mo
     _, report = exported("classification")
     model, texts = load_tflite(report.path, threads=2), examples("classification", 80)[0]
     expected = np.concatenate([model.predict([text]) for text in texts])
-    assert not model._runtime._single
     assert_close(model.predict(texts, batch_size=2), expected)
-    assert len(model._runtime._single) == 2
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # As the main thread ends.
     assert_close(model.predict(texts, batch_size=2), expected)

@@ -8,12 +8,13 @@ import keras
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 from tokenizers import pre_tokenizers
 
 from bert_blocks.text import offsets
 from keras_bert_blocks import Distiller, Tokenizer, build_bert, export_tflite, load_tflite
 from keras_bert_blocks.graph_tokenizer import spans, tokenizing
-from tests.export.tflite.common import LONG, SHORT, parsed, signature, wide_model
+from tests.export.tflite.common import LONG, SHORT, parsed, quick_only, signature, wide_model
 from tests.graph_tokenizer.common import AWKWARD, padded, random_texts
 from tests.helpers import FIXTURES, XLNET, assert_close, examples, tiny_tokenizer
 
@@ -52,7 +53,7 @@ def assert_same_results(found, expected):
 
 
 def test_a_classifier_in_bare_litert(text_file):
-    model, report = text_file("classification")
+    model, report = text_file("classification", long_text="tail")
     outputs = list(run_bare(report.path, TEXTS))
     expected = keras.ops.softmax(model.predict(TEXTS, verbose=0))
     assert_close(np.concatenate([x["scores"] for x in outputs]), expected)
@@ -71,14 +72,18 @@ def test_fixed_shapes_builtin_ops_and_the_names_beside_the_file(text_file):
         "spans": (np.int32, [46, 3]),
         "span_scores": (np.float32, [46]),
         "truncated": (np.int32, [1]),
+        "text_tokens": (np.int32, [4, 256]),
+        "logits": (np.float32, [1, 48, 5]),
     }
+    in_order = [x["name"] for x in Interpreter(str(report.path)).get_output_details()]
+    assert in_order[:3] == ["spans", "span_scores", "truncated"]  # Apps may read them by position.
     codes = parsed(report.path).operatorCodes
     assert all(code.builtinCode != schema.BuiltinOperator.CUSTOM for code in codes)
     names = json.loads(report.path.with_name("model.labels.json").read_bytes())
     assert (names["max_bytes"], names["entity_types"]) == (MAX_BYTES, ["PER", "LOC"])
     with zipfile.ZipFile(report.path) as archive:
         assert archive.read("entity_types.txt") == b"PER\nLOC\n"
-        assert json.loads(archive.read("bert_blocks.json"))["format_version"] == 2
+        assert json.loads(archive.read("bert_blocks.json"))["format_version"] == 4
 
 
 @pytest.mark.parametrize(
@@ -86,24 +91,22 @@ def test_fixed_shapes_builtin_ops_and_the_names_beside_the_file(text_file):
     [(None, "text", (2, 14)), ("int8", "text", (2, 17)), ("int8", "ids", (2, 17))],
 )
 def test_the_oldest_runtime_is_recorded(exported, quantization, inputs, version):
-    options = {"inputs": inputs} if inputs == "text" else {}
-    model = parsed(exported("classification", quantization, **options)[1].path)
+    task, options = (
+        ("classification", {"long_text": "tail"}) if inputs == "text" else ("embedding", {})
+    )
+    model = parsed(exported(task, quantization, inputs=inputs, **options)[1].path)
     (entry,) = (x for x in model.metadata if x.name == b"min_runtime_version")
     assert tuple(map(int, bytes(model.buffers[entry.buffer].data).split(b".")[:2])) == version
-
-
-def test_files_that_take_ids_keep_the_first_format(exported):
-    with zipfile.ZipFile(exported("classification")[1].path) as archive:
-        record = json.loads(archive.read("bert_blocks.json"))
-    assert record["format_version"] == 1
-    assert "max_bytes" not in record  # The first release refuses a key that it does not know.
 
 
 @pytest.mark.parametrize(
     "options",
     [
         {"long_text": "head"},
-        {"long_text": "both", "tag_unit": "token", "labels": ("O", "S-A", "B-A", "E-A", "B")},
+        pytest.param(
+            {"long_text": "both", "tag_unit": "token", "labels": ("O", "S-A", "B-A", "E-A", "B")},
+            marks=pytest.mark.slow,
+        ),
         pytest.param({"long_text": "tail", **XLNET}, marks=pytest.mark.slow),
     ],
 )
@@ -153,14 +156,13 @@ def test_a_taggers_words_and_report(text_file):
             assert found[name] == expected[name]
         doubted = ({row["index"] for row in r["likely_mislabelled"]} for r in (found, expected))
         assert set.__eq__(*doubted)
-    with pytest.raises(ValueError, match="gives spans, not the logits"):
-        loaded.predict(texts)
 
 
+@pytest.mark.slow
 def test_intents_with_slots(tmp_path):
     model, path = wide_model("intent_slots", long_text="head"), tmp_path / "m.tflite"
     export_tflite(model, path, inputs="text")
-    assert set(next(run_bare(path, [SHORT]))) == {"scores", "spans", "span_scores", "truncated"}
+    assert set(next(run_bare(path, [SHORT]))) >= {"scores", "spans", "span_scores", "truncated"}
     names = json.loads((tmp_path / "m.labels.json").read_bytes())
     assert (names["labels"], names["entity_types"]) == (model.labels["intents"], ["PER", "LOC"])
     loaded, (x, y) = load_tflite(path), examples("intent_slots")
@@ -172,7 +174,7 @@ def test_intents_with_slots(tmp_path):
         assert found[name] == expected[name]
 
 
-@pytest.mark.parametrize("allow_none", [False, True])
+@pytest.mark.parametrize("allow_none", quick_only([False, True], True))
 def test_answers(text_file, allow_none):
     options = {"long_text": "head", "allow_no_answer": allow_none, "max_answer_length": 4}
     model, report = text_file("question_answering", **options)
@@ -185,8 +187,6 @@ def test_answers(text_file, allow_none):
     assert_same_results(loaded.answer(PAIRS), expected)
     x, y = examples("question_answering")
     assert loaded.report(x, y) == model.report(x, y)
-    with pytest.raises(ValueError, match="fixed when the file was exported"):
-        loaded.answer(PAIRS, allow_no_answer=not allow_none)
 
 
 def test_any_bytes_give_spans_inside_the_text(text_file):
@@ -194,6 +194,7 @@ def test_any_bytes_give_spans_inside_the_text(text_file):
     random = np.random.default_rng(0)
     texts = [random.bytes(size) + b"a" for size in [*range(40), MAX_BYTES - 1]]
     texts += [b"", b"a " + "中".encode()[:2], b"a" + "中".encode() * MAX_BYTES, b"\xff" * MAX_BYTES]
+    texts += [b"\xffids" + text for text in texts[:40]]  # Requests with any count and ids.
     for text, outputs in zip(texts, run_bare(report.path, texts), strict=True):
         edges = outputs["spans"][outputs["spans"][:, 0] >= 0, :2].ravel().tolist()
         assert edges == sorted(edges) and max(edges, default=0) <= min(len(text), MAX_BYTES)
@@ -202,7 +203,7 @@ def test_any_bytes_give_spans_inside_the_text(text_file):
 
 
 def test_load_tflite_warns_once_and_refuses_what_the_file_does_not_take(text_file):
-    model, report = text_file("classification", "int8")
+    model, report = text_file("classification", "int8", long_text="tail")
     loaded, (x, y) = load_tflite(report.path), examples("classification")
     with pytest.warns(UserWarning, match="A text was truncated") as caught:
         results = loaded.classify([LONG, LONG, "lone \ud83d"])
@@ -217,6 +218,7 @@ def test_load_tflite_warns_once_and_refuses_what_the_file_does_not_take(text_fil
 
 
 @pytest.mark.filterwarnings("ignore:The model is undertrained")
+@pytest.mark.slow
 def test_a_classifier_that_learnt_pairs_and_familiarity(tmp_path):
     model, (x, y) = wide_model("classification", pooling="mean"), examples("classification", 32)
     pairs = list(zip(x, x[::-1], strict=True))
@@ -228,6 +230,7 @@ def test_a_classifier_that_learnt_pairs_and_familiarity(tmp_path):
     assert_close(np.array([outputs["familiarity"] for outputs in found]), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_saved_and_distilled_models_remember_pairs(tmp_path):
     model, student, path = wide_model("regression"), wide_model("regression"), tmp_path / "m.tflite"
     model.fit(PAIRS[:2], [0.0, 1.0], verbose=0)
@@ -245,6 +248,7 @@ def test_saved_and_distilled_models_remember_pairs(tmp_path):
     assert "takes single texts" in str(report)
 
 
+@pytest.mark.slow
 def test_pairs_follow_the_samples_and_the_length_is_a_limit(tmp_path):
     model, path = wide_model("regression", max_length=12), tmp_path / "m.tflite"
     longer = wide_model("regression")
@@ -293,6 +297,7 @@ def test_what_cannot_take_text_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_characters_that_are_read_differently_are_listed(tmp_path, monkeypatch):
     def normalize(text, spec):
         return real(text, {"type": "Sequence", "normalizers": [mistake, spec]})
@@ -318,3 +323,12 @@ def test_a_file_of_the_second_format_still_opens():
     expected = json.loads((FIXTURES / "format_2/outputs.json").read_bytes())
     found = load_tflite(FIXTURES / "format_2/tagger.tflite").tag(expected["text"])
     assert [[x.start, x.end, x.label] for x in found] == expected["entities"]
+
+
+def test_a_tagger_of_the_second_format_works_from_its_spans():
+    expected = json.loads((FIXTURES / "format_2/outputs.json").read_bytes())
+    loaded, texts = load_tflite(FIXTURES / "format_2/tagger.tflite"), [expected["text"]]
+    assert loaded.report(texts, [expected["entities"]])["f1"] == 1
+    assert len(loaded.tag_words(SHORT.split())) == 4
+    with pytest.raises(ValueError, match="gives spans, not the logits"):
+        loaded.predict(texts)

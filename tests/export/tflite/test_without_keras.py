@@ -6,7 +6,7 @@ import pytest
 
 from bert_blocks import load_tflite
 from bert_blocks.cli.commands import main
-from tests.export.tflite.test_loading import assert_same
+from tests.export.tflite.common import LONG, assert_same, quick_only
 from tests.helpers import TRAINABLE_TASKS, run_python
 
 LIGHT = """
@@ -29,9 +29,12 @@ for command in sys.argv[1:]:
 """
 
 
-def test_the_command_predicts_for_every_task(exported, tmp_path, capsys):
+@pytest.mark.parametrize(
+    "tasks", quick_only([["classification"], TRAINABLE_TASKS], ["classification"])
+)
+def test_the_command_predicts(exported, tmp_path, capsys, tasks):
     commands, expected = [], []
-    for task in TRAINABLE_TASKS:
+    for task in tasks:
         model, report = exported(task)
         record = {"text": "ann lives in [MASK]"}
         if len(model.text_task.text_signatures.get("serving_default", ())) == 2:
@@ -42,6 +45,11 @@ def test_the_command_predicts_for_every_task(exported, tmp_path, capsys):
         assert main(f"predict {tmp_path / 'model.keras'} {rest}".split()) == 0
         expected.append(json.loads(capsys.readouterr().out))
         commands.append(f"predict {report.path} {rest}")
+
+    model, report = exported("token_classification", inputs="text", long_text="windows")
+    (tmp_path / "long.jsonl").write_text(json.dumps({"text": LONG}))
+    commands.append(f"predict {report.path} {tmp_path / 'long.jsonl'} --json")
+    expected.append({"text": LONG, "entities": list(map(vars, model.tag(LONG)))})
 
     result = run_python("-c", LIGHT, *commands, f"predict {tmp_path / 'model.keras'} {data}")
     *lines, last = result.stdout.splitlines()

@@ -110,8 +110,7 @@ def write(
     record = {
         "format_version": FORMAT_VERSION,
         **dataclasses.asdict(settings),
-        "tokenizer": tokenizer
-        and {"special_tokens": tokenizer.special_tokens, "keep": tokenizer.keep},
+        "tokenizer": tokenizer and _tokenizer_arguments(tokenizer),
         "graph_size": len(graph),
         "graph_crc32": zlib.crc32(graph),
     }
@@ -121,6 +120,15 @@ def write(
         with zipfile.ZipFile(file, "w") as archive:  # MediaPipe refuses a compressed archive.
             for name, data in files.items():
                 archive.writestr(zipfile.ZipInfo(name), data)
+
+
+def _tokenizer_arguments(tokenizer: Tokenizer) -> dict[str, object]:
+    return {
+        "special_tokens": tokenizer.special_tokens,
+        "keep": tokenizer.keep,
+        "allow_unreadable": tokenizer.allow_unreadable,
+        "learnt_tokens": tokenizer.learnt_tokens,
+    }
 
 
 def _python_number(number: np.generic) -> object:

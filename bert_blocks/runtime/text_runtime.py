@@ -123,7 +123,7 @@ class FileTokenizer(Tokenizer):
                 break
             reach = found[-1, _END] if len(found) == LISTED_TOKENS else begin + len(part)
             begin = _next_begin(found, begin, int(reach))
-            count = np.searchsorted(recent[:, _END], begin, "right")
+            count = np.searchsorted(recent[:, _END], begin)
             settled.append(recent[:count])
             recent = recent[count:]
         tokens = np.concatenate([*settled, recent])

@@ -218,7 +218,7 @@ def _verify(loaded: Any, model: Exportable, reader: "Reader | None") -> None:
     compare("tokens", tokens, tokens)
     if reader is None:
         return
-    tokenizer = model.text_task.need_tokenizer()
+    tokenizer = _silent_tokenizer(model.text_task)
     for signature, names in model.text_task.text_signatures.items():
         columns = [AWKWARD, AWKWARD[::-1]][: len(names)]
         rows = list(zip(*columns, strict=True))
@@ -231,18 +231,24 @@ def _verify(loaded: Any, model: Exportable, reader: "Reader | None") -> None:
         compare(signature, dict(zip(names, zip(*rows, strict=True), strict=True)), tokens)
 
 
+def _silent_tokenizer(task: Task) -> Tokenizer:
+    """The task's tokenizer, without its warnings about the awkward texts that checks use."""
+    tokenizer = task.need_tokenizer()
+    return tokenizer.limited(tokenizer.max_length, announce=False)
+
+
 def _python_tokens(
     tokenizer: Tokenizer, rows: list[Any], length: int | None
 ) -> dict[str, np.ndarray]:
-    silent = tokenizer.limited(tokenizer.max_length, announce=False)
-    return silent.pad(silent.encode([row if len(row) == 2 else row[0] for row in rows]), length)
+    texts = [row if len(row) == 2 else row[0] for row in rows]
+    return tokenizer.pad(tokenizer.encode(texts), length)
 
 
 def _check_same_ids(task: Task, reader: "Reader", samples: list[Text]) -> None:
     """Raises if the graph tokenizes a text, or a pair where the export takes pairs, differently."""
     strings = AWKWARD + [part for sample in samples for part in parts_of(sample)]
     for count in {len(names) for names in task.text_signatures.values()}:
-        _compare_ids(task.need_tokenizer(), reader, [strings, strings[::-1]][:count])
+        _compare_ids(_silent_tokenizer(task), reader, [strings, strings[::-1]][:count])
 
 
 def _compare_ids(tokenizer: Tokenizer, reader: "Reader", columns: list[list[str]]) -> None:

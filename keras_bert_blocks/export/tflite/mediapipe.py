@@ -10,6 +10,7 @@ from typing import Any
 
 from bert_blocks.quiet import quiet
 from bert_blocks.tasks import Task
+from bert_blocks.text.symbols import keeps_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 
 VOCABULARY_FILE = "vocab.txt"
@@ -102,6 +103,10 @@ def advice(
         if VOCABULARY_FILE in files and _normalize(tokenizer, "É") != "É":
             accents = " and strip accents" * (_normalize(tokenizer, "É") == "e")
             limits.append(f"normalizes only ASCII, so lowercase{accents} in other text first")
+        if keeps_symbols_apart(tokenizer):
+            limits.append(
+                "reads a word that touches an emoji as unknown, so put spaces around emoji"
+            )
         if not cuts_alike:
             limits.append("shortens long text differently from the model")
         return task.mediapipe, [f"MediaPipe {'; it '.join(limits)}. Otherwise, {_OTHER_WAY}."]

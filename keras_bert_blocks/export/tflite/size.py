@@ -4,7 +4,8 @@ import tempfile
 from pathlib import Path
 
 from bert_blocks import checks
-from bert_blocks.config.bert_config import BertConfig, attention_width
+from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.layer_rules import attention_width
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.tflite import text_file

@@ -72,7 +72,7 @@ class TextInput:
         ids, starts, ends, words = (column[places] for column in self.tokens)
         table = arrays.concatenate([ids, starts, ends, words]).reshape(4, LISTED_TOKENS)
         # The boundary before the text counts as a character, and as word number 1.
-        return table - np.array([[0], [1], [1], [2]])
+        return (table - np.array([[0], [1], [1], [2]])).reshape(4, LISTED_TOKENS)
 
     def alone(self, outputs: Mapping[str, Array], max_bytes: int) -> bytes:
         """A file with no model in it, which gives some of these arrays."""

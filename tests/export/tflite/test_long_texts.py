@@ -14,7 +14,9 @@ from keras_bert_blocks import Tokenizer, export_saved_model, export_tflite, load
 from tests.export.tflite.common import SHORT, assert_same, signature, wide_model
 from tests.helpers import FIXTURES, WORDS, XLNET, assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*truncated", "ignore:The first text of a pair")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*truncated", "ignore:.*cannot read", "ignore:The first text of a pair"
+)
 slow = pytest.mark.slow
 MAX_BYTES = 768
 # The unknown words make several tokens each, so windows and cuts fall inside words.

@@ -18,7 +18,9 @@ from tests.export.tflite.common import LONG, SHORT, parsed, quick_only, signatur
 from tests.graph_tokenizer.common import AWKWARD, padded, random_texts
 from tests.helpers import FIXTURES, XLNET, assert_close, examples, tiny_tokenizer
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*truncated", "ignore:The first text of a pair")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*truncated", "ignore:.*cannot read", "ignore:The first text of a pair"
+)
 
 MAX_BYTES = 768
 TEXTS = [SHORT, LONG, *(x for x in AWKWARD + random_texts(60) if len(x.encode()) < MAX_BYTES)]
@@ -134,7 +136,7 @@ def test_entities_with_real_tokenizers(tmp_path, monkeypatch, preset):
     different = [text for text, a, b in results if places(a) != places(b)]
     assert different == []
     if preset == "albert-base":  # The library's offsets slip if it drops a text's first character.
-        monkeypatch.setattr(offsets, "_realign", lambda *_: None)
+        monkeypatch.setattr(offsets, "mend_offsets", lambda *_: None)
         slipping = ["\x01\x02Ann lives in Rome, and Bob in Paris."]
         with pytest.warns(UserWarning, match="differently from Python"):
             report = export_tflite(model, path, inputs="text", sample_texts=slipping)

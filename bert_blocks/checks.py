@@ -1,13 +1,11 @@
 """Argument checks whose messages name the argument, the rule, the value and the way out."""
 
 import difflib
+import inspect
 import numbers
-import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +26,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
     choices = list(choices)
     if value not in choices:
         raise ValueError(f"Unknown `{name}` {value!r}. {suggest(value, map(str, choices))}")
@@ -41,21 +39,21 @@ def check_keywords(names: Iterable[str], known: Iterable[str]) -> None:
             raise TypeError(f"Unknown setting `{name}`. {suggest(name, known)}")
 
 
-def check_integer(name: str, value: Any, minimum: int = 1) -> None:
+def check_integer(name: str, value: object, minimum: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"`{name}` must be an integer. Received: {name}={value!r}")
     if int(value) < minimum:
         raise ValueError(f"`{name}` must be at least {minimum}. Received: {name}={value!r}")
 
 
-def check_fraction(name: str, value: Any) -> None:
+def check_fraction(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"`{name}` must be a number. Received: {name}={value!r}")
     if not 0 <= float(value) < 1:
         raise ValueError(f"`{name}` must be at least 0 and below 1. Received: {name}={value!r}")
 
 
-def check_weight(name: str, value: Any) -> None:
+def check_weight(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"`{name}` must be a number. Received: {name}={value!r}")
     if not 0 <= float(value) < np.inf:
@@ -91,7 +89,7 @@ def check_length(length: int, limit: int) -> None:
 def announce(message: str) -> None:
     """Warns, pointing at the first caller outside this package."""
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGES):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)

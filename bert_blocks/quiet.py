@@ -14,8 +14,11 @@ _LOCK = threading.RLock()  # Overlapping redirections would restore each other's
 
 @functools.cache
 def _guard_forks() -> None:
-    """A child forked in another thread's redirection would inherit it, and the lock, for good."""
-    if hasattr(os, "register_at_fork"):
+    """Makes a fork wait for `quiet` to end.
+
+    A child that was forked meanwhile would keep its standard error discarded, and the lock held.
+    """
+    if sys.platform != "win32":
         release = _LOCK.release
         os.register_at_fork(before=_LOCK.acquire, after_in_parent=release, after_in_child=release)
 
@@ -28,8 +31,8 @@ def quiet() -> Iterator[None]:
     """
     _guard_forks()
     with _LOCK, contextlib.ExitStack() as stack:
-        # In a notebook, Python's logs bypass the descriptor. And absl, finding no root handler,
-        # would install one for good.
+        # absl's logger is turned off, because in a notebook its lines bypass the file descriptor.
+        # The root logger gets a placeholder, or absl would give it a handler that stays.
         absl, placeholder = logging.getLogger("absl"), logging.NullHandler()
         stack.callback(setattr, absl, "disabled", absl.disabled)
         stack.callback(logging.root.removeHandler, placeholder)

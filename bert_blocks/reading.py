@@ -16,7 +16,7 @@ from bert_blocks.files.values import as_list, as_text, as_texts, is_blank
 from bert_blocks.tasks import TASKS, FeaturesTask, TaggingTask, Task
 from bert_blocks.tasks.shared.whole_text import WholeTextTask
 
-Rules = type[Task]
+Rules = type[Task]  # Reading needs only a task's class methods, those of `FileRules`.
 _UNKNOWN = WholeTextTask  # Until the file shows its task, it is read as texts that may have labels.
 
 
@@ -80,8 +80,8 @@ def read_examples(
         known = known or _last_task(lambda task: task.suits_labels(records, label[0]))
     found = known or FeaturesTask
     if not given:
-        found.text_columns(columns, text, label, to_learn=True)  # It refuses a wrong count.
-    # Without a task they are kept too, since the caller may go on to build an embedder.
+        found.text_columns(columns, text, label, to_learn=True)  # Checks the number of texts.
+    # Negatives are also kept if no task was given, since the caller may go on to build an embedder.
     keeps_negatives = not label and (found.takes_negatives or not given)
     negatives = columns.negatives(text) if keeps_negatives else []
     if not negatives:
@@ -89,8 +89,7 @@ def read_examples(
     if is_guess:
         columns.warn_of_slots(text, label)
     if not given and _needs_verbatim(source, found, records[0], text):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The first reading gave them.
+        with warnings.catch_warnings(action="ignore"):  # The first reading has warned already.
             records = list(_open(source, found, named, encoding))
             if len(label) == 1:
                 records = annotated_records(records, label[0], found.has_list_targets)
@@ -130,7 +129,11 @@ def iter_inputs(
 
 
 def _stream(
-    records: Iterator[Record], source: str, task: Rules | None, named: list[str], encoding: Any
+    records: Iterator[Record],
+    source: str,
+    task: Rules | None,
+    named: list[str],
+    encoding: str | None,
 ) -> Iterator[Any]:
     first = next(records, None)
     if first is None:
@@ -142,8 +145,7 @@ def _stream(
         if task is None and len(text) == 1 and SPANS & columns.names.keys():
             task = TaggingTask
         if _needs_verbatim(source, task := task or _UNKNOWN, first, text):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # The first reading gave them.
+            with warnings.catch_warnings(action="ignore"):  # The first reading has warned already.
                 records = _open(source, task, named, encoding)
                 first = next(records)
     yield from map(_input_reader(first, text, task), chain([first], records))
@@ -159,6 +161,7 @@ def _needs_verbatim(source: str, task: Rules, first: Record, text: Sequence[str]
 
 
 def _last_task(suits: Callable[[Rules], bool]) -> Rules | None:
+    """The last task in `TASKS` that suits, since the more special ones are listed later."""
     return next(filter(suits, reversed(TASKS.values())), None)
 
 

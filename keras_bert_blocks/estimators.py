@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bert_blocks.tasks.shared.task import softmax
 from keras_bert_blocks.builder import build_bert
+from keras_bert_blocks.models.task_model import TaskModel
 
 
 class _BertEstimator(BaseEstimator):
@@ -53,7 +54,7 @@ class _BertEstimator(BaseEstimator):
         tags.input_tags.string = tags.input_tags.one_d_array = True
         return tags
 
-    def _trained(self, x: Any, y: Any, sample_weight: Any, task: str, labels: Any) -> Any:
+    def _trained(self, x: Any, y: Any, sample_weight: Any, task: str, labels: Any) -> TaskModel:
         if self.random_state is not None:
             keras.utils.set_random_seed(int(check_random_state(self.random_state).randint(2**31)))
         options = {"max_length": self.max_length, **(self.options or {})}

@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from bert_blocks.cli import commands as cli
+from bert_blocks.cli.arguments import parse
+from bert_blocks.cli.keras_commands import build
 from keras_bert_blocks import build_bert, list_presets
 from tests.helpers import ALL_TASKS, examples, run_python, tiny_model
 from tests.shrinking.common import BUDGET, teacher_for, wide_model
@@ -56,7 +58,10 @@ def test_train_evaluate_export_predict(run, tmp_path):
         assert [(x["text"], x["label"]) for x in rows] == list(zip(texts, labels, strict=True))
 
 
-@pytest.mark.parametrize("task", ALL_TASKS[2:])
+@pytest.mark.parametrize(
+    "task",
+    [t if t == "intent_slots" else pytest.param(t, marks=pytest.mark.slow) for t in ALL_TASKS[2:]],
+)
 def test_predict_gives_each_tasks_results(run, tmp_path, task):
     model = tiny_model(task, num_layers=1)
     model.save(tmp_path / "m.keras")
@@ -110,6 +115,13 @@ def test_balanced_treats_the_classes_as_equally_likely(run, tmp_path):
         run(f"train m.keras data.csv out.keras --epochs 60 --learning-rate 0.01 {flag}")
         scores = json.loads(run("predict out.keras --json", "film").out)["scores"]
         assert scores["b"] == pytest.approx(share, abs=0.05)
+
+
+def test_unreadable_text_can_be_allowed(tmp_path):
+    tiny_model(num_layers=1).save(tmp_path / "m.keras")
+    for flags in ([], ["--allow-unreadable"]):
+        arguments = parse(["train", str(tmp_path / "m.keras"), "data.csv", "out", *flags])
+        assert build(arguments, None).tokenizer.allow_unreadable == bool(flags)
 
 
 def test_text_in_a_csv_cannot_be_a_formula(run, tmp_path):

@@ -156,6 +156,17 @@ def test_the_page_gives_pythons_labels_and_spans(browser, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_page_reads_the_tail_of_a_text_that_overflows_the_buffer(browser, tmp_path):
+    model = wide_model("token_classification", long_text="tail")
+    export_tflite(model, tmp_path / "m.tflite", inputs="text")
+    text = "中文 " * 300 + "ann lives in rome " * 20
+    expected = [(x.start, x.end, x.label) for x in model.tag(text)]
+    with opened(browser, tmp_path / "m.tflite") as page:
+        shown = typed(page, text)
+    assert expected and marks(shown) == expected and shown["notice"]
+
+
+@pytest.mark.slow
 def test_the_page_runs_an_int4_file(browser, tmp_path):
     model = wide_model("classification", labels=40, head_dim=16, hidden_dim=48, pooling="mean")
     put_on_grid(model)

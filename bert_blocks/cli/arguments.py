@@ -1,11 +1,14 @@
 """The arguments of the `bert-blocks` command."""
 
 import argparse
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 from bert_blocks.tasks import TASKS
 from bert_blocks.text.encoding import KEEP
 from bert_blocks.version import __version__
+
+_AddArgument = Callable[..., argparse.Action]
 
 _MODEL_HELP = "a preset, a Hugging Face Hub id, a checkpoint folder or a .keras file"
 _DATA_HELP = "a CSV, TSV, xlsx, Parquet, JSON, JSON Lines, CoNLL, CoNLL-U, fastText or text file"
@@ -26,7 +29,8 @@ def _epochs(text: str) -> int | str:
     return text if text == "auto" else int(text)
 
 
-def _add_run_options(add: Any, must_shrink: bool) -> None:
+def _add_run_options(add: _AddArgument, must_shrink: bool) -> None:
+    """Adds the options that `train` and `shrink` share."""
     add(
         "--megabytes",
         type=float,
@@ -41,6 +45,7 @@ def _add_run_options(add: Any, must_shrink: bool) -> None:
     add(
         "--checkpoint-dir", metavar="FOLDER", help="save there as training goes, and resume from it"
     )
+    add("--allow-unreadable", action="store_true", help="take text that the vocabulary cannot read")
     add("--seed", type=int, default=0, metavar="N", help="seeds every random choice (default: 0)")
 
 
@@ -51,13 +56,17 @@ def _parser() -> argparse.ArgumentParser:
         epilog=_EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.set_defaults(lora_rank=None)  # Only `train` has the option, but all build a model.
+    # All commands build their model in one way, though not all have these options.
+    parser.set_defaults(lora_rank=None, allow_unreadable=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(
         title="commands", required=True, metavar="COMMAND", dest="command"
     )
 
-    def command(name: str, purpose: str, model_help: str | None = None, reads: bool = False) -> Any:
+    def command(
+        name: str, purpose: str, model_help: str | None = None, reads: bool = False
+    ) -> _AddArgument:
+        """Adds a command, with the options of a model and, if it `reads` one, of a data file."""
         sub = commands.add_parser(name, help=purpose, description=purpose)
         sub.add_argument("--json", action="store_true", help="print results as JSON")
         if model_help:
@@ -137,12 +146,12 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--quantization",
         choices=_QUANTIZATIONS,
-        help="of a .tflite file's weights (default: float32)",
+        help="of a .tflite file's weights (default: a shrunk model's own, or else float32)",
     )
     add(
         "--inputs",
         choices=["ids", "text"],
-        help="whether a .tflite file takes token ids, or tokenizes text itself (default: ids)",
+        help="what a .tflite file takes (default: text for a shrunk model, or else token ids)",
     )
     add("--sequence-length", type=int, metavar="N", help="give a .tflite file this fixed length")
     add("--samples", metavar="FILE", help="texts like the real ones, to calibrate and check on")

@@ -23,7 +23,7 @@ from bert_blocks.quiet import quiet
 from bert_blocks.reading import iter_inputs
 from bert_blocks.runtime.loading import TFLiteModel, load_tflite
 from bert_blocks.storage.atomic import atomic_path, check_destination
-from bert_blocks.tasks import Task
+from bert_blocks.tasks import EmbeddingTask, Task
 
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
@@ -52,7 +52,10 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _with_keras() -> ModuleType:
-    """Imports the Keras side, which takes seconds, and on some CPUs prints at any log level."""
+    """Imports the commands that need Keras, only when used: TensorFlow takes seconds to load.
+
+    On some CPUs it also prints notices whatever the log level, so standard error is silenced.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         with quiet():
@@ -92,10 +95,10 @@ def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
     model = _open(arguments)
     examples = read(arguments.data, model.task, arguments)
     if arguments.corpus:
-        if not model.text_task.takes_negatives:
+        if not isinstance(model.text_task, EmbeddingTask):
             raise ValueError(f"--corpus is for an embedder. This model's task is {model.task!r}.")
         corpus = iter_inputs(arguments.corpus, encoding=arguments.encoding)
-        figures = model.report(examples, corpus=corpus, batch_size=arguments.batch_size)
+        figures = model.text_task.report(examples, corpus=corpus, batch_size=arguments.batch_size)
     elif model.text_task.scores_vocabulary and not isinstance(model, TFLiteModel):
         figures = model.evaluate(
             examples, batch_size=arguments.batch_size, verbose=0, return_dict=True
@@ -152,11 +155,16 @@ def _echo(item: Any, task: Task) -> Record:
 
 def _plain(result: Any) -> Any:
     """The result with dicts in place of its dataclasses."""
-    return map_arrays(lambda x: dataclasses.asdict(x) if dataclasses.is_dataclass(x) else x, result)
+
+    def as_dict(part: Any) -> Any:
+        is_result = dataclasses.is_dataclass(type(part))
+        return dataclasses.asdict(part) if is_result else part
+
+    return map_arrays(as_dict, result)
 
 
 def _demo(arguments: argparse.Namespace, results: TextIO) -> None:
-    from bert_blocks.cli import demo  # Its web server would slow the start of the others.
+    from bert_blocks.cli import demo  # Imported late, as `http.server` is slow to load.
 
     demo.run(arguments, results)
 

@@ -10,7 +10,7 @@ import json
 import shutil
 import string
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from bert_blocks.cli.common import say, show
 from bert_blocks.runtime import bundle
@@ -21,7 +21,7 @@ _PAGE = Path(__file__).with_name("demo_page")
 _VERSION = "2.5.3"
 _PUBLISHED = "https://cdn.jsdelivr.net/npm/@litertjs"
 _PACKAGES = ("core", "wasm-utils")
-# The second build is for browsers without relaxed SIMD.
+# The "compat" build is for browsers without relaxed SIMD.
 _RUNTIME_FILES = [f"{package}/dist/index.js" for package in _PACKAGES] + [
     f"core/wasm/litert_wasm_{build}.{kind}"
     for build in ("internal", "compat_internal")
@@ -50,7 +50,8 @@ def write_page(model: Path, folder: Path, node_modules: Path | None) -> None:
     if settings.max_bytes is None:
         raise ValueError(f"{model} takes token ids. Export it again with `--inputs text`.")
     names = bundle.names_as_json(load_tflite(model).text_task, settings.max_bytes)
-    # One alone proves nothing: exporting to model.tflite also writes model.labels.json.
+    # A folder is replaced only if it has all of a page's files. One is not enough, since an
+    # export to model.tflite also writes model.labels.json.
     for marker in ("model.labels.json", "demo.js", "index.html"):
         check_replaceable(folder, marker, "a demo page")
     in_use = [model, Path.cwd(), node_modules or model]
@@ -84,7 +85,7 @@ def _html(name: str, is_local: bool) -> str:
     modules = {f"@litertjs/{package}": f"{home}dist/index.js" for package, home in homes.items()}
     imports = json.dumps({"imports": modules})
     digest = base64.b64encode(hashlib.sha256(imports.encode()).digest()).decode()
-    # The browser then refuses to contact anything else, whatever a script may ask.
+    # The page's security policy has the browser refuse any address but these, so no text leaves.
     sources = " ".join(["'self'", *([] if is_local else homes.values())])
     policy = (
         f"default-src 'none'; connect-src {sources}; style-src 'unsafe-inline'; img-src data:; "
@@ -95,19 +96,19 @@ def _html(name: str, is_local: bool) -> str:
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
-    # Windows takes these from its registry, where they are often wrong.
+    # On Windows, Python takes MIME types from the registry, where these two are often wrong.
     extensions_map = {".js": "text/javascript", ".wasm": "application/wasm"}  # noqa: RUF012
 
     def end_headers(self) -> None:
         self.send_header("Cache-Control", "no-cache")  # The model may have been exported again.
         super().end_headers()
 
-    def log_message(self, *_: Any) -> None:
-        """Requests are not worth a line each."""
+    def log_message(self, *_: object) -> None:
+        """Logs nothing, where the base class would print a line for each request."""
 
 
 def server(folder: Path, port: int) -> http.server.ThreadingHTTPServer:
-    """Only this machine can reach it. With port 0, the system chooses one."""
+    """A server of `folder` that only this machine can reach. Port 0 means any free one."""
     if not 0 <= port < 2**16:
         raise ValueError(f"--port must be from 0 to 65535. Received: {port}")
     handler = functools.partial(_Handler, directory=str(folder))

@@ -30,7 +30,7 @@ from keras_bert_blocks.training.strategy import get_strategy
 
 def build(arguments: argparse.Namespace, task: str | None, labels: Any = None) -> TaskModel:
     options = {"long_text": arguments.long_text} if arguments.long_text else {}
-    return build_bert(
+    model = build_bert(
         arguments.model,
         task=task or "auto",
         labels=labels,
@@ -38,6 +38,9 @@ def build(arguments: argparse.Namespace, task: str | None, labels: Any = None) -
         lora_rank=arguments.lora_rank,
         **options,
     )
+    if arguments.allow_unreadable:
+        model.text_task.need_tokenizer().allow_unreadable = True
+    return model
 
 
 def train(arguments: argparse.Namespace, results: TextIO) -> None:
@@ -98,6 +101,7 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
 
 
 def _verbosity() -> int:
+    """Keras's `verbose`: a progress bar on a terminal, and otherwise a line for each epoch."""
     return 1 if sys.stderr.isatty() else 2
 
 
@@ -106,18 +110,18 @@ def shrink(arguments: argparse.Namespace, results: TextIO) -> None:
     keras.utils.set_random_seed(arguments.seed)
     with get_strategy().scope():
         model = build(arguments, arguments.task)
-    examples = _with_any_targets(arguments.data, model.task, arguments)
-    held_out = arguments.validation and _with_any_targets(
+    examples = _read_for_shrinking(arguments.data, model.task, arguments)
+    held_out = arguments.validation and _read_for_shrinking(
         arguments.validation, model.task, arguments
     )
     job = _plan_shrinking(arguments, model, examples, held_out)
     _finish_shrinking(job, arguments.checkpoint_dir, arguments, results)
 
 
-def _with_any_targets(path: str, task: str, arguments: argparse.Namespace) -> Any:
+def _read_for_shrinking(path: str, task: str, arguments: argparse.Namespace) -> Any:
+    """Reads what a model is shrunk on. An embedder needs no pairs, only texts."""
     if task != EmbeddingTask.name:
         return read(path, task, arguments)
-    # To be shrunk, an embedder needs no pairs.
     return list(iter_inputs(path, task=task, text=arguments.text, encoding=arguments.encoding))
 
 
@@ -127,7 +131,7 @@ def _plan_shrinking(
     if not arguments.output.endswith((".tflite", ".keras")):
         raise ValueError("A shrunk model is written as a .tflite or a .keras file. Name one.")
     if arguments.output.endswith(".tflite"):
-        as_exportable(model, None)  # Another backend is refused now, and not after training.
+        as_exportable(model, None)  # Refuses a backend that cannot export, before training.
     if arguments.checkpoint_dir:
         check_destination(join(arguments.checkpoint_dir, "step"))
     if arguments.steps is not None:
@@ -159,7 +163,9 @@ def _finish_shrinking(
 
 def export(arguments: argparse.Namespace, results: TextIO) -> None:
     is_tflite = arguments.output.endswith(".tflite")
-    if not is_tflite and (arguments.quantization or arguments.inputs or arguments.sequence_length):
+    given = {name: vars(arguments)[name] for name in ("quantization", "inputs", "sequence_length")}
+    tflite_options = {name: value for name, value in given.items() if value is not None}
+    if tflite_options and not is_tflite:
         raise ValueError(
             "--inputs, --quantization and --sequence-length need an output that ends in .tflite."
         )
@@ -172,14 +178,7 @@ def export(arguments: argparse.Namespace, results: TextIO) -> None:
         export_saved_model(model, arguments.output, sample_texts=samples)
         show({"saved": arguments.output}, arguments, results)
         return
-    report = export_tflite(
-        model,
-        arguments.output,
-        quantization=arguments.quantization,
-        inputs=arguments.inputs or "ids",
-        sequence_length=arguments.sequence_length,
-        sample_texts=samples,
-    )
+    report = export_tflite(model, arguments.output, sample_texts=samples, **tflite_options)
     print(
         json.dumps(dataclasses.asdict(report), default=str) if arguments.json else report,
         file=results,

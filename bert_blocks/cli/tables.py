@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_CLASSES = 10  # A wider grid of confusions cannot be read, and `confused_pairs` says more.
+_MOST_CLASSES = 10  # A confusion matrix with more classes is too wide to draw as a grid.
 _MOST_ROWS = 100
 _WIDEST_CELL = 70
 
@@ -16,7 +16,7 @@ def report_lines(figures: dict[str, Any]) -> Iterator[str]:
     tables = {name: x for name, x in figures.items() if isinstance(x, list | np.ndarray)}
     labels = tables.pop("labels", [])
     for name, value in figures.items():
-        if isinstance(value, np.ndarray):  # Scripts read this line, so it is there at any size.
+        if isinstance(value, np.ndarray):  # A matrix of any size gets a line, for scripts to read.
             yield f"{name}: [{', '.join(str(row.tolist()) for row in value)}]"
         elif name not in tables:
             yield f"{name}: {value:.4f}" if isinstance(value, float) else f"{name}: {value}"
@@ -46,7 +46,7 @@ def _aligned(header: list[str], rows: list[list[Any]]) -> Iterator[str]:
 
 
 def _cell(value: Any) -> str:
-    """One short line, in which nothing can steer the terminal."""
+    """A value as one short line, without control characters that could steer the terminal."""
     if isinstance(value, float):
         return f"{value:.3f}"
     if isinstance(value, list | tuple):
@@ -57,6 +57,6 @@ def _cell(value: Any) -> str:
 
 
 def _width(text: str) -> int:
-    """Chinese characters take two columns, and accents none."""
+    """A text's width in a terminal: two columns for a Chinese character, none for an accent."""
     spacing = [c for c in text if unicodedata.category(c) != "Mn"]
     return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in spacing)

@@ -25,7 +25,8 @@ def _rows(head: list[str]) -> list[list[str]]:
 
 
 def _has_entity_tags(rows: list[list[str]], column: int = -1) -> bool:
-    # Not all rows, so that a few broken ones are reported and the file is not taken for prose.
+    # Most rows are enough, so that a file with a few broken ones is still read as CoNLL, and they
+    # are reported.
     tagged = sum(len(row) > 1 and _is_tag(row[column]) for row in rows)
     return tagged > max(1, len(rows) / 2)
 
@@ -49,7 +50,7 @@ def _has_scheme(rows: list[list[str]]) -> bool:
 
 
 def _has_tags_first(rows: list[list[str]]) -> bool:
-    # "O" alone proves nothing: it starts many a Portuguese sentence.
+    # A first column of only "O" is no sign of tags, since that word starts Portuguese sentences.
     typed = any(row[0] != "O" and _is_tag(row[0]) for row in rows)
     two_columns = all(len(row) == 2 for row in rows)
     return (typed or two_columns) and _has_entity_tags(rows, 0) and not _has_entity_tags(rows)
@@ -71,7 +72,8 @@ def looks_like_conll(file: TextFile, has_tags: bool) -> bool:
 def conll_records(file: TextFile) -> Iterator[Record]:
     sample = _rows(file.head(_SAMPLE_LINES))
     tags_first = _has_tags_first(sample)
-    # Where the tags show their scheme one by one, a tag that does not is a slip.
+    # In a file of tags such as B-PER, a tag of another form is an error. Bare B, M, E and S have
+    # no form to check.
     is_spelt_out = not _has_scheme(sample) or any(
         row[-1] != "O" and _is_tag(row[-1]) for row in sample
     )

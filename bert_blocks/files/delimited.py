@@ -10,7 +10,7 @@ from bert_blocks.checks import announce
 from bert_blocks.files.decoding import TextFile
 from bert_blocks.files.tables import Row, filled, find_header
 
-MAX_CELL = 2**25  # Characters. It stops an unclosed quote from taking the file into memory.
+MAX_CELL = 2**25  # In characters. Without a limit, an unclosed quote reads the whole file.
 
 _EXCEL_HINT = re.compile(r"sep=.\s*", re.IGNORECASE)
 _LIMIT_LOCK = threading.Lock()
@@ -31,13 +31,13 @@ def _parse(
         strict=strict,
     )
     while True:
-        # The limit is the whole program's, so it is raised only while one row is parsed.
+        # csv's limit on a cell is global, so it is raised only while one row is parsed.
         with _LIMIT_LOCK:
-            theirs = csv.field_size_limit(MAX_CELL)
+            previous = csv.field_size_limit(MAX_CELL)
             try:
                 cells = next(reader, None)
             finally:
-                csv.field_size_limit(theirs)
+                csv.field_size_limit(previous)
         if cells is None:
             return
         yield cells
@@ -101,7 +101,11 @@ def _values(cells: Sequence[str], first_column: int = 0) -> set[tuple[int, str]]
 
 
 def _joins_rows(cells: list[str], delimiter: str, seen: set[tuple[int, str]]) -> bool:
-    """Whether each line of a cell has a row's other cells, with values that their columns hold."""
+    """Whether a cell of several lines looks like several rows that two stray quotes have joined.
+
+    Its lines must have room for the row's other cells, and one of those must hold a value that is
+    `seen` in the same column elsewhere.
+    """
     for before, cell in enumerate(cells):
         after = len(cells) - before - 1
         lines = [line.split(delimiter) for line in re.split("[\r\n]+", cell)]

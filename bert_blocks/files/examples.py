@@ -33,7 +33,7 @@ class Examples:
 
 
 class PairWithNegatives(tuple[str, str]):
-    """A pair like any other, except to an embedder that learns or searches."""
+    """A query and its passage. An embedder also reads `negatives`, passages that do not answer."""
 
     negatives: tuple[str, ...] = ()
 

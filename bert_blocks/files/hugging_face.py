@@ -1,6 +1,6 @@
 """A Hugging Face `Dataset` as inputs and targets. It is known by its attributes, not imported."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 from bert_blocks.config.input_names import HUGGING_FACE_NAMES, INPUT_NAMES
@@ -9,7 +9,7 @@ from bert_blocks.files.columns import Columns
 _BY_COLUMN = 'Pass its columns, as in `model.fit(dataset["text"], dataset["label"])`.'
 
 
-def is_dataset(x: Any) -> bool:
+def is_dataset(x: object) -> bool:
     return hasattr(x, "column_names") and hasattr(x, "select_columns")
 
 
@@ -42,6 +42,7 @@ def dataset_targets(
         return None
     targets = dataset.select_columns(names).to_dict()[names[0]]
     feature = dataset.features[names[0]]
+    # A `ClassLabel` has the names of its numbers. A list of them keeps it as `feature`.
     classes = getattr(getattr(feature, "feature", feature), "names", None)
     # The dataset may number the model's labels in another order.
     places = {label.casefold(): place for place, label in enumerate(labels or [])}
@@ -63,7 +64,7 @@ def _token_columns(dataset: Any) -> list[str]:
 def _input_columns(dataset: Any, answer_is_text: bool) -> list[str]:
     if isinstance(dataset, Mapping):
         raise TypeError(f'Pass one split, as in `dataset["train"]`. There are {list(dataset)}.')
-    if not hasattr(dataset, "__len__"):
+    if not isinstance(dataset, Sized):
         raise TypeError(
             "A streamed Hugging Face dataset has no length. Pass its batches, as in "
             '`((batch["text"], batch["label"]) for batch in dataset.iter(32))`.'
@@ -71,7 +72,7 @@ def _input_columns(dataset: Any, answer_is_text: bool) -> list[str]:
     return _token_columns(dataset) or _find(dataset, Columns.text, [], [], answer_is_text)
 
 
-def _find(dataset: Any, method: Any, *arguments: Any) -> list[str]:
+def _find(dataset: Any, method: Callable[..., list[str]], *arguments: Any) -> list[str]:
     """Finds columns by the names that they usually have in files."""
     try:
         return method(Columns("The dataset", dataset.column_names), *arguments)

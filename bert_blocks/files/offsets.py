@@ -44,6 +44,8 @@ def _as_a_browser_counts(text: str, start: int, end: int, quoted: str) -> tuple[
 
 def read_spans(record: Record, column: str, text: str) -> list[tuple[int, int, str]]:
     """`(start, end, label)` for each entity, in text order."""
+    if record[column] == "":  # In a spreadsheet, a text without entities has an empty cell.
+        return []
     spans = []
     for item in as_list(record, column, "[start, end, label] spans"):
         quoted = item.get("text") if isinstance(item, dict) else None

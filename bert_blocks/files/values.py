@@ -14,7 +14,7 @@ from bert_blocks.text.inputs import SURROGATES
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand, or about one?
-_WHOLE = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")  # As pandas writes whole numbers.
+_WHOLE = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")  # pandas writes the label 1 as 1.0.
 _ASCII = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")
 
 
@@ -41,7 +41,7 @@ def unpack(value: Any) -> Any:
 
 
 def only_item(value: Any) -> Any:
-    """Labelling tools put a label in a list even where there can be only one."""
+    """Unwraps a list of one item, as labelling tools write a label even where only one can be."""
     return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 

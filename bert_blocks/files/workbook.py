@@ -60,7 +60,7 @@ def _line_ends(value: Any, verbatim: bool) -> Any:
 
 
 def _as_table(path: Path, title: str, sheet: Sheet) -> list[Row]:
-    """Leaves out empty rows and columns, so that a cell far from the others costs nothing."""
+    """The sheet's rows, without empty rows and columns, so that a far-off cell costs nothing."""
     columns = sorted({column for cells in sheet.values() for column in cells})
     where = f"{path}, sheet {show(title)}"
     if len(sheet) * len(columns) > MAX_CELLS:
@@ -75,7 +75,7 @@ def _as_table(path: Path, title: str, sheet: Sheet) -> list[Row]:
 
 
 def _read_sheets(stream: IO[bytes]) -> dict[str, Sheet]:
-    # Slow to import, and most programs never need it.
+    # openpyxl is imported late: it is slow to load, and most programs never need it.
     from openpyxl.reader.excel import ExcelReader
 
     reader = ExcelReader(stream, read_only=True, keep_links=False)

@@ -82,15 +82,17 @@ class Continuation:
         return alive + [(0, 0)] * (width - len(alive))
 
     def _cannot_improve(self, best: float, length: int) -> bool:
+        """Whether enough beams have finished that no live one, scoring `best`, can beat them."""
         search = self.search
         if len(self._finished) < search.num_beams:
             return False
         if search.early_stopping == "never" and search.length_penalty > 0:
             length = self.limit
-        hope = best / length**search.length_penalty
-        return search.early_stopping is True or hope <= self._finished[-1][0]
+        best_possible = best / length**search.length_penalty
+        return search.early_stopping is True or best_possible <= self._finished[-1][0]
 
     def _constrained(self, scores: np.ndarray, tokens: list[int]) -> np.ndarray:
+        """The scores after forced tokens, the penalty on repeats and the least length."""
         search, made = self.search, len(tokens) - len(self.prompt)
         forced = search.forced_bos_token_id if len(tokens) == 1 else None
         if made == self.limit - 1 and search.forced_eos_token_id is not None:
@@ -128,6 +130,6 @@ def run(continuations: list[Continuation], logits: np.ndarray, advance: Advance)
 
 
 def _largest(scores: np.ndarray, count: int) -> np.ndarray:
-    """Indices, best first."""
+    """The indices of the `count` highest scores, best first."""
     chosen = np.argpartition(scores, -min(count, len(scores)))[-count:]
     return chosen[np.argsort(-scores[chosen], kind="stable")]

@@ -18,7 +18,7 @@ ARGUMENTS = (
     "no_repeat_ngram_size",
     "repetition_penalty",
 )
-#: What a checkpoint may set beside those.
+#: What a checkpoint's generation config may set.
 HONOURED = (
     *ARGUMENTS,
     "do_sample",
@@ -43,7 +43,7 @@ _DEFAULT_NEW_TOKENS = 64
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Search:
-    """A temperature of 0 means no sampling."""
+    """The checked settings of one call of `generate`. A temperature of 0 means no sampling."""
 
     end_ids: tuple[int, ...] = ()
     max_new_tokens: int | None = None
@@ -81,7 +81,7 @@ class Search:
             )
 
     def most_tokens(self, prompt_length: int, context: int) -> int:
-        """How many may follow a prompt in a model of `context` positions."""
+        """How many tokens may follow a prompt in a model of `context` positions."""
         room = context - prompt_length
         if room < (self.max_new_tokens or 1):
             raise ValueError(
@@ -101,7 +101,10 @@ class Search:
 
 
 def resolve(stored: Mapping[str, Any], given: Mapping[str, Any], end_id: int | None) -> Search:
-    """Any sampling argument turns sampling on, and the checkpoint's beams off."""
+    """Lays the `given` arguments over a checkpoint's `stored` generation config.
+
+    Any sampling argument turns sampling on, and the checkpoint's beams off.
+    """
     checks.check_keywords(given, ARGUMENTS)
     given = {name: value for name, value in given.items() if value is not None}
     settings = {name: value for name, value in stored.items() if value is not None}

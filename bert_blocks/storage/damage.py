@@ -5,16 +5,18 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+_Kinds = type[Exception] | tuple[type[Exception], ...]
+
 _MAX_DEPTH = 50
 _WRONG_SHAPE = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @contextlib.contextmanager
-def blaming(fault: str, way_out: str, kinds: Any = Exception) -> Iterator[None]:
+def blaming(fault: str, way_out: str, kinds: _Kinds = Exception) -> Iterator[None]:
     """Gives one clear error for the dozens that parsers raise: "`fault` (cause). `way_out`"."""
     try:
         yield
-    except ImportError:  # That is no fault of the file.
+    except ImportError:  # A missing library is no fault of the file.
         raise
     except BaseException as error:
         kind = type(error).__name__

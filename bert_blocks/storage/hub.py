@@ -95,7 +95,7 @@ class Repository:
             return
         import huggingface_hub
 
-        # The answer is a marker, rather than `None`, if the file is known to be absent.
+        # The cache gives `None` for an unknown file, and a marker for an absent one.
         if huggingface_hub.try_to_load_from_cache(self.name, name, revision=self._revision) is None:
             checks.announce(
                 f"The Hub cannot be reached, and the download cache may hold only a part of "
@@ -124,7 +124,8 @@ class Repository:
         except httpx.TransportError as error:
             raise OSError(f"Downloading {name} of {self.name} failed: {error}") from error
         if not (listing := _listing_path(path.parents[name.count("/")])).exists():
-            with contextlib.suppress(OSError), atomic_path(listing) as partial:  # May be read-only.
+            # The cache may be read-only, and the model loads without the listing.
+            with contextlib.suppress(OSError), atomic_path(listing) as partial:
                 partial.write_text(json.dumps(sorted(self._listing)))
         return path
 

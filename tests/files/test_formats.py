@@ -231,6 +231,11 @@ def test_label_studio(write, name, kind, values, targets):
     assert list(iter_inputs(path)) == texts
 
 
+def test_an_empty_cell_has_no_spans(write):
+    path = write("a.csv", 'text,spans\nTo Oslo,"[[3, 7, ""LOC""]]"\nHello,\n')
+    assert read_examples(path).targets == [[(3, 7, "LOC")], []]
+
+
 def test_label_studio_spans():
     assert read_examples(CASES / "label_studio_spans.json").targets == [[(11, 16, "LOC")]]
 

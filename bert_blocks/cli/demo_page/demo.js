@@ -15,17 +15,31 @@ function element(tag, ...children) {
   return made;
 }
 
-async function run(model, texts) {
+// Where to start reading so that a text's end fits in `size` bytes: at the start of a character.
+function startOfTail(bytes, size) {
+  let start = Math.max(0, bytes.length - size);
+  while ((bytes[start] & 0xc0) === 0x80) start += 1;
+  return start;
+}
+
+async function run(model, texts, readsTail) {
   const inputs = {};
+  const starts = {};
   for (const { name, shape } of model.getInputDetails()) {
     const buffer = new Uint8Array(shape[0]);
-    buffer.set(texts[name].subarray(0, buffer.length));
+    starts[name] = readsTail ? startOfTail(texts[name], buffer.length) : 0;
+    buffer.set(texts[name].subarray(starts[name], starts[name] + buffer.length));
     inputs[name] = new Tensor(buffer, shape);
   }
   const tensors = await model.run(inputs);
   const outputs = Object.entries(tensors).map(([name, x]) => [name, [...x.toTypedArray()]]);
   for (const tensor of Object.values({ ...inputs, ...tensors })) tensor.delete();
-  return Object.fromEntries(outputs);
+  const found = Object.fromEntries(outputs);
+  // A span is a start, an end and a type. Its offsets count from where the reading began.
+  const skipped = starts.text_pair ?? starts.text;
+  found.spans = found.spans?.map((x, at) => (x < 0 || at % 3 === 2 ? x : x + skipped));
+  if (Object.values(starts).some(Boolean)) found.truncated = [1];
+  return found;
 }
 
 function bars(scores, labels) {
@@ -89,7 +103,7 @@ async function start() {
   async function update() {
     const texts = Object.fromEntries(boxes.map((box) => [box.id, encode(box.value)]));
     const began = performance.now();
-    const outputs = await run(model, texts);
+    const outputs = await run(model, texts, names.long_text === "tail");
     byId("status").textContent = `${(performance.now() - began).toFixed(1)} ms on this device`;
     show(outputs, texts, names);
     document.body.ariaBusy = "false";

@@ -11,8 +11,9 @@ from bert_blocks.files.records import Record
 class FileRules:
     """The defaults suit a task that reads texts or pairs, and no labels."""
 
-    #: Whether it reads a label column, and whether one of any name will do if it is the only one.
+    #: Whether the task reads a label column.
     is_labelled: ClassVar[bool] = False
+    #: Whether a column of any name is taken for the labels, if it is the only one left.
     guesses_label_column: ClassVar[bool] = False
     #: Whether a target is a list, even if it holds one item or none.
     has_list_targets: ClassVar[bool] = False
@@ -50,7 +51,7 @@ class FileRules:
 
     @classmethod
     def suits_labels(cls, records: Sequence[Record], column: str) -> bool:
-        """Whether a label column does. Of several tasks that say so, the last in `TASKS` wins."""
+        """Whether the label column's values suit the task. Of several, the last in `TASKS` wins."""
         return False
 
     @classmethod

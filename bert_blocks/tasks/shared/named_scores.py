@@ -9,14 +9,17 @@ _FEW_LABELS = 256
 
 
 def named_scores(labels: list[str], probabilities: np.ndarray) -> Any:
-    """The value for a `Scores` field. A dict takes 100 bytes a label, so a long one is put off."""
+    """The value for a `Scores` field: a dict, or for many labels, a function that makes it.
+
+    A dict takes 100 bytes a label in every result, and most callers never read it.
+    """
     make = functools.partial(_as_dict, _shared(tuple(labels)), probabilities)
     return make() if len(labels) <= _FEW_LABELS else make
 
 
 @functools.lru_cache(4)
 def _shared(labels: tuple[str, ...]) -> tuple[str, ...]:
-    """One plain copy for all results. A Keras model's own list may change, and does not pickle."""
+    """One tuple of the labels for all results: a model's list may change, and does not pickle."""
     return labels
 
 

@@ -1,6 +1,7 @@
 """How well vectors find the passages that answer each query."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ _SCORES_AT_ONCE = 1 << 22
 
 
 def judgements(inputs: list[Any], targets: list[Any] | None, corpus: list[Any]) -> Judgements:
-    """From `(query, passage, *negatives)` with optional grades, or queries and their passages."""
+    """Reads `(query, passage, *negatives)` with optional grades, or queries and their passages."""
     judged: Judgements = {}
     for number, item in enumerate(inputs):
         target, where = 1 if targets is None else targets[number], f"y[{number}]"
@@ -31,7 +32,7 @@ def judgements(inputs: list[Any], targets: list[Any] | None, corpus: list[Any]) 
 
 
 def _relevant(target: Any, corpus: list[str], where: str) -> list[Any]:
-    """A passage, its index in the corpus, or a list of either."""
+    """The passages in a target, which is one, its index in the corpus, or a list of either."""
     if isinstance(target, set) or not np.isscalar(target):
         listed = sorted(target) if isinstance(target, set) else as_list(target, where)
         return [passage for each in listed for passage in _relevant(each, corpus, where)]
@@ -45,7 +46,9 @@ def _relevant(target: Any, corpus: list[str], where: str) -> list[Any]:
     return [corpus[int(target)]]
 
 
-def retrieval_scores(judged: Judgements, corpus: list[Any], embed: Any) -> dict[str, Any]:
+def retrieval_scores(
+    judged: Judgements, corpus: list[Any], embed: Callable[[list[str]], np.ndarray]
+) -> dict[str, Any]:
     """Means over the queries that have a relevant passage. Passages are ranked by cosine."""
     passages = list(dict.fromkeys([*corpus, *(p for gains in judged.values() for p in gains)]))
     places = {passage: place for place, passage in enumerate(passages)}
@@ -60,7 +63,7 @@ def retrieval_scores(judged: Judgements, corpus: list[Any], embed: Any) -> dict[
         ):
             gains = {places[passage]: gain for passage, gain in judged[query].items() if gain}
             if query in places and places[query] not in gains:
-                cosines[places[query]] = -np.inf  # A question is no rival to its duplicates.
+                cosines[places[query]] = -np.inf  # A query does not find itself.
             rows.append(_query_scores(cosines, gains))
     means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
     return {"queries": len(queries), "passages": len(passages), **means}

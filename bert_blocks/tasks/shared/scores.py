@@ -97,7 +97,7 @@ def _answer_words(text: str, sample: str) -> list[str]:
     if _BEYOND_LATIN_AND_GREEK.search(sample):
         # MLQA drops all of Unicode's punctuation. CMRC 2018 also drops the wide tilde, a symbol.
         text = "".join(c for c in text if unicodedata.category(c)[0] != "P" and c != "～")
-    if _CHINESE.search(sample):  # It has no articles and no spaces, so characters count as words.
+    if _CHINESE.search(sample):  # Chinese has no articles or spaces, so characters count as words.
         return _CHINESE.sub(r" \g<0> ", text).split()
     return re.sub(r"\b(a|an|the)\b", " ", text).split()
 

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.helpers import (
     tiny_model,
     to_numpy,
 )
+from tests.sweeps import sweep
 
 PARAMETERS = {
     "bert-tiny": 4_385_920,
@@ -35,7 +37,12 @@ PARAMETERS = {
 
 
 @pytest.mark.parametrize("preset", PARAMETERS)
-def test_parameter_counts_match_the_published_models(preset):
+def test_counted_parameters_match_the_published_models(preset):
+    assert BertConfig.from_preset(preset).count_params() == PARAMETERS[preset]
+
+
+@pytest.mark.parametrize("preset", sweep(PARAMETERS, quick=["bert-tiny", "albert-base"]))
+def test_built_parameters_match_the_published_models(preset):
     with tf.Graph().as_default():  # Nothing is allocated in a graph that never runs.
         assert BertEncoder(BertConfig.from_preset(preset)).count_params() == PARAMETERS[preset]
 
@@ -74,7 +81,7 @@ def test_presets_point_at_their_publishers():
         ({"block": "xlnet"}, ValueError, 'position_type="relative"` go together'),
         ({"block": "transformer", "bottleneck_dim": 24}, ValueError, "bottleneck_dim` go together"),
         ({"causal": True, "summary_token": "first"}, ValueError, "`causal` and `summary_token"),
-        ({"causal": True, "rotary_base": 100}, ValueError, "`causal` and `rotary_base`"),
+        ({"bottleneck_dim": 24, "rotary_base": 100}, ValueError, '"mobilebert"` and `rotary_base`'),
         ({"head_norm": True}, ValueError, "hidden_head"),
         ({"num_layer": 2}, TypeError, "Did you mean 'num_layers'"),
     ],
@@ -113,16 +120,14 @@ def test_old_spellings_mean_the_same_whatever_config_they_change(start, end):
         assert [getattr(config, name) for name in NAMED] == meaning.split()
 
 
-def test_presets_are_recorded_with_only_the_released_fields():
-    """Training checkpoints are compared with this record when they resume."""
-    interface = json.loads((FIXTURES / "interface_1.json").read_text())
-    released = [
-        name for name, *_ in interface["imports"]["keras_bert_blocks:BertConfig"]["parameters"]
-    ]
-    for name in interface["presets"]:
-        config = BertConfig.from_preset(name)
-        assert list(config.to_dict()) == released
-        assert BertConfig(**config.to_dict()) == config
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format_*/*.keras")), ids=lambda p: p.stem)
+def test_what_a_release_recorded_of_a_config_is_still_recorded(path):
+    """A training checkpoint resumes only if each entry of its record has not changed."""
+    objects = []
+    with zipfile.ZipFile(path) as archive:
+        json.loads(archive.read("config.json"), object_hook=lambda x: objects.append(x) or x)
+    recorded = next(each for each in objects if "vocabulary_size" in each)
+    assert recorded.items() <= BertConfig(**recorded).to_dict().items()
 
 
 def test_a_named_summary_token_is_read_and_survives_changes_and_copying():

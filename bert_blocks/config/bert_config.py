@@ -4,16 +4,14 @@ import dataclasses
 from typing import Any
 
 from bert_blocks import checks
+from bert_blocks.config import layer_rules
 from bert_blocks.config.layer_rules import attention_width as attention_width
-from bert_blocks.config.layer_rules import check_bottleneck as check_bottleneck
-from bert_blocks.config.layer_rules import check_layer_options
-from bert_blocks.config.layer_rules import check_sharing as check_sharing
 from bert_blocks.config.parameters import count_parameters
 from bert_blocks.config.presets import PRESETS
 
+#: The choices for the fields that no layer takes, or takes more freely than a config can record.
 _CHOICES = {
     "block": "transformer mobilebert xlnet",
-    "position_type": "learned sinusoidal relative none",
     "summary_token": "first last",
     "head_activation": "gelu gelu_approximate relu silu tanh",
     "activation": "gelu gelu_approximate relu silu tanh",
@@ -21,10 +19,9 @@ _CHOICES = {
     "family": "bert albert roberta xlm-roberta distilbert mobilebert gpt2 bart xlnet modernbert"
     " mpnet electra camembert deberta-v2",
 }
-# Options of the plain encoder's layers. MobileBERT's, XLNet's and decoders have none of them.
+#: Options of the plain encoder's layers. MobileBERT's, XLNet's and decoders have none of them.
 LAYER_OPTIONS = """rotary_base local_rotary_base attention_window gated_feed_forward use_bias
     embedding_norm relative_attention conv_kernel_size"""
-# Format 1 lacks these, so files record them only where they differ from their defaults.
 _NEWER = f"""{LAYER_OPTIONS} head_dim attention_pattern head_norm relative_buckets
     max_relative_distance skips_padding_id"""
 
@@ -157,28 +154,16 @@ class BertConfig:
 
     def __post_init__(self) -> None:
         _fill_in(self)
-        sizes = "vocabulary_size num_layers num_heads hidden_dim intermediate_dim num_groups"
-        for name in (*sizes.split(), "max_sequence_length"):
-            checks.check_integer(name, getattr(self, name))
-        counts = "position_offset num_segments num_decoder_layers decoder_start_token_id"
-        for name in counts.split():
-            checks.check_integer(name, getattr(self, name), minimum=0)
-        if self.embedding_dim is not None:
-            checks.check_integer("embedding_dim", self.embedding_dim)
-        for name in ("dropout", "layer_norm_epsilon", "initializer_range"):
-            checks.check_fraction(name, getattr(self, name))
-        for name in ("attention_dropout", "head_dropout"):
-            if getattr(self, name) is not None:
-                checks.check_fraction(name, getattr(self, name))
-        for name in (field.name for field in dataclasses.fields(self) if field.type is bool):
-            if not isinstance(value := getattr(self, name), bool):
-                raise TypeError(f"`{name}` must be True or False. Received: {name}={value!r}")
+        fields = vars(self)
+        layer_rules.check_each(fields)
+        checks.check_fraction("initializer_range", self.initializer_range)
         for name, choices in _CHOICES.items():
-            checks.check_choice(name, getattr(self, name), choices.split())
-        width = attention_width(self.hidden_dim, self.num_heads, self.head_dim)
-        check_layer_options(self, width // self.num_heads)
-        check_sharing(self.sharing, self.num_groups, self.num_layers)
-        check_bottleneck(self.bottleneck_dim, self.num_feed_forwards, self.num_heads, self.sharing)
+            checks.check_choice(name, fields[name], choices.split())
+        layer_rules.check_stack_options(fields)
+        layer_rules.check_sharing(self.sharing, self.num_groups, self.num_layers)
+        layer_rules.check_padding_row(self.skips_padding_id, self.position_offset)
+        if self.head_norm and not self.hidden_head:
+            raise ValueError("`head_norm` follows the layer of `hidden_head=True`. Give that too.")
         self._check_combination()
 
     def _check_combination(self) -> None:
@@ -192,29 +177,24 @@ class BertConfig:
                     f"Received: block={self.block!r}"
                 )
         is_special, has_decoder = self.block != "transformer", self.num_decoder_layers > 0
-        shapes = {
+        # A model departs from a plain encoder in at most one of three ways. The first that it takes
+        # is listed with each setting that it rules out, so two entries are a conflict.
+        departures = {
             "causal": self.causal,
             "num_decoder_layers": has_decoder,
             f'block="{self.block}"': is_special,
         }
-        chosen = [name for name, is_set in shapes.items() if is_set]
-        if self.pre_norm and is_special:
-            chosen.append("pre_norm")
-        if self.head_dim and (is_special or has_decoder):
-            chosen.append("head_dim")
-        if self.embedding_dim and (self.causal or has_decoder or self.block == "xlnet"):
-            chosen.append("embedding_dim")
-        if self.summary_token == "first" and (self.causal or has_decoder):
-            chosen.append('summary_token="first"')  # That token would have read no other.
-        if self.sharing != "none" and has_decoder:
-            chosen.append("sharing")
-        if chosen and (options := self.changed(LAYER_OPTIONS)) and chosen[0] in shapes:
-            chosen.append(options[0])
-        if self.skips_padding_id and not self.position_offset:
-            raise ValueError("`skips_padding_id` needs a `position_offset`.")
-        if self.head_norm and not self.hidden_head:
-            raise ValueError("`head_norm` follows the layer of `hidden_head=True`. Give that too.")
-        if len(chosen) > 1:
+        ruled_out = {
+            "pre_norm": self.pre_norm and is_special,
+            "head_dim": self.head_dim and (is_special or has_decoder),
+            "embedding_dim": self.embedding_dim and self.block != "mobilebert",
+            # A causal model's first token has read no other, so it cannot sum them up.
+            'summary_token="first"': self.summary_token == "first" and not is_special,
+            "sharing": self.sharing != "none" and has_decoder,
+            **dict.fromkeys(self.changed(LAYER_OPTIONS), is_special or has_decoder),
+        }
+        chosen = [name for name, is_set in (departures | ruled_out).items() if is_set]
+        if any(departures.values()) and len(chosen) > 1:
             raise ValueError(f"`{chosen[0]}` and `{chosen[1]}` do not go together. Drop one.")
 
     @classmethod
@@ -241,7 +221,7 @@ class BertConfig:
         return not self.changed(_NEWER)
 
     def changed(self, names: str) -> list[str]:
-        """Those of the fields named that do not have their defaults."""
+        """Which of the fields in `names`, separated by spaces, differ from their defaults."""
         return [name for name in names.split() if getattr(self, name) != getattr(BertConfig, name)]
 
     def count_params(self) -> int:
@@ -249,10 +229,8 @@ class BertConfig:
         return count_parameters(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as files record them: without those that loading fills in again."""
+        """The fields as files record them, without the values that follow from other fields."""
         fields = dataclasses.asdict(self)
-        for name in set(_NEWER.split()).difference(self.changed(_NEWER)):
-            del fields[name]
         return {name: value for name, value in fields.items() if not isinstance(value, _FilledIn)}
 
     def replace(self, **overrides: Any) -> "BertConfig":
@@ -274,14 +252,13 @@ class _FilledIn(str):
 
 
 def _fill_in(config: BertConfig) -> None:
-    """Gives the fields that format 1 lacked the values that its other fields implied.
+    """Works out `block`, `summary_token`, `head_activation` and `pretraining` where left out.
 
-    Nothing else may infer the architecture: all other code reads these fields.
+    Only this function infers the architecture from other fields. All other code reads these four.
     """
     is_xlnet = config.position_type == "relative"
     reads_last = is_xlnet or config.causal or config.num_decoder_layers
-    recipes = {"bert": "bert", "mobilebert": "bert", "albert": "albert", "xlnet": "xlnet"}
-    recipes["electra"] = "electra"
+    recipes = {"mobilebert": "bert"} | {name: name for name in _CHOICES["pretraining"].split()}
     implied = {
         "block": "xlnet" if is_xlnet else "mobilebert" if config.bottleneck_dim else "transformer",
         "summary_token": "last" if reads_last else "first",

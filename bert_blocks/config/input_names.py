@@ -1,7 +1,10 @@
 """What a model's inputs are called, and the forms that they may come in."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from bert_blocks import checks
 
@@ -15,6 +18,17 @@ HUGGING_FACE_NAMES = {
     "decoder_input_ids": "decoder_token_ids",
     "decoder_attention_mask": "decoder_padding_mask",
 }
+
+#: How the name of a `keras.Input` ends, in this and other libraries, for each input but the tokens.
+_NAME_ENDINGS = {
+    "padding_mask": "masks?",
+    "segment_ids": "(seg|segment|type)s?",
+    "position_ids": "(pos|position)s?",
+}
+WRONG_ORDER = (
+    "A list of inputs is [token_ids, padding_mask, segment_ids], but the second looks like segment "
+    "ids or token ids. Put them in that order, or pass a dict with those names."
+)
 
 
 def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -46,6 +60,44 @@ def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Any]:
     return named
 
 
+def roles_from_names(names: Sequence[str]) -> list[str] | None:
+    """Which input each item of a list is, going by names such as `Input-Segment` or `input_mask`.
+
+    Items whose names say nothing take the remaining roles in the usual order. The result is `None`
+    if no name says anything, or if the names contradict each other.
+    """
+    roles = list(map(_role_from_name, names))
+    named = [role for role in roles if role]
+    if not named or len(set(named)) < len(named) or len(named) == len(roles):
+        return None
+    remaining = (role for role in INPUT_NAMES if role not in named)
+    return [role or next(remaining) for role in roles]
+
+
+def _role_from_name(name: str) -> str | None:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", " ", name).lower().strip()
+    for role, ending in _NAME_ENDINGS.items():
+        if re.search(rf"\b{ending}( (ids?|in|inputs?|layer|[a-z]))*$", words):
+            return role
+    return None
+
+
+def check_list_order(token_ids: Sequence[np.ndarray], padding_mask: Sequence[np.ndarray]) -> None:
+    """Refuses the first two items of a list, as rows, if the second is evidently no padding mask.
+
+    Other libraries put the segment ids second, and read as a mask those would hide the text. They
+    hide the first token of every row. So may padding on the left, but all that it hides is one id.
+    """
+    if not len(token_ids):
+        return
+    ids, mask = np.concatenate(token_ids), np.concatenate(padding_mask)
+    no_row_starts_real = not any(row[0] == 1 for row in padding_mask)
+    hides_text = no_row_starts_real and len(np.unique(ids[mask == 0])) > 1
+    holds_the_ids = ids.max() <= 1 < mask.max()
+    if hides_text or holds_the_ids:
+        raise ValueError(WRONG_ORDER)
+
+
 def is_list_of_inputs(inputs: Any) -> bool:
     """Whether it is a list of batches, as `[ids, mask]` is, rather than a list of rows."""
     return isinstance(inputs, list | tuple) and _rank(inputs) == 3
@@ -65,14 +117,6 @@ def holds_text(inputs: Any) -> bool:
     if _dtype(inputs) == "object":
         return holds_text(list(inputs[:1]))
     return isinstance(inputs, str | bytes) or _dtype(inputs).startswith(("str", "bytes"))
-
-
-def refuse_text(inputs: Any) -> None:
-    if holds_text(inputs):
-        raise TypeError(
-            "This layer takes token ids, not text. Call it on `model.tokenizer(texts)`, or in a "
-            "Keras model on `TokenizerLayer(model.tokenizer)(texts)`."
-        )
 
 
 def _dtype(value: Any) -> str:

@@ -1,19 +1,26 @@
 """How many parameters a `BertConfig` describes."""
 
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bert_blocks.config.bert_config import BertConfig
 
 
-def count_parameters(config: Any) -> int:
+def count_parameters(config: "BertConfig") -> int:
     width, inner = config.hidden_dim, config.intermediate_dim
     table_width = config.embedding_dim or width
     total = config.vocabulary_size * table_width + config.pooler * _dense(width, width)
     groups = config.num_layers if config.sharing == "none" else config.num_groups
-    if config.block == "mobilebert":
-        narrow: Any = config.bottleneck_dim
+    if narrow := config.bottleneck_dim:  # MobileBERT.
         feed_forward = _dense(narrow, inner) + _dense(inner, narrow) + 2 * narrow
         block = 3 * _dense(width, narrow) + 3 * _dense(narrow, narrow) + 6 * narrow
         block += config.num_feed_forwards * feed_forward + _dense(narrow, width) + 2 * width
-        return total + _dense(3 * table_width, width) + _places(config, width) + groups * block
+        return (
+            total
+            + _dense(3 * table_width, width)
+            + _embedding_tables(config, width)
+            + groups * block
+        )
 
     heads = config.num_heads * config.head_dim if config.head_dim else width
     bias, widenings = config.use_bias, 1 + config.gated_feed_forward
@@ -23,10 +30,11 @@ def count_parameters(config: Any) -> int:
     if config.block == "xlnet":
         attention, total = 5 * width * (width + 1), total + width
     else:
-        total += _places(config, table_width)
+        total += _embedding_tables(config, table_width)
     if config.embedding_dim:
         total += _dense(table_width, width)
-    for part, size in {"attention": attention, "feed_forward": feed_forward, "": 2 * norm}.items():
+    parts = {"attention": attention, "feed_forward": feed_forward, "norms": 2 * norm}
+    for part, size in parts.items():
         total += size * (groups if config.sharing in ("all", part) else config.num_layers)
     if config.relative_attention == "bias":
         total += config.relative_buckets * config.num_heads
@@ -34,11 +42,11 @@ def count_parameters(config: Any) -> int:
         total += config.relative_buckets * width + norm
     if config.conv_kernel_size:
         total += _dense(config.conv_kernel_size * width, width, bias) + norm
-    total -= norm * config.embedding_norm
+    total -= norm * config.embedding_norm  # The first layer then has no norm before its attention.
     final_norm = norm * config.pre_norm
     if depth := config.num_decoder_layers:
         block = 2 * attention + feed_forward + 6 * width
-        total += _places(config, width) + depth * block + final_norm
+        total += _embedding_tables(config, width) + depth * block + final_norm
     return total + final_norm
 
 
@@ -46,7 +54,7 @@ def _dense(inputs: int, units: int, bias: bool = True) -> int:
     return (inputs + bias) * units
 
 
-def _places(config: Any, width: int) -> int:
+def _embedding_tables(config: "BertConfig", width: int) -> int:
     """The position and segment tables, and the norm after them."""
     positions = config.max_sequence_length + config.position_offset
     rows = positions * (config.position_type == "learned") + config.num_segments

@@ -5,6 +5,9 @@ head's width, P positions picked from each row, S a context's length, V vocabula
 
 Beside its own arguments, every layer takes `initializer_range`, the standard deviation of new
 weights, and those of `keras.layers.Layer`, such as `name` and `dtype`.
+
+To read the code, start at `TransformerBlock.call`, go down to `MultiHeadSelfAttention.call` and
+`scoring.py`, and up to `TransformerEncoder.call`. BERT itself needs nothing in `variants/`.
 """
 
 from keras_bert_blocks.layers.attention import MultiHeadSelfAttention
@@ -15,9 +18,10 @@ from keras_bert_blocks.layers.embeddings import (
     FactorizedEmbedding,
     PositionEmbedding,
 )
+from keras_bert_blocks.layers.feed_forward import GatedFeedForward
 from keras_bert_blocks.layers.heads import MaskedLMHead, NSPHead, Pooler
 from keras_bert_blocks.layers.rotary import RotaryEmbedding
-from keras_bert_blocks.layers.transformer_block import GatedFeedForward, TransformerBlock
+from keras_bert_blocks.layers.transformer_block import TransformerBlock
 from keras_bert_blocks.layers.transformer_decoder import TransformerDecoder
 from keras_bert_blocks.layers.transformer_encoder import TransformerEncoder
 from keras_bert_blocks.layers.variants.xlnet import RelativeEncoder

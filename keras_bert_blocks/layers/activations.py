@@ -14,16 +14,19 @@ def gelu(x: Tensor) -> Tensor:
     # In bfloat16, `1 + erf` would lose the small negative values.
     if keras.backend.backend() != "tensorflow" or x.dtype == "bfloat16":
         return ops.gelu(x, approximate=False)
-    # In this order, TensorFlow fuses it into the matrix product and TFLite makes it one op.
+    # Keep the factors in this order: it is the pattern that TensorFlow fuses into the matrix
+    # product before it, and that TFLite's converter turns into one op.
     return 0.5 * x * (1.0 + ops.erf(x * 0.5**0.5))
 
 
 @keras.saving.register_keras_serializable("keras_bert_blocks")
 def gelu_approximate(x: Tensor) -> Tensor:
+    """GELU in its tanh form, as ALBERT and GPT-2 were trained with."""
     return ops.gelu(x, approximate=True)
 
 
 def get_activation(activation: Activation) -> Callable[[Tensor], Tensor]:
+    """As `keras.activations.get`, but with the two GELUs above."""
     if activation == "gelu_approximate":
         return gelu_approximate
     function = keras.activations.get(activation)

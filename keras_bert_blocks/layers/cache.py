@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from keras import ops
 
-from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.layers.common import Size, Tensor
 
 
 class KeyValueCache:
@@ -32,9 +32,15 @@ class KeyValueCache:
         """The entries of one layer."""
         return KeyValueCache(self.tensors, f"{self._prefix}{name}/")
 
+    def length(self, name: str, axis: int) -> Size:
+        """How many positions an entry has so far."""
+        entry = self.tensors.get(self._prefix + name)
+        return 0 if entry is None else ops.shape(entry)[axis]
+
     def extend(self, name: str, new: Tensor, axis: int) -> Tensor:
         """Appends to an entry along its axis of positions, and returns the whole."""
-        old = self.tensors.get(name := self._prefix + name)
+        name = self._prefix + name
+        old = self.tensors.get(name)
         self.tensors[name] = new if old is None else ops.concatenate([old, new], axis)
         return self.tensors[name]
 
@@ -45,7 +51,7 @@ class KeyValueCache:
         return self.tensors[name]
 
     def reorder(self, rows: Tensor) -> None:
-        """Makes row `i` go on from what was row `rows[i]`."""
+        """Makes row `i` go on from what was row `rows[i]`, as when a search chooses its beams."""
         for name, tensor in self.tensors.items():
             if not name.startswith("fixed/"):
                 self.tensors[name] = ops.take(tensor, rows, axis=0)

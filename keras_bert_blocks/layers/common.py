@@ -3,18 +3,21 @@
 import contextlib
 import contextvars
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 import keras
+import numpy as np
 from keras import ops
 
-from bert_blocks.config.input_names import standard_inputs as standard_inputs
+from bert_blocks.config.layer_rules import check_each
 
 Tensor = Any  # A tensor of whichever backend is active, or a symbolic one.
+Size = Any  # The length of an axis: an integer, or a scalar tensor while a graph is traced.
 Shape = tuple[int | None, ...]
 Activation = str | Callable[[Tensor], Tensor] | None
 T = TypeVar("T")
+AnyLayer = TypeVar("AnyLayer", bound=keras.Layer)
 _about_to_load = contextvars.ContextVar("about_to_load", default=False)
 
 
@@ -39,7 +42,7 @@ def arguments_of(constructor: Callable[..., None]) -> tuple[str, ...]:
 
 
 class Block(keras.layers.Layer):
-    """A layer that passes masks on and gives its sublayers its own dtype policy."""
+    """The base of all our layers. It passes Keras masks on, and has helpers to make sublayers."""
 
     #: Constructor arguments, kept as attributes of the same name, that `get_config` records.
     config_fields: tuple[str, ...] = ()
@@ -50,8 +53,15 @@ class Block(keras.layers.Layer):
         self.supports_masking = True
 
     def get_config(self) -> dict[str, Any]:
-        names = (*self.config_fields, "initializer_range")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        return {**super().get_config(), **self._arguments()}
+
+    def _arguments(self) -> dict[str, Any]:
+        """The values that the layer was made with, by name."""
+        return {name: getattr(self, name) for name in (*self.config_fields, "initializer_range")}
+
+    def _check_arguments(self, optional: Collection[str] = ()) -> None:
+        """Refuses a bad value when the layer is made, rather than at its first call."""
+        check_each(self._arguments(), optional)
 
     def _initializer(self) -> keras.Initializer:
         if _about_to_load.get():
@@ -59,8 +69,8 @@ class Block(keras.layers.Layer):
         # A new one for each weight: a Keras initializer repeats its values when it is reused.
         return keras.initializers.TruncatedNormal(stddev=self.initializer_range)
 
-    def _sublayer(self, cls: Any, name: str, shape: Shape, **arguments: Any) -> Any:
-        """Makes and builds a sublayer."""
+    def _sublayer(self, cls: type[AnyLayer], name: str, shape: Shape, **arguments: Any) -> AnyLayer:
+        """Makes a sublayer with this layer's dtype policy, and builds it for inputs of `shape`."""
         if issubclass(cls, Block):
             arguments["initializer_range"] = self.initializer_range
         layer = cls(name=name, dtype=self.dtype_policy, **arguments)
@@ -75,7 +85,7 @@ class Block(keras.layers.Layer):
         units: int,
         activation: Activation = None,
         use_bias: bool = True,
-    ) -> Any:
+    ) -> keras.layers.Dense:
         return self._sublayer(
             keras.layers.Dense,
             name,
@@ -86,22 +96,49 @@ class Block(keras.layers.Layer):
             kernel_initializer=self._initializer(),
         )
 
-    def _norm(self, name: str, width: int, epsilon: float, use_bias: bool = True) -> Any:
+    def _norm(self, name: str, width: int, epsilon: float, use_bias: bool = True) -> keras.Layer:
         return self._sublayer(
             keras.layers.LayerNormalization, name, (None, width), epsilon=epsilon, center=use_bias
         )
 
-    def _dropout(self, name: str, rate: float) -> Any:
+    def _dropout(self, name: str, rate: float) -> keras.layers.Dropout:
         return self._sublayer(keras.layers.Dropout, name, (None,), rate=rate)
 
 
-def first_given(*masks: Tensor | None) -> Tensor | None:
-    """Picks among a layer's mask arguments.
+class TracedBlock(Block):
+    """A layer whose call arguments, such as `output_positions`, change what it returns."""
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        """The shape of a call on `inputs` alone, which wrappers like `TimeDistributed` ask for."""
+        return inputs_shape
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        # `keras.Layer` would go by the shape above. Its base class traces `call` instead.
+        return keras.Operation.compute_output_spec(self, *args, **kwargs)
+
+
+def width_of(shape: Shape) -> int:
+    """The last axis of a layer's inputs, which sets the shapes of its weights."""
+    if shape[-1] is None:
+        raise ValueError(f"The last axis of the inputs must be known. Received the shape {shape}.")
+    return shape[-1]
+
+
+def known_values(x: Tensor) -> np.ndarray | None:
+    """A tensor's values, or `None` if it is being traced and has none yet."""
+    try:
+        return ops.convert_to_numpy(x)
+    except (TypeError, AttributeError, NotImplementedError, RuntimeError):
+        return None
+
+
+def first_given(*values: T | None) -> T | None:
+    """The first that is not `None`. Layers use it to pick among their mask arguments.
 
     Keras delivers a propagated mask as `mask` when the call has one tensor argument and as
     `inputs_mask` when it has several, so the layers accept both beside `padding_mask`.
     """
-    return next((mask for mask in masks if mask is not None), None)
+    return next((value for value in values if value is not None), None)
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -110,11 +147,11 @@ def as_rows(x: Tensor) -> Tensor:
 
 
 def shaped_like(rows: Tensor, reference: Tensor) -> Tensor:
-    """Undoes `as_rows`."""
+    """Undoes `as_rows`: gives `rows` the leading axes of `reference`."""
     return ops.reshape(rows, (*ops.shape(reference)[:-1], rows.shape[-1]))
 
 
-def normalized(norm: Any, x: Tensor) -> Tensor:
+def normalized(norm: keras.Layer, x: Tensor) -> Tensor:
     """Applies a norm that was built for rows to a tensor of any rank."""
     return norm(x) if len(x.shape) == 2 else shaped_like(norm(as_rows(x)), x)
 
@@ -127,7 +164,8 @@ def pick_positions(x: Tensor, positions: Tensor) -> Tensor:
     return ops.take(rows, ops.cast(positions, "int32") + row_starts, axis=0)
 
 
-def pick(x: Tensor | None, positions: Tensor | None) -> Any:
+def pick(x: Tensor | None, positions: Tensor | None) -> Tensor:
+    """As `pick_positions`, but returns `x` as it is if either is `None`."""
     return x if x is None or positions is None else pick_positions(x, positions)
 
 
@@ -158,6 +196,11 @@ class _WithMask(keras.layers.Layer):
 
     def compute_mask(self, inputs: list[Tensor], previous_mask: Any = None) -> Tensor:
         return inputs[1]
+
+
+def sublayers(layer: keras.Layer, recursive: bool = True) -> list[keras.Layer]:
+    """The layers inside `layer`. Keras lists them in public only for a `keras.Model`."""
+    return layer._flatten_layers(include_self=False, recursive=recursive)
 
 
 def named_weights(layer: keras.Layer) -> dict[str, keras.Variable]:

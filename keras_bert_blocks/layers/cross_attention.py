@@ -5,14 +5,29 @@ from typing import Any
 
 from keras import ops
 
-from keras_bert_blocks.layers.attention import Attention
+from bert_blocks import checks
 from keras_bert_blocks.layers.cache import KeyValueCache
-from keras_bert_blocks.layers.common import Shape, Tensor, as_rows, serializable, shaped_like
-from keras_bert_blocks.layers.scope import all_of, for_keys
+from keras_bert_blocks.layers.common import (
+    Shape,
+    Tensor,
+    TracedBlock,
+    as_rows,
+    serializable,
+    shaped_like,
+    width_of,
+)
+from keras_bert_blocks.layers.masks import all_of, real_keys
+from keras_bert_blocks.layers.scoring import (
+    dot_products,
+    join_heads,
+    masked_softmax,
+    mix_values,
+    split_heads,
+)
 
 
 @serializable
-class CrossAttention(Attention):
+class CrossAttention(TracedBlock):
     """Attention from one sequence to another, as from a decoder to its encoder.
 
     Args:
@@ -36,23 +51,22 @@ class CrossAttention(Attention):
     ```
     """
 
+    config_fields = ("num_heads", "dropout")
+    use_bias = True
+
+    def __init__(self, num_heads: int, *, dropout: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = num_heads
+        self.dropout = dropout
+        self._check_arguments()
+
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
-        width: Any = inputs_shape[-1]
-        context_width: Any = (context_shape or inputs_shape)[-1]
+        width, context_width = width_of(inputs_shape), width_of(context_shape or inputs_shape)
+        checks.check_divides("num_heads", self.num_heads, "hidden_dim", width)
         self.query = self._dense("query", width, width, use_bias=self.use_bias)
         self.key_value = self._dense("key_value", context_width, 2 * width, use_bias=self.use_bias)
-        self._build_output(width)
-
-    def _project(self, inputs: Tensor, context: Tensor, cache: KeyValueCache) -> list[Tensor]:
-        @functools.cache
-        def key_and_value() -> list[Tensor]:
-            both = shaped_like(self.key_value(as_rows(context)), context)
-            return list(map(self._split_heads, ops.split(both, 2, axis=-1)))
-
-        key = cache.fixed("key", lambda: key_and_value()[0])
-        value = cache.fixed("value", lambda: key_and_value()[1])
-        query = ops.reshape(self.query(as_rows(inputs)), (ops.shape(key)[0], -1, inputs.shape[-1]))
-        return [self._split_heads(query), key, value]
+        self.output_dense = self._dense("output_dense", width, width, use_bias=self.use_bias)
+        self.weights_dropout = self._dropout("dropout", self.dropout)
 
     def call(
         self,
@@ -70,7 +84,23 @@ class CrossAttention(Attention):
         if cache is None and len(sizes) > 1 and all(isinstance(size, int) for size in sizes):
             raise ValueError(f"`inputs` and `context` need the same batch size. Received: {sizes}")
         query, key, value = self._project(inputs, context, cache or KeyValueCache())
-        readable = all_of(for_keys(context_mask), attention_mask)
-        weights = self._weigh(self._score(query, key), readable)
-        outputs = shaped_like(as_rows(self._mix(weights, value, training)), inputs)
+        mask = all_of(real_keys(context_mask), attention_mask)
+        weights = masked_softmax(dot_products(query, key), mask)
+        mixed = mix_values(self.weights_dropout(weights, training=training), value)
+        outputs = join_heads(mixed, self.num_heads, self.output_dense)
+        outputs = shaped_like(as_rows(outputs), inputs)  # Each beam gets its own row back.
         return (outputs, weights) if return_attention_scores else outputs
+
+    def _project(self, inputs: Tensor, context: Tensor, cache: KeyValueCache) -> list[Tensor]:
+        """The queries from `inputs`, and the keys and values from `context`, split into heads."""
+
+        @functools.cache  # One product gives both, and neither is computed if `cache` has them.
+        def key_and_value() -> list[Tensor]:
+            both = shaped_like(self.key_value(as_rows(context)), context)
+            return [split_heads(x, self.num_heads) for x in ops.split(both, 2, axis=-1)]
+
+        key = cache.fixed("key", lambda: key_and_value()[0])
+        value = cache.fixed("value", lambda: key_and_value()[1])
+        # Beams that share a row of the context become one longer row of queries.
+        query = ops.reshape(self.query(as_rows(inputs)), (ops.shape(key)[0], -1, inputs.shape[-1]))
+        return [split_heads(query, self.num_heads), key, value]

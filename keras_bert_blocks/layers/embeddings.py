@@ -7,26 +7,28 @@ import keras
 from keras import ops
 
 from bert_blocks import checks
-from bert_blocks.config.input_names import refuse_text, standard_inputs
+from bert_blocks.config.input_names import standard_inputs
+from bert_blocks.config.layer_rules import check_padding_row
 from keras_bert_blocks.layers.common import (
     Block,
     Shape,
+    Size,
     Tensor,
     arguments_of,
     as_rows,
+    known_values,
     serializable,
     shaped_like,
+    width_of,
 )
-from keras_bert_blocks.layers.positions import sinusoids, skipping
+from keras_bert_blocks.layers.inputs import Inputs, checked_inputs
+from keras_bert_blocks.layers.positions import positions_skipping, sinusoids
 
 
 def _look_up(name: str, table: Tensor, ids: Tensor, dtype: str, offset: int = 0) -> Tensor:
     """Returns the rows `ids + offset` of `table`."""
-    try:
-        values = ops.convert_to_numpy(ids)
-    except (TypeError, AttributeError, NotImplementedError, RuntimeError):
-        pass  # Being traced, so there are no values yet. `fit` and `predict` check up front.
-    else:
+    # A graph that is being traced has no values to check. `fit` and `predict` check theirs first.
+    if (values := known_values(ids)) is not None:
         checks.check_ids(name, values, table.shape[0] - offset)
     ids = ops.cast(ids, "int32") + offset if offset else ops.cast(ids, "int32")
     # The reshape is free, and makes TensorFlow's gradient dense. Keras's optimizers square a
@@ -70,15 +72,15 @@ class PositionEmbedding(Block):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        checks.check_integer("sequence_length", sequence_length)
         checks.check_choice("position_type", position_type, ["learned", "sinusoidal"])
         self.sequence_length = sequence_length
         self.position_type = position_type
         self.position_offset = position_offset
         self.add = add
+        self._check_arguments()
 
     def build(self, inputs_shape: Shape) -> None:
-        shape = (self.position_offset + self.sequence_length, inputs_shape[-1])
+        shape = (self.position_offset + self.sequence_length, width_of(inputs_shape))
         if self.position_type == "learned":
             self.embeddings = self.add_weight(
                 name="embeddings", shape=shape, initializer=self._initializer(), autocast=False
@@ -90,7 +92,7 @@ class PositionEmbedding(Block):
         vectors = self.look_up(ops.shape(inputs)[1], position_ids)
         return inputs + vectors if self.add else ops.broadcast_to(vectors, ops.shape(inputs))
 
-    def look_up(self, length: Any, position_ids: Tensor | None = None) -> Tensor:
+    def look_up(self, length: Size, position_ids: Tensor | None = None) -> Tensor:
         """Returns `[B, L, H]` for `position_ids`, or else `[L, H]`."""
         offset = self.position_offset
         if position_ids is not None:
@@ -142,6 +144,7 @@ class FactorizedEmbedding(Block):
         self.embedding_dim = embedding_dim
         self.hidden_dim = hidden_dim
         self.mask_zero = mask_zero
+        self._check_arguments()
 
     def build(self, inputs_shape: Shape | None = None) -> None:
         self.embeddings = self.add_weight(
@@ -153,9 +156,8 @@ class FactorizedEmbedding(Block):
         if self.embedding_dim:
             self.projection = self._dense("projection", self.embedding_dim, self.hidden_dim)
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
-        refuse_text(inputs)
-        return super().__call__(inputs, *args, **kwargs)
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return super().__call__(checked_inputs(inputs), *args, **kwargs)
 
     def call(self, inputs: Tensor) -> Tensor:
         return self.project(self.look_up(inputs))
@@ -232,7 +234,7 @@ class BertEmbeddings(Block):
         mask_zero: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{"autocast": False, **kwargs})
+        super().__init__(**{"autocast": False, **kwargs})  # As in `FactorizedEmbedding`.
         self.vocabulary_size = vocabulary_size
         self.hidden_dim = hidden_dim
         self.embedding_dim = embedding_dim
@@ -247,33 +249,19 @@ class BertEmbeddings(Block):
         self.embedding_norm = embedding_norm
         self.use_bias = use_bias
         self.mask_zero = mask_zero
+        self._check_arguments()
+        check_padding_row(skips_padding_id, position_offset)
 
     config_fields = arguments_of(__init__)
 
-    def _build_tokens(self) -> int:
-        """Returns the width at which the embeddings are summed."""
-        self.token_embedding = self._sublayer(
-            FactorizedEmbedding,
-            "token_embedding",
-            (None, None),
-            vocabulary_size=self.vocabulary_size,
-            embedding_dim=self.embedding_dim,
-            hidden_dim=self.hidden_dim,
-        )
-        return self.embedding_dim or self.hidden_dim
-
-    def _token_vectors(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        if inputs.get("token_embeddings") is not None:
-            return ops.cast(inputs["token_embeddings"], self.compute_dtype)
-        return self.token_embedding.look_up(inputs["token_ids"])
-
-    def build(self, inputs_shape: Any = None) -> None:
+    def build(self, inputs_shape: object = None) -> None:
         width = self._build_tokens()
-        self.norm: Any = None
+        self.norm: keras.Layer | None = None
         self.output_dropout = self._dropout("dropout", self.dropout)
         if self.position_type == "relative":
             return
         if self.position_type != "none":
+            # With `skips_padding_id`, the row just before the first position is looked up too.
             self.position_embedding = self._sublayer(
                 PositionEmbedding,
                 "position_embedding",
@@ -292,13 +280,12 @@ class BertEmbeddings(Block):
         if self.embedding_norm or not self.pre_norm:
             self.norm = self._norm("norm", width, self.layer_norm_epsilon, self.use_bias)
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
-        refuse_text(inputs)
-        return super().__call__(inputs, *args, **kwargs)
+    def __call__(self, inputs: Inputs, *args: Any, **kwargs: Any) -> Tensor:
+        return super().__call__(checked_inputs(inputs, self.mask_zero), *args, **kwargs)
 
     def call(
         self,
-        inputs: Tensor | Mapping[str, Tensor],
+        inputs: Inputs,
         segment_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         training: bool | None = None,
@@ -311,40 +298,62 @@ class BertEmbeddings(Block):
             **standard_inputs(inputs),
         }
         x = self._token_vectors(named)
-        if self.skips_padding_id:
-            named["position_ids"] = skipping(named, self.position_offset - 1)
-        if self.position_type != "relative":
-            x = self._add_places(x, named["segment_ids"], named["position_ids"])
-        # ALBERT sums and normalizes at the narrow width, and projects last.
+        if self.num_segments and self.position_type != "relative":
+            x += self._segment_vectors(named["segment_ids"])
+        if self.position_type not in ("relative", "none"):
+            x += self._position_vectors(named["token_ids"], named["position_ids"], ops.shape(x)[1])
         rows = as_rows(x) if self.norm is None else self.norm(as_rows(x))
-        return shaped_like(self._project(self.output_dropout(rows, training=training)), x)
+        return shaped_like(self._widen(self.output_dropout(rows, training=training)), x)
 
-    def _project(self, rows: Tensor) -> Tensor:
+    def _segment_vectors(self, segment_ids: Tensor | None) -> Tensor:
+        if self.num_segments == 1 or segment_ids is None:
+            return ops.cast(self.segment_embeddings[0], self.compute_dtype)
+        return _look_up("segment_ids", self.segment_embeddings, segment_ids, self.compute_dtype)
+
+    def _position_vectors(
+        self, token_ids: Tensor, position_ids: Tensor | None, length: Size
+    ) -> Tensor:
+        if self.skips_padding_id:
+            position_ids = positions_skipping(self.position_offset - 1, token_ids, position_ids)
+        return self.position_embedding.look_up(length, position_ids)
+
+    # MobileBERT's embeddings and a decoder's get their tokens' vectors in other ways, and override
+    # the next three methods.
+
+    def _build_tokens(self) -> int:
+        """Makes the token table, and returns the width at which the embeddings are summed."""
+        self.token_embedding = self._sublayer(
+            FactorizedEmbedding,
+            "token_embedding",
+            (None, None),
+            vocabulary_size=self.vocabulary_size,
+            embedding_dim=self.embedding_dim,
+            hidden_dim=self.hidden_dim,
+        )
+        return self.embedding_dim or self.hidden_dim
+
+    def _token_vectors(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        if inputs["token_embeddings"] is not None:
+            return ops.cast(inputs["token_embeddings"], self.compute_dtype)
+        return self.token_embedding.look_up(inputs["token_ids"])
+
+    def _widen(self, rows: Tensor) -> Tensor:
+        """ALBERT sums and normalizes at the narrow width E, and only then projects to H."""
         return self.token_embedding.project(rows)
 
-    def _add_places(
-        self, x: Tensor, segment_ids: Tensor | None, position_ids: Tensor | None
-    ) -> Tensor:
-        if self.num_segments > 1 and segment_ids is not None:
-            x += _look_up("segment_ids", self.segment_embeddings, segment_ids, self.compute_dtype)
-        elif self.num_segments:
-            x += ops.cast(self.segment_embeddings[0], self.compute_dtype)
-        if self.position_type == "none":
-            return x
-        return x + self.position_embedding.look_up(ops.shape(x)[1], position_ids)
-
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
+    def compute_mask(self, inputs: Inputs, previous_mask: Inputs = None) -> Tensor | None:
         named = standard_inputs(inputs)
         if "padding_mask" in named:
             return ops.cast(named["padding_mask"], "bool")
         if self.mask_zero:
             return ops.not_equal(named["token_ids"], 0)
+        # Keras gives the inputs' masks in the form of the inputs. That of the token ids goes on.
         is_list = isinstance(previous_mask, list | tuple)
         return previous_mask[0] if is_list else standard_inputs(previous_mask)["token_ids"]
 
-    def compute_output_shape(self, inputs_shape: Any = None) -> Shape:
-        return (None, None, self.hidden_dim)
-
-    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> keras.KerasTensor:
-        shape = (*standard_inputs(inputs)["token_ids"].shape, self.hidden_dim)
-        return keras.KerasTensor(shape, self.compute_dtype)
+    def compute_output_shape(self, inputs_shape: Any) -> Shape:
+        if isinstance(inputs_shape, Mapping):
+            inputs_shape = standard_inputs(inputs_shape)["token_ids"]
+        elif isinstance(inputs_shape[0], list | tuple):
+            inputs_shape = inputs_shape[0]
+        return (*inputs_shape, self.hidden_dim)

@@ -11,6 +11,7 @@ from keras_bert_blocks.layers.common import (
     Block,
     Shape,
     Tensor,
+    TracedBlock,
     arguments_of,
     as_rows,
     pick_mask,
@@ -48,6 +49,7 @@ class Pooler(_SequenceHead):
         super().__init__(**kwargs)
         self.activation = activation
         self._activate = get_activation(activation)
+        self._check_arguments()
 
     def build(self, inputs_shape: Shape) -> None:
         width: Any = inputs_shape[-1]
@@ -82,6 +84,7 @@ class NSPHead(_SequenceHead):
     def __init__(self, dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.dropout = dropout
+        self._check_arguments()
 
     def build(self, inputs_shape: Shape) -> None:
         width: Any = inputs_shape[-1]
@@ -96,7 +99,7 @@ class NSPHead(_SequenceHead):
 
 
 @serializable
-class MaskedLMHead(Block):
+class MaskedLMHead(TracedBlock):
     """Scores every vocabulary entry at each position: `[..., H]` to `[..., V]`.
 
     Args:
@@ -153,6 +156,7 @@ class MaskedLMHead(Block):
         self.activation = activation
         self.layer_norm_epsilon = layer_norm_epsilon
         self._activate = get_activation(activation)
+        self._check_arguments(optional=["vocabulary_size"])
 
     config_fields = arguments_of(__init__)[1:]  # `get_config` serializes the tied layer itself.
 
@@ -210,6 +214,9 @@ class MaskedLMHead(Block):
         logits = shaped_like(logits + self.bias if self.use_bias else logits, inputs)
         return pick_mask(logits, inputs_mask, mask_positions)
 
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return (*inputs_shape[:-1], self.vocabulary_size or self._token_table().shape[0])
+
     def get_config(self) -> dict[str, Any]:
         tied = keras.saving.serialize_keras_object(self.token_embedding)
         return {**super().get_config(), "token_embedding": tied, "tie_path": self._tie.path}
@@ -235,12 +242,14 @@ class SpanBoundaryHead(MaskedLMHead):
     It takes their states, each `[rows, H]`, and the token's distance from the start of the span.
     """
 
-    config_fields = (*MaskedLMHead.config_fields, "longest_span")
     _OFFSET_DIM = 200
 
     def __init__(self, longest_span: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.longest_span = longest_span
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "longest_span": self.longest_span}
 
     def build(self, before_shape: Shape) -> None:
         width: Any = before_shape[-1]

@@ -2,16 +2,17 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.layers.common import Shape, Tensor, sublayers
 
-# The product is scaled by this over the rank, so that one learning rate suits every rank.
+# The adapters' product is scaled by this number over the rank, so that one rate suits every rank.
 _ALPHA = 32
+Key = TypeVar("Key")
 
 
 class AdaptedDense(keras.Layer):
@@ -24,6 +25,7 @@ class AdaptedDense(keras.Layer):
     def __init__(self, dense: keras.layers.Dense, rank: int) -> None:
         super().__init__(name=dense.name, dtype=dense.dtype_policy)
         self.dense, self.units, self.scale = dense, dense.units, _ALPHA / rank
+        # The activation applies to the sum, so it moves from the dense layer to this one.
         self.activation, dense.activation = dense.activation, keras.activations.linear
         #: Set while an export has put `merged_kernel` in the place of the dense layer's own.
         self.is_merged = False
@@ -32,8 +34,6 @@ class AdaptedDense(keras.Layer):
         first = keras.initializers.RandomUniform(-(width**-0.5), width**-0.5)
         self.lora_a = self.add_weight((width, rank), first, name="lora_a")
         self.lora_b = self.add_weight((rank, self.units), "zeros", name="lora_b")
-        for weight in self.adapters:
-            weight.layers_below_head = getattr(dense.kernel, "layers_below_head", 0)
         self.built = True
 
     @property
@@ -46,11 +46,11 @@ class AdaptedDense(keras.Layer):
             x += ops.matmul(ops.matmul(inputs, self.lora_a) * self.scale, self.lora_b)
         return self.activation(x)
 
-    def compute_output_shape(self, inputs_shape: Any) -> Any:
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return self.dense.compute_output_shape(inputs_shape)
 
     def merged_kernel(self) -> np.ndarray:
-        """In NumPy, because an accelerator would multiply with less precision."""
+        """`W + A B`, computed in NumPy because an accelerator multiplies with less precision."""
         weights = self.dense.kernel, *self.adapters
         kernel, a, b = (ops.convert_to_numpy(weight).astype("float32") for weight in weights)
         return (kernel + (a * self.scale) @ b).astype(self.dense.kernel.dtype)
@@ -64,7 +64,7 @@ class AdaptedDense(keras.Layer):
         return ops.add(self.dense.kernel, ops.matmul(self.lora_a * self.scale, self.lora_b))
 
     @property
-    def bias(self) -> Any:
+    def bias(self) -> keras.Variable | None:
         return self.dense.bias
 
     @property
@@ -79,23 +79,25 @@ class AdaptedDense(keras.Layer):
 def add_adapters(root: keras.Layer, rank: int) -> None:
     """Adapts every dense layer under `root`, from whose `build` it must be called."""
     adapted: dict[int, AdaptedDense] = {}
-    for owner in root._flatten_layers():
+    for owner in [root, *sublayers(root)]:
         # PyTorch keeps a module's sublayers apart from its other attributes.
         for attribute, dense in {**vars(owner), **vars(owner).get("_modules", {})}.items():
             if type(dense) is not keras.layers.Dense:
                 continue
             if id(dense) not in adapted:
-                with contextlib.ExitStack() as stack:  # So that its weights' paths lie together.
+                # These name scopes put the adapters' paths beside that of the dense layer's kernel.
+                with contextlib.ExitStack() as stack:
                     for name in dense.path.removeprefix(f"{root.path}/").split("/")[:-1]:
                         stack.enter_context(keras.name_scope(name))
                     adapted[id(dense)] = AdaptedDense(dense, rank)
-            # A built layer takes no further sublayers, and this also keeps the weights' order.
+            # A built layer refuses new sublayers, so the adapter takes the dense layer's entry in
+            # Keras's list of them. That also keeps the order of the weights.
             owner._tracker.replace_tracked_value("layers", dense, adapted[id(dense)])
             setattr(owner, attribute, adapted[id(dense)])
 
 
 def adapted_layers(root: keras.Layer) -> list[AdaptedDense]:
-    return [layer for layer in root._flatten_layers() if isinstance(layer, AdaptedDense)]
+    return [layer for layer in sublayers(root) if isinstance(layer, AdaptedDense)]
 
 
 def freeze_all_but_adapters(root: keras.Layer) -> None:
@@ -105,8 +107,8 @@ def freeze_all_but_adapters(root: keras.Layer) -> None:
             weight.trainable = False
 
 
-def merged(root: keras.Layer, weights: Mapping[Any, keras.Variable]) -> dict[Any, Any]:
-    """Some of `root`'s weights, without adapters, and with an array for each adapted kernel."""
+def merged(root: keras.Layer, weights: Mapping[Key, keras.Variable]) -> dict[Key, Tensor]:
+    """The given `weights` of `root` without its adapters, which are added to their kernels."""
     layers = adapted_layers(root)
     adapters = {id(weight) for layer in layers for weight in layer.adapters}
     owners = {id(layer.dense.kernel): layer for layer in layers}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from bert_blocks.config.layer_rules import check_rotary
+from bert_blocks.config.layer_rules import check_rotary_width
 from keras_bert_blocks.layers.common import Block, Shape, Tensor, serializable
 
 
@@ -35,26 +35,31 @@ class RotaryEmbedding(Block):
     def __init__(self, base: float = 10000.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.base = base
+        self._check_arguments()
 
     def build(self, inputs_shape: Shape) -> None:
         if len(inputs_shape) not in (3, 4):
             raise ValueError(f"`inputs` must have 3 or 4 axes. Received the shape {inputs_shape}.")
-        check_rotary("base", self.base, inputs_shape[-1])
+        check_rotary_width("base", self.base, inputs_shape[-1])
 
     def call(self, inputs: Tensor, position_ids: Tensor | None = None) -> Tensor:
-        return rotate(inputs, self.base, position_ids)
+        if position_ids is None:
+            position_ids = ops.arange(ops.shape(inputs)[1], dtype="int32")
+        return rotate(inputs, self.base, position_ids, token_axis=1)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return inputs_shape
 
 
-def rotate(x: Tensor, base: float, position_ids: Tensor | None) -> Tensor:
-    length, size = ops.shape(x)[1], x.shape[-1]
-    places = ops.arange(length, dtype="int32") if position_ids is None else position_ids
-    places = ops.reshape(ops.cast(places, "float32"), (-1, length, *[1] * (len(x.shape) - 2)))
-    # In float32 whatever the policy, since half precision cannot tell late positions apart. The
-    # powers are rounded once, as PyTorch's are: over thousands of tokens, their last bit shows.
-    angles = places * (1 / (base ** (np.arange(0, size, 2) / size)).astype("float32"))
+def rotate(x: Tensor, base: float, position_ids: Tensor, token_axis: int) -> Tensor:
+    """Turns the channels of `x`, its last axis, by `position_ids`, which are `[L]` or `[B, L]`."""
+    shape = [-1] + [1] * (len(x.shape) - 1)
+    shape[token_axis] = ops.shape(x)[token_axis]
+    # The angles are in float32 whatever the policy, since half precision cannot tell late positions
+    # apart. The powers are rounded to float32 before they are inverted, as in PyTorch: over
+    # thousands of tokens, a difference in their last bit shows in the outputs.
+    rates = 1 / (base ** (np.arange(0, x.shape[-1], 2) / x.shape[-1])).astype("float32")
+    angles = ops.reshape(ops.cast(position_ids, "float32"), shape) * rates
     cosines, sines = (ops.cast(wave(angles), x.dtype) for wave in (ops.cos, ops.sin))
     first, second = ops.split(x, 2, axis=-1)
     return ops.concatenate([first * cosines - second * sines, second * cosines + first * sines], -1)

@@ -1,11 +1,11 @@
 """A head's link to the layer that owns its token table, which must survive copying the model."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import keras
 
 from bert_blocks import checks
+from keras_bert_blocks.layers.common import Tensor, sublayers
 
 
 class Tie:
@@ -22,7 +22,7 @@ class Tie:
         #: Whether `layer` came from a config, and has not been found to be part of a model.
         self.may_be_spare = path is not None
 
-    def connect(self, inputs: Any) -> None:
+    def connect(self, inputs: Tensor) -> None:
         """Replaces a spare layer with the real one, if that is among those that gave `inputs`."""
         if self.layer is None:
             return
@@ -41,8 +41,9 @@ class Tie:
             )
 
 
-def _layers_before(tensor: keras.KerasTensor) -> Iterator[tuple[Any, keras.Layer]]:
+def _layers_before(tensor: keras.KerasTensor) -> Iterator[tuple[str | None, keras.Layer]]:
     """Every layer that leads to a symbolic tensor, and those inside them, by path."""
+    # Keras has no public way to walk back through a graph that is not yet a model.
     pending, seen = [tensor], set()
     while pending:
         operation, node, _ = getattr(pending.pop(), "_keras_history", (None, 0, 0))
@@ -55,5 +56,5 @@ def _layers_before(tensor: keras.KerasTensor) -> Iterator[tuple[Any, keras.Layer
 
 def _with_sublayers(layer: keras.Layer, path: str) -> Iterator[tuple[str, keras.Layer]]:
     yield path, layer
-    for inner in layer._flatten_layers(include_self=False, recursive=False):
+    for inner in sublayers(layer, recursive=False):
         yield from _with_sublayers(inner, f"{path}/{inner.name}")

@@ -2,97 +2,32 @@
 
 from typing import Any
 
-from keras import ops
+import keras
 
-from bert_blocks import checks
+from bert_blocks.config.layer_rules import check_embedding_norm, check_rotary_width
 from keras_bert_blocks.layers.activations import get_activation
 from keras_bert_blocks.layers.attention import MultiHeadSelfAttention
+from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Activation,
-    Block,
     Shape,
     Tensor,
+    TracedBlock,
     arguments_of,
     as_rows,
+    first_given,
     normalized,
     pick,
+    pick_mask,
     serializable,
     shaped_like,
+    width_of,
 )
-from keras_bert_blocks.layers.scope import AttentionScope, SelfAttending
+from keras_bert_blocks.layers.feed_forward import FeedForward, GatedFeedForward
 
 
 @serializable
-class FeedForward(Block):
-    """Widens `[rows, H]`, applies the activation and narrows again."""
-
-    config_fields = ("intermediate_dim", "activation", "use_bias")
-
-    def __init__(
-        self,
-        intermediate_dim: int,
-        activation: Activation = "gelu",
-        *,
-        use_bias: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        checks.check_integer("intermediate_dim", intermediate_dim)
-        self.use_bias = use_bias
-        self.intermediate_dim = intermediate_dim
-        self.activation = activation
-        get_activation(activation)  # Refuses an unknown name now rather than at the first call.
-
-    def build(self, inputs_shape: Shape) -> None:
-        width: Any = inputs_shape[-1]
-        # The activation is the dense layer's own, because only then does TensorFlow fuse the tanh
-        # form of GELU into the matrix product.
-        self.intermediate_dense = self._dense(
-            "intermediate_dense",
-            width,
-            self.intermediate_dim,
-            get_activation(self.activation),
-            self.use_bias,
-        )
-        self.output_dense = self._dense(
-            "output_dense", self.intermediate_dim, width, None, self.use_bias
-        )
-
-    def call(self, inputs: Tensor) -> Tensor:
-        return self.output_dense(self.intermediate_dense(inputs))
-
-
-@serializable
-class GatedFeedForward(FeedForward):
-    """A feed-forward network whose units are each multiplied by a gate: `[..., H]` to `[..., H]`.
-
-    With `"gelu"` it is GeGLU, as in ModernBERT, and with `"silu"` SwiGLU (Shazeer, 2020).
-
-    Args:
-        intermediate_dim: The number of units, and of gates.
-        activation: Applied to the units: `"gelu_approximate"` or any Keras activation.
-        use_bias: Whether the two dense layers have biases.
-
-    Example:
-
-    ```python
-    outputs = GatedFeedForward(48, "silu")(keras.random.normal((2, 7, 32)))
-    ```
-    """
-
-    def build(self, inputs_shape: Shape) -> None:
-        width: Any = inputs_shape[-1]
-        units, bias = self.intermediate_dim, self.use_bias
-        self.units_and_gates = self._dense("units_and_gates", width, 2 * units, use_bias=bias)
-        self.output_dense = self._dense("output_dense", units, width, use_bias=bias)
-
-    def call(self, inputs: Tensor) -> Tensor:
-        units, gates = ops.split(self.units_and_gates(inputs), 2, axis=-1)
-        return self.output_dense(get_activation(self.activation)(units) * gates)
-
-
-@serializable
-class TransformerBlock(SelfAttending):
+class TransformerBlock(TracedBlock):
     """Self-attention, then a feed-forward network, each with a residual and a layer norm.
 
     Args:
@@ -122,7 +57,9 @@ class TransformerBlock(SelfAttending):
         return_attention_scores: Whether to return the weights `[B, N, L, L]` too.
         cache: Optional `KeyValueCache` of the tokens before `inputs`, which are then added to it.
         few_outputs: A hint that P is a small part of L, which saves work and changes no result.
-        position_ids: Optional `[B, L]`, for the `rotary_base`. The default is 0 to L - 1.
+        position_ids: Optional `[B, L]`, for the `rotary_base`. By default they count from 0, or on
+            from the tokens in the `cache`.
+        distances: What a stack with `relative_attention` computes once for all its layers.
 
     Example:
 
@@ -152,10 +89,6 @@ class TransformerBlock(SelfAttending):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        checks.check_integer("num_heads", num_heads)
-        checks.check_integer("intermediate_dim", intermediate_dim)
-        if embedding_norm and not pre_norm:
-            raise ValueError("`embedding_norm` only applies with `pre_norm=True`.")
         self.num_heads = num_heads
         self.head_dim = head_dim
         self.intermediate_dim = intermediate_dim
@@ -170,20 +103,33 @@ class TransformerBlock(SelfAttending):
         self.rotary_base = rotary_base
         self.gated_feed_forward = gated_feed_forward
         self.use_bias = use_bias
-        # An encoder that shares one of these across layers sets it before the block is built.
-        self.attention: Any = None
-        self.feed_forward: Any = None
+        self._check_arguments()
+        get_activation(activation)  # Refuses an unknown name.
+        check_embedding_norm(embedding_norm, pre_norm)
+        check_rotary_width("rotary_base", rotary_base, head_dim)
+        # A stack that shares one of these between its blocks sets it before the block is built.
+        self.attention: keras.Layer = None
+        self.feed_forward: keras.Layer = None
 
     config_fields = arguments_of(__init__)
 
     def build(self, inputs_shape: Shape) -> None:
-        width: Any = inputs_shape[-1]
-        if self.attention is None:
-            self.attention = self._build_attention(inputs_shape)
+        width = width_of(inputs_shape)
         norm = (width, self.layer_norm_epsilon, self.use_bias)
-        self.attention_norm: Any = (
-            None if self.embedding_norm else self._norm("attention_norm", *norm)
-        )
+        if self.attention is None:
+            self.attention = self._sublayer(
+                MultiHeadSelfAttention,
+                "attention",
+                inputs_shape,
+                num_heads=self.num_heads,
+                head_dim=self.head_dim,
+                dropout=first_given(self.attention_dropout, self.dropout),
+                causal=self.causal,
+                attention_window=self.attention_window,
+                rotary_base=self.rotary_base,
+                use_bias=self.use_bias,
+            )
+        self.attention_norm = None if self.embedding_norm else self._norm("attention_norm", *norm)
         if self.feed_forward is None:
             self.feed_forward = self._sublayer(
                 GatedFeedForward if self.gated_feed_forward else FeedForward,
@@ -197,42 +143,55 @@ class TransformerBlock(SelfAttending):
         self.attended_dropout = self._dropout("attended_dropout", self.dropout)
         self.output_dropout = self._dropout("output_dropout", self.dropout)
 
-    def _build_attention(self, inputs_shape: Shape) -> Any:
-        names = ("causal", "attention_window", "rotary_base", "use_bias")
-        arguments = {name: getattr(self, name) for name in names}
-        return self._attention(MultiHeadSelfAttention, "attention", inputs_shape, **arguments)
+    def call(
+        self,
+        inputs: Tensor,
+        padding_mask: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        sequence_ids: Tensor | None = None,
+        output_positions: Tensor | None = None,
+        return_attention_scores: bool = False,
+        training: bool | None = None,
+        cache: KeyValueCache | None = None,
+        few_outputs: bool = False,
+        mask: Tensor | None = None,
+        inputs_mask: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        distances: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        keras_mask = first_given(mask, inputs_mask)
 
-    def _attention(self, cls: Any, name: str, shape: Shape, **arguments: Any) -> Any:
-        rate = self.dropout if self.attention_dropout is None else self.attention_dropout
-        if self.head_dim is not None:
-            if cls is not MultiHeadSelfAttention:
-                raise ValueError(f"{cls.__name__} takes no `head_dim`. Leave it out.")
-            arguments["head_dim"] = self.head_dim
-        return self._sublayer(cls, name, shape, num_heads=self.num_heads, dropout=rate, **arguments)
-
-    def _attend(self, inputs: Tensor, scope: AttentionScope, training: bool | None) -> Any:
-        attended, weights = self._self_attention(inputs, scope, training)
-        inputs = pick(inputs, scope.output_positions)
-        x = self._after_attention(as_rows(inputs), as_rows(attended), training)
-        return shaped_like(x, inputs), weights
-
-    def _self_attention(self, inputs: Tensor, scope: AttentionScope, training: bool | None) -> Any:
-        x = self._before(self.attention_norm, inputs)
-        return self.attention(x, scope=scope, return_attention_scores=True, training=training)
-
-    def _after_attention(self, inputs: Tensor, attended: Tensor, training: bool | None) -> Tensor:
-        """The part that treats each position by itself, on `[rows, H]`."""
-        x = inputs + self.attended_dropout(attended, training=training)
-        return self._feed_forward(self._after(self.attention_norm, x), training)
-
-    def _feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
-        change = self.feed_forward(self._before(self.feed_forward_norm, x))
-        return self._after(
-            self.feed_forward_norm, x + self.output_dropout(change, training=training)
+        # x = x + attention(x). Only the tokens at the `output_positions` go on from here.
+        attended = self.attention(
+            self._if_pre_norm(self.attention_norm, inputs),
+            padding_mask=first_given(padding_mask, keras_mask),
+            attention_mask=attention_mask,
+            sequence_ids=sequence_ids,
+            position_ids=position_ids,
+            distances=distances,
+            output_positions=output_positions,
+            few_outputs=few_outputs,
+            cache=cache,
+            return_attention_scores=return_attention_scores,
+            training=training,
         )
+        attended, weights = attended if return_attention_scores else (attended, None)
+        inputs = pick(inputs, output_positions)
+        x = as_rows(inputs) + self.attended_dropout(as_rows(attended), training=training)
+        x = self._if_post_norm(self.attention_norm, x)
 
-    def _before(self, norm: Any, x: Tensor) -> Tensor:
+        # x = x + feed_forward(x).
+        change = self.feed_forward(self._if_pre_norm(self.feed_forward_norm, x))
+        x = x + self.output_dropout(change, training=training)
+        x = self._if_post_norm(self.feed_forward_norm, x)
+
+        outputs = pick_mask(shaped_like(x, inputs), keras_mask, output_positions)
+        return (outputs, weights) if return_attention_scores else outputs
+
+    def _if_pre_norm(self, norm: keras.Layer | None, x: Tensor) -> Tensor:
+        """Normalizes what a sublayer reads, as GPT-2 does."""
         return normalized(norm, x) if self.pre_norm and norm is not None else x
 
-    def _after(self, norm: Any, x: Tensor) -> Tensor:
+    def _if_post_norm(self, norm: keras.Layer, x: Tensor) -> Tensor:
+        """Normalizes the sum after a sublayer, as BERT does."""
         return x if self.pre_norm else normalized(norm, x)

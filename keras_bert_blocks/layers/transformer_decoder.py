@@ -9,17 +9,21 @@ from keras import ops
 from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Activation,
+    Block,
     Shape,
     Tensor,
     as_rows,
     first_given,
     pick,
+    pick_mask,
     serializable,
     shaped_like,
+    width_of,
 )
 from keras_bert_blocks.layers.cross_attention import CrossAttention
 from keras_bert_blocks.layers.embeddings import BertEmbeddings
-from keras_bert_blocks.layers.scope import AttentionScope, same_sequence
+from keras_bert_blocks.layers.masks import same_sequence
+from keras_bert_blocks.layers.stack import StackOutputs
 from keras_bert_blocks.layers.transformer_block import TransformerBlock
 from keras_bert_blocks.layers.transformer_encoder import TransformerEncoder
 
@@ -30,33 +34,63 @@ class DecoderBlock(TransformerBlock):
 
     def build(self, inputs_shape: Shape) -> None:
         super().build(inputs_shape)
-        width: Any = inputs_shape[-1]
-        self.cross_attention = self._attention(CrossAttention, "cross_attention", inputs_shape)
-        self.cross_norm = self._norm("cross_norm", width, self.layer_norm_epsilon)
+        self.cross_attention = self._sublayer(
+            CrossAttention,
+            "cross_attention",
+            inputs_shape,
+            num_heads=self.num_heads,
+            dropout=first_given(self.attention_dropout, self.dropout),
+        )
+        self.cross_norm = self._norm("cross_norm", width_of(inputs_shape), self.layer_norm_epsilon)
         self.cross_dropout = self._dropout("cross_dropout", self.dropout)
 
     def call(  # type: ignore[override]
         self,
         inputs: Tensor,
-        context: Tensor | None,
-        scope: AttentionScope,
+        context: Tensor | None = None,
+        context_mask: Tensor | None = None,
+        context_sequence_ids: Tensor | None = None,
+        padding_mask: Tensor | None = None,
+        sequence_ids: Tensor | None = None,
+        output_positions: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        cache: KeyValueCache | None = None,
+        inputs_mask: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        positions = scope.output_positions
-        attended, weights = self._self_attention(inputs, scope, training)
-        x = pick(inputs, positions) + self.attended_dropout(attended, training=training)
-        x = self._after(self.attention_norm, x)
-        read = self.cross_attention(
-            self._before(self.cross_norm, x),
-            context,
-            context_mask=scope.context_mask,
-            attention_mask=same_sequence(scope.sequence_ids, scope.context_sequence_ids, positions),
+        # x = x + attention(x).
+        attended = self.attention(
+            self._if_pre_norm(self.attention_norm, inputs),
+            padding_mask=padding_mask,
+            sequence_ids=sequence_ids,
+            output_positions=output_positions,
+            cache=cache,
+            return_attention_scores=return_attention_scores,
             training=training,
-            cache=scope.cache,
         )
-        x = self._after(self.cross_norm, x + self.cross_dropout(read, training=training))
-        outputs = shaped_like(self._feed_forward(as_rows(x), training), x)
+        attended, weights = attended if return_attention_scores else (attended, None)
+        x = pick(inputs, output_positions) + self.attended_dropout(attended, training=training)
+        x = self._if_post_norm(self.attention_norm, x)
+
+        # x = x + cross_attention(x, context).
+        from_context = self.cross_attention(
+            self._if_pre_norm(self.cross_norm, x),
+            context,
+            context_mask=context_mask,
+            attention_mask=same_sequence(sequence_ids, context_sequence_ids, output_positions),
+            cache=cache,
+            training=training,
+        )
+        x = x + self.cross_dropout(from_context, training=training)
+        x = self._if_post_norm(self.cross_norm, x)
+
+        # x = x + feed_forward(x).
+        rows = as_rows(x)
+        change = self.feed_forward(self._if_pre_norm(self.feed_forward_norm, rows))
+        rows = rows + self.output_dropout(change, training=training)
+        rows = self._if_post_norm(self.feed_forward_norm, rows)
+
+        outputs = pick_mask(shaped_like(rows, x), inputs_mask, output_positions)
         return (outputs, weights) if return_attention_scores else outputs
 
 
@@ -135,9 +169,10 @@ class TransformerDecoder(TransformerEncoder):
             recompute=recompute,
             **kwargs,
         )
+        self._refuse("A decoder", "head_dim bottleneck_dim relative_attention conv_kernel_size")
 
-    def _block_class(self) -> Any:
-        return DecoderBlock
+    def _make_block(self, layer: int, name: str) -> Block:
+        return self._block_of(DecoderBlock, name, **self._options_at(layer))
 
     def call(  # type: ignore[override]
         self,
@@ -154,24 +189,32 @@ class TransformerDecoder(TransformerEncoder):
         cache: KeyValueCache | None = None,
         inputs_mask: Tensor | None = None,
         mask: Tensor | None = None,
-    ) -> Any:
-        if cache is not None:
+    ) -> StackOutputs:
+        if cache is not None:  # Later steps leave the context out, so its mask is cached too.
             if context_mask is None and context is not None:
                 context_mask = ops.ones_like(context[:, :, 0])
             context_mask = cache.fixed("context_mask", lambda: ops.cast(context_mask, "int32"))
         keras_mask = first_given(mask, inputs_mask)
-        scope = AttentionScope(
-            padding_mask=first_given(padding_mask, keras_mask),
-            sequence_ids=sequence_ids,
-            output_positions=output_positions,
-            cache=cache,
-            context_mask=context_mask,
-            context_sequence_ids=context_sequence_ids,
-        )
-        states, scores = self._apply_blocks(
-            inputs, scope, return_attention_scores, context=context, training=training
-        )
-        return self._results(states, scores, keras_mask, output_positions, return_hidden_states)
+        x, states, scores = inputs, [inputs], []
+        for layer in range(self.num_layers):
+            is_last = layer == self.num_layers - 1
+            positions = output_positions if is_last else None
+            x, weights = self._run_block(
+                layer,
+                x,
+                return_attention_scores,
+                context=context,
+                context_mask=context_mask,
+                context_sequence_ids=context_sequence_ids,
+                padding_mask=first_given(padding_mask, keras_mask),
+                sequence_ids=sequence_ids,
+                output_positions=positions,
+                cache=None if cache is None else cache.part(layer),
+                training=training,
+            )
+            states.append(self._finish(x, keras_mask, positions) if is_last else x)
+            scores.append(weights)
+        return self._outputs(states, scores, return_hidden_states, return_attention_scores)
 
 
 class DecoderEmbeddings(BertEmbeddings):
@@ -188,5 +231,5 @@ class DecoderEmbeddings(BertEmbeddings):
     def _token_vectors(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self._shared.tokens.look_up(inputs["token_ids"])
 
-    def _project(self, rows: Tensor) -> Tensor:
+    def _widen(self, rows: Tensor) -> Tensor:
         return self._shared.tokens.project(rows)

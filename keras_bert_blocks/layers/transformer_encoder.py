@@ -1,18 +1,9 @@
 """A stack of Transformer layers, which may share weights."""
 
-import dataclasses
 from typing import Any
 
-import keras
-
-from bert_blocks import checks
 from bert_blocks.config.bert_config import LAYER_OPTIONS, BertConfig
-from bert_blocks.config.layer_rules import (
-    attention_width,
-    check_bottleneck,
-    check_layer_options,
-    check_sharing,
-)
+from bert_blocks.config.layer_rules import check_stack_options
 from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Activation,
@@ -21,20 +12,22 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     arguments_of,
     first_given,
-    normalized,
-    pick_mask,
     serializable,
+    width_of,
 )
-from keras_bert_blocks.layers.recompute import call_recomputed
-from keras_bert_blocks.layers.scope import AttentionScope
+from keras_bert_blocks.layers.depths import set_depth
+from keras_bert_blocks.layers.stack import Stack, StackOutputs
 from keras_bert_blocks.layers.transformer_block import TransformerBlock
 from keras_bert_blocks.layers.variants.convolution import Convolution
 from keras_bert_blocks.layers.variants.distances import DistanceBias, DistanceVectors
 from keras_bert_blocks.layers.variants.mobilebert import BottleneckBlock
 
+#: The options with which a sequence cannot be computed a few tokens at a time.
+_NEED_THE_WHOLE_SEQUENCE = "bottleneck_dim relative_attention conv_kernel_size"
+
 
 @serializable
-class TransformerEncoder(Block):
+class TransformerEncoder(Stack):
     """`num_layers` Transformer blocks in a row: `[B, L, H]` to `[B, L, H]`.
 
     `blocks` holds the distinct blocks: one per group with `sharing="all"`, otherwise one per layer.
@@ -83,7 +76,8 @@ class TransformerEncoder(Block):
         return_attention_scores: Also return a list of each layer's weights, `[B, N, L, L]`.
         cache: Optional `KeyValueCache` of the tokens before `inputs`, which are then added to it.
         few_outputs: A hint that P is a small part of L, which saves work and changes no result.
-        position_ids: Optional `[B, L]`, for the `rotary_base`. The default is 0 to L - 1.
+        position_ids: Optional `[B, L]`, for the `rotary_base`. By default they count from 0, or on
+            from the tokens in the `cache`.
 
     Returns:
         The last layer's output, or a tuple of it and the lists asked for, in the order above.
@@ -128,31 +122,25 @@ class TransformerEncoder(Block):
         conv_kernel_size: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        checks.check_integer("num_layers", num_layers)
-        checks.check_integer("num_heads", num_heads)
-        check_sharing(sharing, num_groups, num_layers)
-        check_bottleneck(bottleneck_dim, num_feed_forwards, num_heads, sharing)
-        if bottleneck_dim and (causal or pre_norm):
-            raise ValueError("Bottleneck layers can be neither `causal` nor `pre_norm`.")
-        if hidden_dim is not None:
-            attention_width(hidden_dim, num_heads, head_dim)
-        self.num_layers = num_layers
-        self.num_heads = num_heads
+        super().__init__(
+            num_layers,
+            num_heads,
+            intermediate_dim,
+            hidden_dim=hidden_dim,
+            sharing=sharing,
+            num_groups=num_groups,
+            activation=activation,
+            dropout=dropout,
+            attention_dropout=attention_dropout,
+            layer_norm_epsilon=layer_norm_epsilon,
+            recompute=recompute,
+            **kwargs,
+        )
         self.head_dim = head_dim
-        self.intermediate_dim = intermediate_dim
-        self.hidden_dim = hidden_dim
-        self.sharing = sharing
-        self.num_groups = num_groups
-        self.activation = activation
-        self.dropout = dropout
-        self.attention_dropout = attention_dropout
-        self.layer_norm_epsilon = layer_norm_epsilon
         self.causal = causal
         self.pre_norm = pre_norm
         self.bottleneck_dim = bottleneck_dim
         self.num_feed_forwards = num_feed_forwards
-        self.recompute = recompute
         self.embedding_norm = embedding_norm
         self.attention_window = attention_window
         self.attention_pattern = attention_pattern
@@ -164,92 +152,61 @@ class TransformerEncoder(Block):
         self.relative_buckets = relative_buckets
         self.max_relative_distance = max_relative_distance
         self.conv_kernel_size = conv_kernel_size
-        check_layer_options(self, head_dim)
+        self._check_arguments(optional=["hidden_dim"])
+        check_stack_options(self._arguments())
         if bottleneck_dim:
-            self._refuse_options("A bottleneck layer")
+            self._refuse("A bottleneck layer", "causal pre_norm head_dim " + LAYER_OPTIONS)
 
     config_fields = arguments_of(__init__)
 
-    @property
-    def layers_per_group(self) -> int:
-        """How many consecutive layers share weights."""
-        return 1 if self.sharing == "none" else self.num_layers // self.num_groups
+    def _refuse(self, kind_of_layer: str, names: str) -> None:
+        """Refuses any of the options in `names` that does not have its default."""
+        given, defaults = self._arguments(), vars(BertConfig)
+        for name in names.split():
+            if given[name] != defaults[name]:
+                raise ValueError(f"{kind_of_layer} takes no `{name}`. Leave it out.")
 
-    def block_at(self, layer: int) -> Any:
-        """Returns the block that layer number `layer` applies."""
-        return self.blocks[layer // self.layers_per_group if self.sharing == "all" else layer]
+    def build(self, inputs_shape: Shape) -> None:
+        super().build(inputs_shape)
+        epsilon, use_bias = self.layer_norm_epsilon, self.use_bias
+        if self.pre_norm:
+            self.final_norm = self._norm("final_norm", width_of(inputs_shape), epsilon, use_bias)
+        settings = {"dropout": self.dropout, "epsilon": epsilon, "use_bias": use_bias}
+        buckets = {"buckets": self.relative_buckets, "max_distance": self.max_relative_distance}
+        if self.relative_attention == "bias":
+            self.distances = self._sublayer(
+                DistanceBias, "distances", inputs_shape, num_heads=self.num_heads, **buckets
+            )
+        elif self.relative_attention == "disentangled":
+            self.distances = self._sublayer(
+                DistanceVectors, "distances", inputs_shape, **buckets, **settings
+            )
+        if self.conv_kernel_size:
+            kernel = {"size": self.conv_kernel_size, "activation": self.activation}
+            self.convolution = self._sublayer(
+                Convolution, "convolution", inputs_shape, **kernel, **settings
+            )
+        for part in (self.distances, self.convolution):
+            if part is not None:
+                set_depth(part, self.num_layers)  # The first layer already uses them.
 
-    def _refuse_options(self, kind: str) -> None:
-        for name in LAYER_OPTIONS.split():
-            if getattr(self, name) != getattr(BertConfig, name):
-                raise ValueError(f"{kind} takes no `{name}`. Leave it out.")
+    def _make_block(self, layer: int, name: str) -> Block:
+        if self.bottleneck_dim:
+            return self._block_of(BottleneckBlock, name)
+        return self._block_of(TransformerBlock, name, **self._options_at(layer))
 
-    def _own_arguments(self, layer: int) -> dict[str, Any]:
-        """Those in which one layer differs from the others."""
+    def _options_at(self, layer: int) -> dict[str, Any]:
+        """The options of a block that depend on its place in the stack."""
         is_local = self.attention_pattern[layer % len(self.attention_pattern)] == "L"
+        local_base = self.local_rotary_base or self.rotary_base
         return {
             "embedding_norm": self.embedding_norm and layer == 0,
             "attention_window": self.attention_window if is_local else None,
-            "rotary_base": (is_local and self.local_rotary_base) or self.rotary_base,
+            "rotary_base": local_base if is_local else self.rotary_base,
         }
 
-    def _block_class(self) -> Any:
-        return BottleneckBlock if self.bottleneck_dim else TransformerBlock
-
-    def build(self, inputs_shape: Shape) -> None:
-        if self.hidden_dim not in (None, inputs_shape[-1]):
-            raise ValueError(
-                f"`hidden_dim` is {self.hidden_dim} but the inputs are {inputs_shape[-1]} wide. "
-                "Project them first, or leave `hidden_dim` out."
-            )
-        block_class = self._block_class()
-        names = (*block_class.config_fields, "initializer_range", "trainable")
-        arguments = {name: getattr(self, name) for name in names}
-        blocks: list[TransformerBlock] = []
-        for layer in range(self.num_layers):
-            shares = layer % self.layers_per_group > 0
-            if shares and self.sharing == "all":
-                continue
-            name = f"block_{len(blocks)}"
-            block = block_class(
-                name=name, dtype=self.dtype_policy, **arguments | self._own_arguments(layer)
-            )
-            if shares:
-                setattr(block, self.sharing, getattr(blocks[-1], self.sharing))
-            block.build(inputs_shape)
-            blocks.append(block)
-        self.blocks = blocks
-        self.output_shape = tuple(inputs_shape)  # For `summary(expand_nested=True)`.
-        if self.pre_norm:
-            width: Any = inputs_shape[-1]
-            self.final_norm = self._norm(
-                "final_norm", width, self.layer_norm_epsilon, self.use_bias
-            )
-        for layer in range(self.num_layers):
-            set_depth(self.block_at(layer), self.num_layers - layer)
-        self._build_shared_parts(inputs_shape)
-
-    def _build_shared_parts(self, shape: Shape) -> None:
-        sizes = {"buckets": self.relative_buckets, "max_distance": self.max_relative_distance}
-        common: dict[str, Any] = {
-            "dropout": self.dropout,
-            "epsilon": self.layer_norm_epsilon,
-            "use_bias": self.use_bias,
-        }
-        own: dict[str, Any]
-        if self.relative_attention:
-            is_bias = self.relative_attention == "bias"
-            cls, own = (
-                (DistanceBias, {"num_heads": self.num_heads})
-                if is_bias
-                else (DistanceVectors, common)
-            )
-            self.distances = self._sublayer(cls, "distances", shape, **sizes, **own)
-            set_depth(self.distances, self.num_layers)
-        if size := self.conv_kernel_size:
-            own = {"size": size, "activation": self.activation}
-            self.convolution = self._sublayer(Convolution, "convolution", shape, **own, **common)
-            set_depth(self.convolution, self.num_layers)
+    def with_distances(self, scope: Any, inputs: Tensor) -> Any:  # SCOPE
+        return scope | {"distances": self.distances and self.distances(inputs)}  # SCOPE
 
     def call(
         self,
@@ -266,70 +223,35 @@ class TransformerEncoder(Block):
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
         position_ids: Tensor | None = None,
-    ) -> Any:
+    ) -> StackOutputs:
+        if cache is not None:
+            self._refuse("With a `cache`, a stack", _NEED_THE_WHOLE_SEQUENCE)
         keras_mask = first_given(mask, inputs_mask)
         padding_mask = first_given(padding_mask, keras_mask)
-        scope = AttentionScope(
-            padding_mask, attention_mask, sequence_ids, output_positions, cache, few_outputs
-        )
-        scope = dataclasses.replace(scope, position_ids=position_ids)
-        states, scores = self._apply_blocks(
-            inputs, scope, return_attention_scores, training=training
-        )
-        return self._results(states, scores, keras_mask, output_positions, return_hidden_states)
-
-    def with_distances(
-        self, scope: AttentionScope, inputs: Tensor, training: bool | None = False
-    ) -> AttentionScope:
-        """Adds what every layer's `relative_attention` reads."""
-        if not (kind := self.relative_attention):
-            return scope
-        distances = self.distances(inputs, training=training)
-        return dataclasses.replace(scope, relative_attention=kind, distances=distances)
-
-    def _apply_blocks(
-        self, inputs: Tensor, scope: AttentionScope, with_scores: bool, **arguments: Any
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        states, scores, scope = (
-            [inputs],
-            [],
-            self.with_distances(scope, inputs, arguments["training"]),
-        )
+        distances = None if self.distances is None else self.distances(inputs, training=training)
+        x, states, scores = inputs, [inputs], []
         for layer in range(self.num_layers):
-            arguments["scope"] = scope.for_layer(layer, is_last=layer == self.num_layers - 1)
-            x, weights = self._apply_block(layer, states[-1], arguments, with_scores)
-            if self.conv_kernel_size and layer == 0:
-                x = self.convolution(inputs, x, **arguments)
-            states.append(x)
-            scores += [weights] * with_scores
-        return states, scores
-
-    def _apply_block(
-        self, layer: int, x: Tensor, arguments: dict[str, Any], with_scores: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        block = self.block_at(layer)
-        if with_scores:
-            return block(x, return_attention_scores=True, **arguments)
-        if self.recompute and arguments["training"]:
-            return call_recomputed(block, x, arguments), None
-        return block(x, **arguments), None
-
-    def _results(
-        self,
-        states: list[Tensor],
-        scores: list[Tensor],
-        mask: Tensor | None,
-        output_positions: Tensor | None,
-        with_states: bool,
-    ) -> Any:
-        if self.pre_norm:
-            states[-1] = normalized(self.final_norm, states[-1])
-        outputs = pick_mask(states[-1], mask, output_positions)
-        extras = [states] * with_states + [scores] * bool(scores)
-        return (outputs, *extras) if extras else outputs
-
-
-def set_depth(layer: keras.Layer, layers_below_head: int) -> None:
-    """Marks a layer's weights for the optimizer's layer-wise rate decay."""
-    for weight in layer.weights:
-        weight.layers_below_head = layers_below_head
+            # A layer reads all the tokens of the one below, so only the last may leave some out.
+            is_last = layer == self.num_layers - 1
+            positions = output_positions if is_last else None
+            x, weights = self._run_block(
+                layer,
+                x,
+                return_attention_scores,
+                padding_mask=padding_mask,
+                attention_mask=attention_mask,
+                sequence_ids=sequence_ids,
+                position_ids=position_ids,
+                distances=distances,
+                output_positions=positions,
+                few_outputs=few_outputs and is_last,
+                cache=None if cache is None else cache.part(layer),
+                training=training,
+            )
+            if self.convolution is not None and layer == 0:
+                x = self.convolution(
+                    inputs, x, padding_mask, sequence_ids, positions, training=training
+                )
+            states.append(self._finish(x, keras_mask, positions) if is_last else x)
+            scores.append(weights)
+        return self._outputs(states, scores, return_hidden_states, return_attention_scores)

@@ -4,13 +4,14 @@ from typing import Any
 
 from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.layers.activations import get_activation
-from keras_bert_blocks.layers.common import Block, Shape, Tensor, as_rows, shaped_like
+from keras_bert_blocks.layers.common import Block, Shape, Tensor, as_rows, shaped_like, width_of
 
 
 class DenseHead(Block):
     """Dropout and an output layer. With a `hidden` activation, another layer comes first.
 
-    With a `norm_epsilon`, a norm follows that layer. `use_bias` is for those two.
+    With a `norm_epsilon`, a norm follows that layer. `use_bias` applies to that layer and its
+    norm: the output layer always has a bias.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class DenseHead(Block):
         self.use_bias = use_bias
 
     def build(self, inputs_shape: Shape) -> None:
-        width: Any = inputs_shape[-1]
+        width = width_of(inputs_shape)
         if self.hidden:
             activation = get_activation(self.hidden)
             self.hidden_dense = self._dense("hidden_dense", width, width, activation, self.use_bias)
@@ -47,6 +48,9 @@ class DenseHead(Block):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x = self.input_dropout(self.features(as_rows(inputs)), training=training)
         return shaped_like(self.output_dense(x), inputs)
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return (*inputs_shape[:-1], self.units)
 
 
 def head_dropout(config: BertConfig) -> float:

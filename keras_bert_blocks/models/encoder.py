@@ -1,20 +1,15 @@
 """The one encoder that every family and task uses."""
 
 import contextlib
-import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import keras
 from keras import ops
 
 from bert_blocks import checks
-from bert_blocks.config.bert_config import BertConfig
-from bert_blocks.config.input_names import (
-    INPUT_NAMES,
-    TOKEN_EMBEDDINGS,
-    refuse_text,
-    standard_inputs,
-)
+from bert_blocks.config.bert_config import FIELDS, BertConfig
+from bert_blocks.config.input_names import INPUT_NAMES, TOKEN_EMBEDDINGS, standard_inputs
 from keras_bert_blocks.layers import (
     BertEmbeddings,
     KeyValueCache,
@@ -23,24 +18,25 @@ from keras_bert_blocks.layers import (
     TransformerEncoder,
 )
 from keras_bert_blocks.layers.common import (
+    Block,
     Tensor,
     about_to_load,
     named_weights,
     pick_positions,
     serializable,
 )
+from keras_bert_blocks.layers.depths import set_depth
+from keras_bert_blocks.layers.inputs import Inputs, checked_inputs
 from keras_bert_blocks.layers.lora import add_adapters, freeze_all_but_adapters
+from keras_bert_blocks.layers.stack import Stack, StackOutputs
 from keras_bert_blocks.layers.transformer_decoder import DecoderEmbeddings, TransformerDecoder
-from keras_bert_blocks.layers.transformer_encoder import set_depth
 from keras_bert_blocks.layers.variants.mobilebert import TrigramEmbeddings
 from keras_bert_blocks.models.outline import outline
+from keras_bert_blocks.training.precision import fastest_policy
 
-#: The embeddings and the stack for each `BertConfig.block`.
-_PARTS: dict[str | None, tuple[type, type]] = {
-    "transformer": (BertEmbeddings, TransformerEncoder),
-    "mobilebert": (TrigramEmbeddings, TransformerEncoder),
-    "xlnet": (BertEmbeddings, RelativeEncoder),
-}
+#: A model's inputs, under the names in `INPUT_NAMES` and `BertEncoder.extra_inputs`.
+NamedInputs = dict[str, Tensor]
+Part = TypeVar("Part", bound=Block)
 
 
 @serializable
@@ -52,6 +48,8 @@ class BertEncoder(keras.Model):
         lora_rank: Gives each dense layer an adapter of this rank. Only the adapters are trainable.
         initialize: Whether to draw random weights. `False` leaves all but the pooler's at zero,
             which saves time when they are about to be loaded.
+        dtype: A Keras dtype policy, or `"auto"` for the fastest on this machine. That choice is
+            made again whenever the encoder is loaded.
 
     Call arguments:
         inputs: Token ids `[B, L]`, the list `[token_ids, padding_mask, segment_ids]` or the start
@@ -86,55 +84,69 @@ class BertEncoder(keras.Model):
         *,
         lora_rank: int | None = None,
         initialize: bool = True,
+        dtype: str | keras.DTypePolicy | None = None,
         **kwargs: Any,
     ) -> None:
         check_lora_rank(lora_rank, config)
-        trainable = kwargs.pop("trainable", True)
-        is_blank = kwargs.pop("_about_to_load", not initialize)
-        super().__init__(**kwargs)
-        self._about_to_load = is_blank
+        trainable = kwargs.pop("trainable", True)  # It is set last, when there are weights.
+        initialize = not kwargs.pop("_about_to_load", not initialize)  # OLDNAME
+        is_auto = dtype == "auto"
+        super().__init__(dtype=fastest_policy(config.hidden_dim) if is_auto else dtype, **kwargs)
+        self._dtype_is_auto = is_auto
+        self._initializes = initialize
         self.config = config
         self.lora_rank = lora_rank and int(lora_rank)
         self.supports_masking = True
         self.build({"token_ids": (None, None)})
         self.trainable = trainable
 
-    def build(self, inputs_shape: Any) -> None:
+    def build(self, inputs_shape: object) -> None:
         if self.built:
             return
-        config = self.config
-
-        make = functools.partial(_make, config, self.dtype_policy)
-        ids, hidden = (None, None), (None, None, config.hidden_dim)
-        embeddings, stack = _PARTS[config.block]
-        with about_to_load() if self._about_to_load else contextlib.nullcontext():
-            self.embeddings = make(embeddings, "embeddings", ids)
-            self.transformer = make(stack, "transformer", hidden)
-            self.decoder: Any = None
-            if depth := config.num_decoder_layers:
-                self.decoder_embeddings = make(
-                    DecoderEmbeddings, "decoder_embeddings", ids, shared=self.embeddings
-                )
-                self.decoder = make(
-                    TransformerDecoder, "decoder", hidden, num_layers=depth, causal=True
-                )
-                set_depth(self.decoder_embeddings, depth + 1)
-                for layer, block in enumerate(self.transformer.blocks):
-                    set_depth(block, depth + config.num_layers - layer)
-        set_depth(self.embeddings, depth + config.num_layers + 1)
-        self.pooler = make(Pooler, "pooler", hidden, activation="tanh") if config.pooler else None
+        config, dtype = self.config, self.dtype_policy
+        with contextlib.nullcontext() if self._initializes else about_to_load():
+            embeddings = TrigramEmbeddings if config.block == "mobilebert" else BertEmbeddings
+            self.embeddings = _make(embeddings, "embeddings", config, dtype)
+            self.transformer = make_stack(config, dtype)
+            self.decoder: TransformerDecoder | None = None
+            if config.num_decoder_layers:
+                self._build_decoder()
+        set_depth(self.embeddings, config.num_decoder_layers + config.num_layers + 1)
+        # Many checkpoints have no pooler, so it always starts with random weights.
+        self.pooler = None
+        if config.pooler:
+            self.pooler = _make(Pooler, "pooler", config, dtype, activation="tanh")
         if self.lora_rank:
             add_adapters(self, self.lora_rank)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def _build_decoder(self) -> None:
+        config, dtype, depth = self.config, self.dtype_policy, self.config.num_decoder_layers
+        self.decoder_embeddings = _make(
+            DecoderEmbeddings, "decoder_embeddings", config, dtype, shared=self.embeddings
+        )
+        self.decoder = _make(
+            TransformerDecoder, "decoder", config, dtype, num_layers=depth, causal=True
+        )
+        # The decoder lies between the head and the encoder's layers, which makes those deeper.
+        set_depth(self.decoder_embeddings, depth + 1)
+        for layer, block in enumerate(self.transformer.blocks):
+            set_depth(block, depth + config.num_layers - layer)
+
+    def __setattr__(self, name: str, value: object) -> None:
         if name != "trainable":
             super().__setattr__(name, value)
             return
-        # On TensorFlow, Keras skips a layer that has the value, so True would not undo `freeze`.
+        # On TensorFlow, Keras skips setting an attribute to the value that it has, so assigning
+        # True would not undo `freeze`. Hence this method, and the detour through False.
         for each in (False, value):
             keras.Model.trainable.fset(self, each)
         if self.lora_rank:
             freeze_all_but_adapters(self)
+
+    @property
+    def requested_dtype(self) -> str:
+        """`"auto"` if the encoder was made with that, and otherwise the name of its policy."""
+        return "auto" if self._dtype_is_auto else self.dtype_policy.name
 
     @property
     def extra_inputs(self) -> tuple[str, ...]:
@@ -144,9 +156,10 @@ class BertEncoder(keras.Model):
         is_xlnet = self.config.block == "xlnet"
         return ("memory", "permutation_mask", "target_positions") if is_xlnet else ()
 
-    def named_inputs(self, inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Any]:
-        """As `standard_inputs`. Beside `token_embeddings`, made-up ids give the rows' shape."""
-        named = standard_inputs(inputs, (*extra, *self.extra_inputs, TOKEN_EMBEDDINGS))
+    def named_inputs(self, inputs: Inputs, extra: tuple[str, ...] = ()) -> NamedInputs:
+        """Turns any form of `inputs` into a dict, which may also have the names in `extra`."""
+        known = (*extra, *self.extra_inputs, TOKEN_EMBEDDINGS)
+        named = standard_inputs(checked_inputs(inputs), known)
         if (vectors := named.get(TOKEN_EMBEDDINGS)) is None:
             return named
         width = self.embeddings.token_embedding.embeddings.shape[1]
@@ -157,101 +170,139 @@ class BertEncoder(keras.Model):
             )
         if self.decoder is not None and not {"token_ids", "decoder_token_ids"} & named.keys():
             raise ValueError("With only `token_embeddings`, a decoder needs `decoder_token_ids`.")
-        word = self.config.position_offset + 1  # MPNet would give its padding token no place.
-        return {"token_ids": ops.full(ops.shape(vectors)[:2], word, "int32"), **named}
+        # The layers take the rows' shape from the ids, so make some up. They avoid the id just
+        # below `position_offset`, which MPNet treats as padding.
+        made_up = ops.full(ops.shape(vectors)[:2], self.config.position_offset + 1, "int32")
+        return {"token_ids": made_up, **named}
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        refuse_text(inputs)
-        return super().__call__(inputs, *args, **kwargs)
+    def __call__(self, inputs: Inputs, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        return super().__call__(checked_inputs(inputs), *args, **kwargs)
 
     def call(
         self,
-        inputs: Any,
+        inputs: Inputs,
         output_positions: Tensor | None = None,
         return_hidden_states: bool = False,
         return_attention_scores: bool = False,
         training: bool | None = None,
         cache: KeyValueCache | None = None,
         few_outputs: bool = False,
-    ) -> dict[str, Any]:
-        inputs = self.named_inputs(inputs)
+    ) -> dict[str, Tensor]:
+        named = self.named_inputs(inputs)
         wanted = {
             "output_positions": output_positions,
             "return_hidden_states": return_hidden_states,
             "return_attention_scores": return_attention_scores,
         }
-        if few_outputs and not (self.config.causal or self.decoder or self.config.block == "xlnet"):
-            wanted["few_outputs"] = True
         if self.decoder is None:
-            results = self._encode(inputs, training, cache, wanted)
-            mask = inputs.get("padding_mask")
+            if few_outputs and not self.config.causal and self.config.block != "xlnet":
+                wanted["few_outputs"] = True
+            results = self.encode(named, training=training, cache=cache, **wanted)
+            mask = named.get("padding_mask")
         else:
-            targets = self._decoder_inputs(inputs)
-            results = self._decode(inputs, targets, training, cache, wanted)
+            targets = self._decoder_inputs(named)
+            results = self._decode(self.decoder, named, targets, training, cache, **wanted)
             mask = targets.get("padding_mask")
         names = ["sequence_output"]
         names += ["hidden_states"] * return_hidden_states
         names += ["attention_scores"] * return_attention_scores
         outputs = dict(zip(names, results if len(names) > 1 else [results], strict=True))
-        if output_positions is None and "target_positions" not in inputs:
+        if output_positions is None and "target_positions" not in named:
             outputs["pooled_output"] = self.pool(outputs["sequence_output"], mask)
         return outputs
 
     def encode(
-        self, inputs: Any, *, stack: Any = None, training: bool | None = None, **arguments: Any
-    ) -> Any:
-        """Embeds the `named_inputs`, and calls `stack`, by default `transformer`, on them."""
-        return self._encode(inputs, training, None, arguments, stack)
+        self,
+        inputs: NamedInputs,
+        *,
+        stack: Callable[..., StackOutputs] | None = None,
+        training: bool | None = None,
+        cache: KeyValueCache | None = None,
+        **arguments: Any,
+    ) -> StackOutputs:
+        """Embeds what `named_inputs` returns, and runs a stack on it. No decoder or pooler follows.
 
-    def _encode(
-        self, inputs: Any, training: Any, cache: Any, wanted: dict[str, Any], stack: Any = None
-    ) -> Any:
-        """`stack` is for other layers that share these embeddings."""
+        Args:
+            inputs: The inputs by name.
+            stack: Takes the place of `transformer`, for layers that share only the embeddings.
+            training: Whether dropout applies.
+            cache: As in a call of the encoder.
+            **arguments: More call arguments of the stack, such as `output_positions`.
+        """
         tokens = {name: inputs[name] for name in INPUT_NAMES if name in inputs}
         if cache is not None:
             if not self.config.causal:
                 raise ValueError("Only a causal model or a decoder takes a `cache`.")
-            tokens = _positions_after_cache(tokens, cache, self.config.max_sequence_length)
-            wanted = {**wanted, "cache": cache}
+            tokens = {"position_ids": self._positions_after(cache, tokens), **tokens}
+            arguments["cache"] = cache
         if self.config.block == "xlnet":
-            names = ("segment_ids", "memory", "target_positions")
-            wanted = wanted | {name: inputs.get(name) for name in names}
-            wanted["attention_mask"] = inputs.get("permutation_mask")
-        if self.config.rotary_base or self.config.local_rotary_base:
-            wanted = wanted | {"position_ids": tokens.get("position_ids")}
-        vectors = {name: inputs[name] for name in [TOKEN_EMBEDDINGS] if name in inputs}
-        x = self.embeddings(tokens, training=training, **vectors)
+            for name in ("segment_ids", "memory", "target_positions"):
+                arguments[name] = inputs.get(name)
+            arguments["attention_mask"] = inputs.get("permutation_mask")
+        else:
+            arguments["position_ids"] = tokens.get("position_ids")
+        # The embeddings attach the padding mask to `x` as its Keras mask.
+        x = self.embeddings(
+            tokens, token_embeddings=inputs.get(TOKEN_EMBEDDINGS), training=training
+        )
         return (stack or self.transformer)(
-            x, sequence_ids=tokens.get("sequence_ids"), training=training, **wanted
+            x, sequence_ids=tokens.get("sequence_ids"), training=training, **arguments
         )
 
-    def _decoder_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """The default is the encoder's own, each sequence moved one place to the right."""
+    def _encode(
+        self, inputs: Any, training: Any, _: Any, wanted: Any, stack: Any
+    ) -> Any:  # OLDNAME
+        return self.encode(inputs, stack=stack, training=training, **wanted)  # OLDNAME
+
+    def _decoder_inputs(self, inputs: NamedInputs) -> NamedInputs:
+        """The `decoder_` inputs without that prefix, or else the encoder's, one place later."""
         given = {n: inputs[f"decoder_{n}"] for n in INPUT_NAMES if f"decoder_{n}" in inputs}
         if "token_ids" in given:
             return given
         ids, start = inputs["token_ids"], self.config.decoder_start_token_id
+        # `pad` fills with 0, which adding `start` back turns into the start token.
         shifted = ops.pad(ids - start, [(0, 0), (1, 0)])[:, :-1] + start
-        if "sequence_ids" in inputs:
+        if "sequence_ids" in inputs:  # Each sequence of a packed row starts afresh.
             shifted = ops.where(ops.equal(inputs["position_ids"], 0), start, shifted)
         tokens = {name: inputs[name] for name in INPUT_NAMES if name in inputs}
         return {**tokens, "token_ids": shifted}
 
     def _decode(
-        self, inputs: Any, targets: Any, training: Any, cache: Any, wanted: dict[str, Any]
-    ) -> Any:
+        self,
+        decoder: TransformerDecoder,
+        source: NamedInputs,
+        targets: NamedInputs,
+        training: bool | None,
+        cache: KeyValueCache | None,
+        **arguments: Any,
+    ) -> StackOutputs:
+        """Runs the decoder on `targets`. The `source` is encoded unless the cache has seen it."""
         source_is_cached = cache is not None and bool(cache.tensors)
         if cache is not None:
-            targets = _positions_after_cache(targets, cache, self.config.max_sequence_length)
-        return self.decoder(
+            targets = {"position_ids": self._positions_after(cache, targets), **targets}
+        return decoder(
             self.decoder_embeddings(targets, training=training),
-            None if source_is_cached else self._encode(inputs, training, None, {}),
-            context_sequence_ids=inputs.get("sequence_ids"),
+            None if source_is_cached else self.encode(source, training=training),
+            context_sequence_ids=source.get("sequence_ids"),
             sequence_ids=targets.get("sequence_ids"),
             training=training,
             cache=cache,
-            **wanted,
+            **arguments,
         )
+
+    def _positions_after(self, cache: KeyValueCache, tokens: NamedInputs) -> Tensor:
+        """Adds the tokens to the cache's count, and returns their positions. Padding takes none."""
+        real = ops.cast(tokens.get("padding_mask", ops.ones_like(tokens["token_ids"])), "int32")
+        limit = self.config.max_sequence_length
+        if isinstance(length := real.shape[1], int):
+            checks.check_length(length, limit)
+        num_cached = ops.sum(cache.extend("padding_mask", real, axis=1), 1, keepdims=True)
+        num_cached -= ops.sum(real, 1, keepdims=True)
+        positions = num_cached + ops.cumsum(real, 1) - 1
+        if self.config.position_type == "none":  # There is no table to stay within.
+            return positions
+        # In a batch, a row that has ended goes on being given tokens, and may pass the table's end.
+        return ops.clip(positions, 0, limit - 1)
 
     def summary_positions(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """Where each row of `x` `[B, L, ...]` has its summary token, as `[B, 1]`."""
@@ -262,12 +313,12 @@ class BertEncoder(keras.Model):
         return ops.max(columns * (1 if mask is None else ops.cast(mask, "int32")), 1, keepdims=True)
 
     def pool(self, states: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`[B, L, H]` to `[B, H]`."""
+        """The summary token's vector, through the pooler if any: `[B, L, H]` to `[B, H]`."""
         if self.config.summary_token == "last":
             states = pick_positions(states, self.summary_positions(states, mask))
         return states[:, 0] if self.pooler is None else self.pooler(states)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+    def compute_mask(self, inputs: Inputs, previous_mask: Inputs = None) -> None:
         return None  # The layers inside have already marked the outputs that have a mask.
 
     def outline(self) -> keras.Model:
@@ -296,8 +347,8 @@ class BertEncoder(keras.Model):
         self.embeddings.trainable = False
         for layer in range(num_layers):
             self.transformer.block_at(layer).trainable = False
-        for name in ("distances", "convolution") if num_layers else ():  # The first layer's too.
-            if (part := getattr(self.transformer, name, None)) is not None:
+        for part in (self.transformer.distances, self.transformer.convolution):
+            if part is not None and num_layers:  # The first layer already uses them.
                 part.trainable = False
 
     def get_config(self) -> dict[str, Any]:
@@ -310,14 +361,14 @@ class BertEncoder(keras.Model):
         return {
             "name": self.name,
             "trainable": self.trainable,
-            "dtype": self.dtype_policy.name,
+            "dtype": self.requested_dtype,
             "config": self.config.to_dict(),
             "frozen": [name for name, weight in weights.items() if not weight.trainable],
             **({"lora_rank": self.lora_rank} if self.lora_rank else {}),
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "BertEncoder":
+    def from_config(cls, config: dict[str, Any], custom_objects: object = None) -> Self:
         config = dict(config)
         frozen = set(config.pop("frozen"))
         encoder = cls(BertConfig(**config.pop("config")), **config)
@@ -326,18 +377,22 @@ class BertEncoder(keras.Model):
         return encoder
 
 
-def _make(config: BertConfig, dtype: Any, cls: Any, name: str, shape: Any, **changes: Any) -> Any:
+def _make(
+    cls: type[Part], name: str, config: BertConfig, dtype: keras.DTypePolicy, **changes: Any
+) -> Part:
+    """Builds a layer, giving each of its arguments the config's field of the same name."""
     names = (*cls.config_fields, "initializer_range")
-    arguments = {field: getattr(config, field) for field in names if hasattr(config, field)}
+    arguments = {field: vars(config)[field] for field in names if field in FIELDS}
     layer = cls(name=name, dtype=dtype, **arguments | changes)
-    layer.build(shape)
+    takes_ids = issubclass(cls, BertEmbeddings)
+    layer.build((None, None) if takes_ids else (None, None, config.hidden_dim))
     return layer
 
 
-def make_stack(config: BertConfig, dtype: Any) -> Any:
+def make_stack(config: BertConfig, dtype: keras.DTypePolicy) -> Stack:
     """An encoder's layers, without its embeddings."""
-    shape = (None, None, config.hidden_dim)
-    return _make(config, dtype, _PARTS[config.block][1], "transformer", shape)
+    stack: type[Stack] = RelativeEncoder if config.block == "xlnet" else TransformerEncoder
+    return _make(stack, "transformer", config, dtype)
 
 
 def check_lora_rank(rank: int | None, config: BertConfig) -> None:
@@ -348,14 +403,3 @@ def check_lora_rank(rank: int | None, config: BertConfig) -> None:
                 f"`lora_rank` must be at most {config.hidden_dim}, the model's width. "
                 f"Received: {rank}. 8 is usual."
             )
-
-
-def _positions_after_cache(tokens: dict[str, Any], cache: Any, limit: int) -> dict[str, Any]:
-    """Adds `position_ids` that count on from the cached tokens, and skip padding."""
-    real = ops.cast(tokens.get("padding_mask", ops.ones_like(tokens["token_ids"])), "int32")
-    if isinstance(length := real.shape[1], int):
-        checks.check_length(length, limit)
-    before = ops.sum(cache.extend("padding_mask", real, axis=1), 1, keepdims=True)
-    before -= ops.sum(real, 1, keepdims=True)
-    # In a batch, a row that has ended goes on being given tokens, and may pass the table's end.
-    return {"position_ids": ops.clip(before + ops.cumsum(real, 1) - 1, 0, limit - 1), **tokens}

@@ -7,6 +7,10 @@ from keras import ops
 
 from bert_blocks import checks
 from keras_bert_blocks.layers.common import Tensor, serializable
+from keras_bert_blocks.layers.depths import depths_of
+
+#: A number, or a schedule that gives one for each update.
+Rate = float | keras.optimizers.schedules.LearningRateSchedule
 
 # The token table uses this share of Adam's epsilon. A rare token's gradient is about as small as
 # the full epsilon, which would slow its learning and cost a point of F1 on CoNLL. Other weights
@@ -15,7 +19,7 @@ _TABLE_EPSILON = 0.01
 
 
 def create_optimizer(
-    learning_rate: float | keras.optimizers.schedules.LearningRateSchedule = 5e-5,
+    learning_rate: Rate = 5e-5,
     *,
     total_steps: int | None = None,
     warmup: float = 0.1,
@@ -67,7 +71,7 @@ class BertAdamW(keras.optimizers.AdamW):
 
     def __init__(
         self,
-        learning_rate: Any = 5e-5,
+        learning_rate: Rate = 5e-5,
         total_steps: int | None = None,
         warmup: float = 0.1,
         layer_decay: float | None = None,
@@ -96,16 +100,23 @@ class BertAdamW(keras.optimizers.AdamW):
             self.plan(total_steps)
 
     def plan(self, steps: int | None, restart: bool = True) -> None:
-        """Spreads the schedule over `steps` updates, unless the user has fixed one."""
+        """Spreads the schedule over `steps` updates, unless the user has fixed one.
+
+        Args:
+            steps: 0 gives a constant rate, even with `total_steps`. `None` leaves the schedule to
+                `total_steps`, and without those the rate is constant too.
+            restart: Whether the schedule starts at the next update, or where it started before.
+        """
         if self._has_own_schedule:
             self._span.assign([0, 0])
         elif self.total_steps:
-            self._span.assign([0, self.total_steps])
+            self._span.assign([0, 0 if steps == 0 else self.total_steps])
         else:
             start = ops.convert_to_numpy(self.iterations) if restart else self._span.numpy()[0]
             self._span.assign([int(start), steps or 0])
 
     def _share_of_peak(self) -> Tensor:
+        """The schedule's factor for the next update, which rises to 1 and falls to 0."""
         span = ops.convert_to_tensor(self._span)
         done, total = ops.cast(self.iterations - span[0], "float32"), ops.cast(span[1], "float32")
         warmup = ops.floor(total * self.warmup + 0.5)
@@ -119,11 +130,11 @@ class BertAdamW(keras.optimizers.AdamW):
         return ops.cast(super().learning_rate, "float32") * self._share_of_peak()
 
     @learning_rate.setter
-    def learning_rate(self, value: Any) -> None:
+    def learning_rate(self, value: Rate) -> None:
         if callable(value):
             self._has_own_schedule = True
             self.plan(None)
-        else:
+        else:  # The variable holds the peak, so choose the peak that gives this rate now.
             value = float(value) / (float(self._share_of_peak()) or 1)
         keras.optimizers.AdamW.learning_rate.fset(self, value)
 
@@ -133,14 +144,16 @@ class BertAdamW(keras.optimizers.AdamW):
         super().build(variables)
         self._is_matrix = [len(v.shape) >= 2 and not v.name.endswith("_bias") for v in variables]
         self._is_table = list(map(is_token_table, variables))
-        self._depths = [getattr(variable, "layers_below_head", 0) for variable in variables]
+        self._depths = depths_of(variables)
 
-    def _use_weight_decay(self, variable: Any) -> bool:
+    def _use_weight_decay(self, variable: keras.Variable) -> bool:
         """Biases and norms never decay, whatever else the user has excluded."""
         is_matrix = self._is_matrix[self._get_variable_index(variable)]
         return is_matrix and super()._use_weight_decay(variable)
 
-    def apply(self, grads: list[Tensor], trainable_variables: Any = None) -> None:
+    def apply(
+        self, grads: list[Tensor], trainable_variables: list[keras.Variable] | None = None
+    ) -> None:
         super().apply([densify(gradient) for gradient in grads], trainable_variables)
 
     def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
@@ -151,21 +164,25 @@ class BertAdamW(keras.optimizers.AdamW):
         # TensorFlow's clipping reads the gradients once for the norm, and Keras's three times.
         return tf.clip_by_global_norm(grads, self.global_clipnorm)[0]
 
-    def _all_reduce_sum_gradients(self, pairs: Any) -> Any:
-        """TensorFlow 2.20's all-reduce keeps the weights for good, and one device needs none."""
+    def _all_reduce_sum_gradients(
+        self, pairs: list[tuple[Tensor, Tensor]]
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Skipped on one device, since TensorFlow 2.20's all-reduce never frees the weights."""
         import tensorflow as tf
 
         return super()._all_reduce_sum_gradients(pairs) if tf.distribute.has_strategy() else pairs
 
-    def _apply_weight_decay(self, variables: list[Any]) -> None:
-        """Left to `update_step`, which needs one pass over the weights instead of three."""
+    def _apply_weight_decay(self, variables: list[keras.Variable]) -> None:
+        """Does nothing: `update_step` decays a weight in one pass, where Keras takes three."""
 
-    def _rate_of(self, variable: Any, learning_rate: Tensor) -> Tensor:
+    def _decayed_by_depth(self, variable: keras.Variable, learning_rate: Tensor) -> Tensor:
         if not self.layer_decay:
             return learning_rate
         return learning_rate * self.layer_decay ** self._depths[self._get_variable_index(variable)]
 
-    def _advance_moments(self, gradient: Tensor, variable: Any) -> tuple[Tensor, Tensor, Tensor]:
+    def _advance_moments(
+        self, gradient: Tensor, variable: keras.Variable
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the update's number, and the new running means of the gradient and its square."""
         index = self._get_variable_index(variable)
         momentum, velocity = self._momentums[index], self._velocities[index]
@@ -178,14 +195,16 @@ class BertAdamW(keras.optimizers.AdamW):
         return ops.cast(self.iterations + 1, dtype), mean, square
 
     def _corrected(self, rate: Tensor) -> Tensor:
-        """Makes up for the moments' start at zero."""
+        """Scales the rate by Adam's bias correction, for the moments' start at zero."""
         step = ops.cast(self.iterations + 1, rate.dtype)
         return rate * ops.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
 
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+    def update_step(
+        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+    ) -> None:
         decay = self.weight_decay if self.weight_decay and self._use_weight_decay(variable) else 0
         kept = ops.cast(1 - learning_rate * decay, variable.dtype) if decay else 1.0
-        learning_rate = self._rate_of(variable, learning_rate)
+        learning_rate = self._decayed_by_depth(variable, learning_rate)
         index = self._get_variable_index(variable)
         epsilon = self.epsilon * (_TABLE_EPSILON if self._is_table[index] else 1)
         if decay:
@@ -200,7 +219,7 @@ class BertAdamW(keras.optimizers.AdamW):
             return
         import tensorflow as tf
 
-        # The same arithmetic, in one kernel instead of a dozen passes over memory.
+        # The same arithmetic as above, in one kernel instead of a dozen passes over memory.
         step = tf.cast(self.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
@@ -231,7 +250,9 @@ class BertLamb(BertAdamW):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{"epsilon": 1e-6, **kwargs})
 
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+    def update_step(
+        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+    ) -> None:
         step, mean, square = self._advance_moments(gradient, variable)
         weights = ops.cast(variable, mean.dtype)
         mean, square = mean / (1 - self.beta_1**step), square / (1 - self.beta_2**step)
@@ -240,7 +261,7 @@ class BertLamb(BertAdamW):
             update += (self.weight_decay or 0) * weights
             size, length = (ops.sqrt(ops.sum(ops.square(x))) for x in (weights, update))
             update *= ops.where(size * length > 0, size / length, 1.0)
-        rate = ops.cast(self._rate_of(variable, learning_rate), mean.dtype)
+        rate = ops.cast(self._decayed_by_depth(variable, learning_rate), mean.dtype)
         self.assign_sub(variable, update * rate)
 
 

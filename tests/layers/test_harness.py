@@ -9,6 +9,7 @@ import pytest
 
 from keras_bert_blocks import layers
 from tests.helpers import assert_close, run_python, to_numpy
+from tests.sweeps import sweep
 
 WIDTH = 8
 STACK = {"num_layers": 4, "num_heads": 2, "intermediate_dim": 12}
@@ -61,6 +62,8 @@ CASES = {
     "next_sentence": ("NSPHead", {"dropout": 0.1}),
 }
 every_case = pytest.mark.parametrize("case", CASES)
+#: The cases that the dearer checks run in the quick tests.
+QUICK = ["embeddings", "block", "masked_lm"]
 
 
 def make(case, **extra):
@@ -109,7 +112,7 @@ def test_every_argument_is_documented_where_it_is_taken(name):
     cls = getattr(layers, name)
     signatures = [inspect.signature(f) for f in (cls, getattr(cls, "call", cls))]
     taken = {argument for signature in signatures for argument in signature.parameters}
-    shared = {"self", "inputs", "training", "mask", "inputs_mask", "scope", "kwargs"}
+    shared = {"self", "inputs", "training", "mask", "inputs_mask", "kwargs"}
     documented = re.findall(r"^    ([\w, ]+):", inspect.cleandoc(cls.__doc__), re.MULTILINE)
     assert taken - shared <= set(", ".join(documented).split(", "))
     assert "Example:" in cls.__doc__
@@ -122,18 +125,50 @@ def test_config_round_trip(case):
     again = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(layer))
     again.set_weights(layer.get_weights())
     assert_close(apply(case, again, sample(case)), expected, 0)
+    assert layer.compute_output_shape(sample(case).shape) == tuple(expected.shape)
 
 
-@every_case
+def test_time_distributed_applies_a_block_to_each_sentence():
+    block, x = make("block"), sample("block", batch=6)
+    model = keras.Sequential([keras.Input((3, 5, WIDTH)), keras.layers.TimeDistributed(block)])
+    assert model.output_shape == (None, 3, 5, WIDTH)
+    assert_close(keras.ops.reshape(model(x.reshape(2, 3, 5, WIDTH)), x.shape), block(x))
+
+
+def test_symbolic_outputs_follow_the_call_arguments():
+    x, positions = keras.Input((5, WIDTH)), keras.Input((3,), dtype="int32")
+    outputs, weights = make("block")(x, output_positions=positions, return_attention_scores=True)
+    assert (outputs.shape, weights.shape) == ((None, 3, WIDTH), (None, 2, 3, 5))
+    assert make("masked_lm")(x, mask_positions=positions).shape == (None, 3, 11)
+
+
+@pytest.mark.parametrize("name", sorted({name for name, _ in CASES.values()}))
+def test_each_argument_is_checked_when_the_layer_is_made(name):
+    cls = getattr(layers, name)
+    good = next(arguments for each, arguments in CASES.values() if each == name)
+    # The last two only apply, and so are only checked, with `relative_attention`.
+    unchecked = {"kwargs", "token_embedding", "relative_buckets", "max_relative_distance"}
+    for argument in {*inspect.signature(cls).parameters, "initializer_range"} - unchecked:
+        for bad in (-1, "nonsense"):
+            with pytest.raises((TypeError, ValueError), match=argument):
+                cls(**good | {argument: bad})
+
+
+@pytest.mark.parametrize("case", sweep(CASES, quick=QUICK))
 def test_dynamic_shapes_in_a_model(case):
     layer = make(case)
     model = model_of(case, layer)
+    run = model.predict_on_batch
+    if keras.backend.backend() == "tensorflow":  # One graph for all shapes, in place of three.
+        import tensorflow as tf
+
+        run = tf.function(model, [tf.TensorSpec(x.shape, x.dtype) for x in model.inputs])
     for batch, length in [(1, 1), (3, 7), (2, 4)]:
         x = sample(case, batch, length)
-        assert_close(model.predict_on_batch(x), apply(case, layer, x))
+        assert_close(run(x), apply(case, layer, x))
 
 
-@every_case
+@pytest.mark.parametrize("case", sweep(CASES, quick=QUICK))
 @pytest.mark.parametrize(("policy", "atol"), [("mixed_float16", 0.02), ("mixed_bfloat16", 0.15)])
 def test_mixed_precision(case, policy, atol):
     exact, mixed = make(case), make(case, dtype=policy)
@@ -146,16 +181,20 @@ def test_mixed_precision(case, policy, atol):
     assert_close(keras.ops.cast(outputs, "float32"), expected, atol)
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case not in ("sinusoidal", "rotary")])
+WITH_WEIGHTS = [case for case in CASES if case not in ("sinusoidal", "rotary")]
+
+
+@pytest.mark.parametrize("case", sweep(WITH_WEIGHTS, quick=QUICK))
 def test_every_weight_gets_a_gradient(case):
     model = model_of(case, make(case))
-    model.compile(keras.optimizers.SGD(1.0), "mse")
+    model.compile(keras.optimizers.SGD(1.0), "mse", run_eagerly=True)
     x, before = sample(case), model.get_weights()
     model.train_on_batch(x, np.random.default_rng(1).normal(size=model(x).shape))
     for weight, old in zip(model.weights, before, strict=True):
         assert 0 < np.abs(to_numpy(weight) - old).max() < np.inf, weight.path
 
 
+@pytest.mark.slow
 def test_save_and_load_in_a_fresh_process(tmp_path):
     inputs = {case: dynamic_input(case) for case in CASES}
     model = keras.Model(inputs, {case: apply(case, make(case), inputs[case]) for case in CASES})

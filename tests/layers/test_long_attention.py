@@ -43,7 +43,7 @@ def batch(length):
     return x, real, (at > np.array([[length], [length // 3]])).astype("int32")
 
 
-@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("training", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("window", "causal"), [(None, False), (5, False), (70, True)])
 def test_tiles_give_what_the_square_gives_at_any_length(window, causal, training):
     layer = MultiHeadSelfAttention(

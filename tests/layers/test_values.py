@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from keras_bert_blocks import layers
 from tests.helpers import assert_close, to_numpy
+from tests.sweeps import sweep
 
 
 def normal(*shape):
@@ -52,10 +53,15 @@ def test_factorized_embedding_is_a_lookup_and_a_projection():
     assert_close(outputs[0], table[[3, 8]] @ kernel + bias)
 
 
+@pytest.fixture(scope="module")
+def encoder():
+    return stack()
+
+
 @settings(max_examples=10)
 @given(st.lists(st.integers(1, 3), min_size=1, max_size=3))
-def test_packed_sequences_do_not_see_each_other(lengths):
-    encoder, x = stack(), normal(1, sum(lengths), 8)
+def test_packed_sequences_do_not_see_each_other(encoder, lengths):
+    x = normal(1, sum(lengths), 8)
     packed = encoder(x, sequence_ids=np.repeat(np.arange(len(lengths)), lengths)[None])
     apart = [to_numpy(encoder(part)) for part in np.split(x, np.cumsum(lengths)[:-1], axis=1)]
     assert_close(packed, np.concatenate(apart, axis=1))
@@ -70,7 +76,8 @@ def test_output_positions_give_the_same_values(shape):
     }
     positions = np.array([[4, 0], [1, 2]])
     expected = np.take_along_axis(to_numpy(encoder(x, **masks)), positions[..., None], axis=1)
-    assert_close(encoder(x, output_positions=positions, **masks), expected)
+    for few in (False, True):
+        assert_close(encoder(x, output_positions=positions, few_outputs=few, **masks), expected)
 
 
 def test_keras_masks_pass_through_every_layer():
@@ -87,8 +94,9 @@ def test_keras_masks_pass_through_every_layer():
     assert_close(model(np.array([[3, 5, 0, 0]])), model(np.array([[3, 5]])))
 
 
-def test_a_keras_mask_holds_beside_other_tensor_arguments():
-    embedding, encoder = keras.layers.Embedding(9, 8, mask_zero=True), stack()
+@pytest.mark.parametrize("shape", [{}, {"bottleneck_dim": 4}, {"conv_kernel_size": 3}])
+def test_a_keras_mask_holds_beside_other_tensor_arguments(shape):
+    embedding, encoder = keras.layers.Embedding(9, 8, mask_zero=True), stack(num_layers=1, **shape)
     picked = encoder(embedding(np.array([[3, 5, 0]])), output_positions=np.array([[1, 2]]))
     pooled = keras.layers.GlobalAveragePooling1D()(picked)
     assert_close(pooled, encoder(embedding(np.array([[3, 5]])))[:, 1])
@@ -120,7 +128,7 @@ def test_sharing_in_groups(sharing, expected):
     assert_close(shared(normal(1, 3, 8)), plain(normal(1, 3, 8)))
 
 
-@pytest.mark.parametrize("sharing", ["none", "all"])
+@pytest.mark.parametrize("sharing", sweep(["none", "all"], quick=["all"]))
 def test_recomputation_gives_the_same_training_with_dropout_on(sharing):
     results = []
     for recompute in (False, True):

@@ -17,6 +17,7 @@ from tests.helpers import (
     to_numpy,
 )
 from tests.reference import SETTINGS, comparable, run_torch, token_inputs, torch_model
+from tests.sweeps import sweep
 
 
 @pytest.mark.parametrize("family", SETTINGS)
@@ -35,7 +36,9 @@ def test_hidden_states_attention_and_pooler(tmp_path, family):
     assert_close(outputs["pooled_output"], pooled.numpy())
 
 
-@pytest.mark.parametrize("family", [family for family in SETTINGS if family != "xlm-roberta"])
+@pytest.mark.parametrize(
+    "family", sweep([f for f in SETTINGS if f != "xlm-roberta"], quick=["bert"])
+)
 @pytest.mark.parametrize(
     "task", ["classification", "token_classification", "question_answering", "masked_lm"]
 )
@@ -49,6 +52,7 @@ def test_heads(tmp_path, family, task):
     assert_close(comparable(task, ours, mask), comparable(task, theirs, mask))
 
 
+@pytest.mark.slow
 def test_mobilebert_at_its_published_size(tmp_path):
     torch.manual_seed(0)
     reference = transformers.MobileBertModel(transformers.MobileBertConfig()).eval()
@@ -60,16 +64,17 @@ def test_mobilebert_at_its_published_size(tmp_path):
         assert_close(ours, theirs.numpy(), 1e-4 * theirs.abs().max().item())
 
 
-@pytest.mark.parametrize(
-    ("task", "overrides"),
-    [
-        *((task, {}) for task in ALL_TASKS),
-        ("encoder", {"bottleneck_dim": 4}),
-        ("classification", {"summary_token": "last"}),
-        *(("classification", like_preset(preset)) for preset in NEWER_LAYERS),
-    ],
-)
-def test_predict_on_packed_text_equals_calling_on_each_text(task, overrides):
+PACKED = {
+    **{task: (task, {}) for task in ALL_TASKS},
+    "mobilebert": ("encoder", {"bottleneck_dim": 4}),
+    "last_token": ("classification", {"summary_token": "last"}),
+    **{preset: ("classification", like_preset(preset)) for preset in NEWER_LAYERS},
+}
+
+
+@pytest.mark.parametrize("case", sweep(PACKED, quick=["classification", "token_classification"]))
+def test_predict_on_packed_text_equals_calling_on_each_text(case):
+    task, overrides = PACKED[case]
     model = tiny_model(task, **overrides)
     texts = examples("question_answering" if task == "question_answering" else "regression", 7)[0]
     predicted = model.predict(texts, batch_size=4, verbose=0)
@@ -79,7 +84,7 @@ def test_predict_on_packed_text_equals_calling_on_each_text(task, overrides):
         assert_close(found, keras.tree.map_structure(lambda b: b[0], alone))
 
 
-@pytest.mark.parametrize("task", ALL_TASKS)
+@pytest.mark.parametrize("task", sweep(ALL_TASKS, quick=["classification"]))
 def test_mixed_precision_gives_float32_outputs_close_to_the_exact_ones(task):
     exact = tiny_model(task)
     mixed = build_bert(exact, task=task, dtype="mixed_bfloat16")

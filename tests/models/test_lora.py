@@ -28,6 +28,7 @@ from tests.helpers import (
     to_numpy,
 )
 from tests.reference import run_torch
+from tests.sweeps import sweep
 
 X, Y = examples("classification", 8)
 FAMILIES = {
@@ -59,7 +60,7 @@ def trainable_names(layer):
     return {weight.name for weight in layer.trainable_weights}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", sweep(FAMILIES, quick=["shared attention"]))
 def test_every_dense_layer_is_adapted_and_merges(family):
     model = adapted("causal_lm" if family == "gpt2" else "classification", **FAMILIES[family])
     kernels = [weight for weight in model.encoder.weights if weight.name == "kernel"]

@@ -9,11 +9,12 @@ import torch
 from keras_bert_blocks import build_bert
 from tests.helpers import NEWER_LAYERS, assert_close, like_preset, tiny_model
 from tests.reference import torch_model
+from tests.sweeps import sweep
 
 CASES = {"modernbert": {}, "mpnet": {}, "deberta-v2": {"conv_kernel_size": 3, "conv_act": "gelu"}}
 
 
-@pytest.mark.parametrize("family", CASES)
+@pytest.mark.parametrize("family", sweep(CASES, quick=["deberta-v2"]))
 def test_a_packed_and_recomputed_step_moves_every_weight_as_in_transformers(tmp_path, family):
     theirs = torch_model(family, "classification", **CASES[family])
     theirs.save_pretrained(tmp_path / "start")

@@ -9,11 +9,12 @@ import torch
 from keras_bert_blocks import build_bert
 from tests.helpers import SHAPES, XLNET, assert_close, tiny_model
 from tests.reference import token_inputs, torch_model
+from tests.sweeps import sweep
 
 TEXTS = ["the film was very good", "dull"]
 
 
-@pytest.mark.parametrize("family", ["bert", "albert", "mobilebert"])
+@pytest.mark.parametrize("family", sweep(["bert", "albert", "mobilebert"], quick=["albert"]))
 def test_outputs_and_gradients_match_transformers(tmp_path, family):
     reference = torch_model(family, "classification")
     reference.save_pretrained(tmp_path)

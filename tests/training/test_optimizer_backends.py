@@ -4,7 +4,9 @@ import keras
 import numpy as np
 import pytest
 
-from keras_bert_blocks import create_optimizer
+from keras_bert_blocks import BertEncoder, create_optimizer
+from keras_bert_blocks.layers.depths import set_depth
+from tests.helpers import TINY
 
 SHAPES = {"embeddings": (3, 2), "kernel": (2, 2), "bias": (2,)}
 DEPTHS = {"embeddings": 2, "kernel": 1, "bias": 0}
@@ -16,15 +18,15 @@ class GivenGradients(keras.Model):
     """Its output is linear in the weights, so the inputs are their gradients."""
 
     def __init__(self, start):
-        super().__init__(name="token_embedding")
-        with keras.name_scope(self.name):
-            self.parts = [self.add_weight(shape, name=name) for name, shape in SHAPES.items()]
-        for weight in self.parts:
-            weight.assign(start[weight.name])
-            weight.layers_below_head = DEPTHS[weight.name]
+        super().__init__()
+        self.holders = [keras.Layer(name="token_embedding") for _ in SHAPES]
+        for holder, (name, shape) in zip(self.holders, SHAPES.items(), strict=True):
+            holder.add_weight(shape, name=name).assign(start[name])
+            holder.built = True
+            set_depth(holder, DEPTHS[name])
 
     def call(self, inputs):
-        return sum(keras.ops.sum(inputs[w.name] * w) for w in self.parts)[None]
+        return sum(keras.ops.sum(inputs[w.name] * w) for w in self.weights)[None]
 
 
 def reference(name, weights, gradients, algorithm):
@@ -64,9 +66,45 @@ def test_six_updates_match_numpy(algorithm):
     model.compile(optimizer, loss=lambda y, output: output)
     x = {name: np.stack([g[name] for g in gradients]).astype("float32") for name in SHAPES}
     model.fit(x, np.zeros(6), batch_size=1, shuffle=False, verbose=0)
-    for weight in model.parts:
+    for weight in model.weights:
         expected = reference(weight.name, start[weight.name], gradients, algorithm)
         np.testing.assert_allclose(weight.numpy(), expected, atol=1e-5, err_msg=weight.name)
+
+
+@pytest.mark.parametrize(
+    ("fields", "depths"),
+    [
+        ({}, {"pooler": 0, "block_1": 1, "block_0": 2, "e/embeddings": 3}),
+        ({"num_layers": 4, "sharing": "all", "num_groups": 2}, {"block_1": 1, "block_0": 3}),
+        ({"sharing": "attention"}, {"block_0/attention/": 1, "block_0/feed_forward": 2}),
+        ({"relative_attention": "bias", "conv_kernel_size": 3}, {"distances": 2, "convolution": 2}),
+        (
+            {"num_decoder_layers": 1, "lora_rank": 2},
+            {"decoder/block_0": 1, "transformer/block_1": 2, "transformer/block_0": 3},
+        ),
+    ],
+)
+@pytest.mark.parametrize("frozen", [[], ["block_1"]])
+def test_layer_decay_needs_only_the_weights_that_a_stock_model_gives_it(fields, depths, frozen):
+    fields = dict(fields)
+    rank = fields.pop("lora_rank", None)
+    encoder = BertEncoder(TINY.replace(**fields), lora_rank=rank, name="e", initialize=False)
+    depths = {part: depth for part, depth in depths.items() if part not in frozen}
+    weights = [next(w for w in encoder.trainable_weights if part in w.path) for part in depths]
+    before = [weight.numpy() for weight in weights]
+    optimizer = create_optimizer(0.01, weight_decay=0, clip_norm=None, layer_decay=0.5)
+    optimizer.apply([keras.ops.ones(weight.shape) for weight in weights], weights)
+    # Adam's first step moves a weight by its rate.
+    steps = [np.mean(old - weight.numpy()) for old, weight in zip(before, weights, strict=True)]
+    assert steps == pytest.approx([0.01 * 0.5**depth for depth in depths.values()], rel=1e-3)
+
+
+def test_planning_no_steps_suspends_the_users_schedule():
+    optimizer = create_optimizer(0.1, total_steps=100)
+    optimizer.plan(0)
+    assert float(optimizer.learning_rate) == pytest.approx(0.1)
+    optimizer.plan(None)
+    assert float(optimizer.learning_rate) == pytest.approx(0.01)
 
 
 def test_the_schedule_is_counted_in_the_backends_own_integers():

@@ -1,1 +1,1 @@
-"""What only some families compute: MobileBERT, XLNet, relative distances, long sequences."""
+"""What only some families compute, and two cheaper ways to score attention: tiles and folding."""

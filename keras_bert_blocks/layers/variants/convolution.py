@@ -12,13 +12,14 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     as_rows,
     pick,
+    pick_mask,
     shaped_like,
+    width_of,
 )
-from keras_bert_blocks.layers.scope import AttentionScope
 
 
 class Convolution(Block):
-    """Adds what each token's neighbours say to the first layer's output.
+    """Convolves a stack's `inputs`, adds that to its first layer's `outputs`, and normalizes.
 
     Padding and other packed sequences are not neighbours.
     """
@@ -37,28 +38,42 @@ class Convolution(Block):
         self.epsilon, self.use_bias = epsilon, use_bias
 
     def build(self, inputs_shape: Shape) -> None:
-        width: Any = inputs_shape[-1]
+        width = width_of(inputs_shape)
         self.dense = self._dense("dense", self.size * width, width, use_bias=self.use_bias)
         self.dense_dropout = self._dropout("dropout", self.dropout)
         self.norm = self._norm("norm", width, self.epsilon, self.use_bias)
 
+    def __call__(self, *args: Any, scope: Any = None, **kwargs: Any) -> Any:  # SCOPE
+        return super().__call__(*args, **kwargs, **(scope or {}))  # SCOPE
+
     def call(
-        self, inputs: Tensor, outputs: Tensor, scope: AttentionScope, training: bool | None = None
+        self,
+        inputs: Tensor,
+        outputs: Tensor,
+        padding_mask: Tensor | None = None,
+        sequence_ids: Tensor | None = None,
+        output_positions: Tensor | None = None,
+        training: bool | None = None,
+        inputs_mask: Tensor | None = None,
     ) -> Tensor:
         length, reach = ops.shape(inputs)[1], self.size // 2
-        groups = ops.ones(ops.shape(inputs)[:2], "int32")  # Padding is group 0.
-        if scope.sequence_ids is not None:
-            groups += ops.cast(scope.sequence_ids, "int32")
-        if scope.padding_mask is not None:
-            groups *= ops.cast(scope.padding_mask, "int32")
+        # Only tokens of the same group are neighbours: each sequence is a group, and padding is 0.
+        groups = ops.ones(ops.shape(inputs)[:2], "int32")
+        if sequence_ids is not None:
+            groups += ops.cast(sequence_ids, "int32")
+        if padding_mask is not None:
+            groups *= ops.cast(padding_mask, "int32")
         groups = ops.expand_dims(groups, -1)
-        wide, wide_groups = (ops.pad(x, [(0, 0), (reach, reach), (0, 0)]) for x in (inputs, groups))
+        margins = [(0, 0), (reach, reach), (0, 0)]
+        padded, padded_groups = ops.pad(inputs, margins), ops.pad(groups, margins)
+        # Each tap is the row shifted by one more place, and a dense layer weighs them all.
         taps = [
-            wide[:, i : i + length]
-            * ops.cast(ops.equal(wide_groups[:, i : i + length], groups), wide.dtype)
+            padded[:, i : i + length]
+            * ops.cast(ops.equal(padded_groups[:, i : i + length], groups), padded.dtype)
             for i in range(self.size)
         ]
-        taps = pick(ops.stack(taps, axis=-1), scope.output_positions)
+        taps = pick(ops.stack(taps, axis=-1), output_positions)
         x = self.dense(ops.reshape(taps, (-1, self.size * inputs.shape[-1])))
         x = get_activation(self.activation)(self.dense_dropout(x, training=training))
-        return shaped_like(self.norm(as_rows(outputs) + x), outputs)
+        x = shaped_like(self.norm(as_rows(outputs) + x), outputs)
+        return pick_mask(x, inputs_mask, output_positions)

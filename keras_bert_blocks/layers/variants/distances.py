@@ -1,14 +1,19 @@
 """Weights for how far a key is from its query, which all the layers of a stack share."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_bert_blocks.layers.common import (
-    Block,
-    Shape,
-    Tensor,
+from keras_bert_blocks.layers.common import Block, Shape, Tensor, pick, width_of
+from keras_bert_blocks.layers.masks import Visibility
+from keras_bert_blocks.layers.scoring import (
+    Scorer,
+    dot_products,
+    masked_softmax,
+    mix_values,
+    split_heads,
 )
 
 
@@ -29,12 +34,13 @@ class DistanceBias(Block):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         """Gives `[N, L, L]`."""
-        at, limit = ops.arange(ops.shape(inputs)[1], dtype="int32"), self.max_distance
-        later = ops.expand_dims(at, 0) - ops.expand_dims(at, 1)
+        columns, limit = ops.arange(ops.shape(inputs)[1], dtype="int32"), self.max_distance
+        later = ops.expand_dims(columns, 0) - ops.expand_dims(columns, 1)  # Key minus query.
         by_distance = ops.take(ops.transpose(self.embeddings), self._buckets(), axis=1)
-        return ops.take(by_distance, _within(later, limit) + limit, axis=1)
+        return ops.take(by_distance, _clip(later, limit) + limit, axis=1)
 
     def _buckets(self) -> np.ndarray:
+        """The bucket of each distance from `-max_distance` to `max_distance`."""
         later = np.arange(-self.max_distance, self.max_distance + 1)
         half, exact, distance = self.buckets // 2, self.buckets // 4, np.abs(later)
         growth = _log(np.maximum(distance, exact) / exact) / _log(self.max_distance / exact)
@@ -63,7 +69,7 @@ class DistanceVectors(Block):
         self.dropout, self.epsilon, self.use_bias = dropout, epsilon, use_bias
 
     def build(self, inputs_shape: Shape) -> None:
-        width: Any = inputs_shape[-1]
+        width = width_of(inputs_shape)
         shape = (self.buckets, width)
         self.embeddings = self.add_weight(shape, self._initializer(), name="embeddings")
         self.norm = self._norm("norm", width, self.epsilon, self.use_bias)
@@ -73,12 +79,13 @@ class DistanceVectors(Block):
         """Gives `[2 L + 1, H]`, for a query from L before its key to L after it."""
         length, limit = ops.shape(inputs)[1], self.max_distance
         after = ops.arange(2 * length + 1, dtype="int32") - length
-        rows = ops.take(self._buckets(), _within(after, limit) + limit)
+        rows = ops.take(self._buckets(), _clip(after, limit) + limit)
         # The reshape makes TensorFlow's gradient dense, as for the token table.
         table = ops.reshape(self.embeddings, self.embeddings.shape)
         return self.output_dropout(self.norm(ops.take(table, rows, axis=0)), training=training)
 
     def _buckets(self) -> np.ndarray:
+        """The bucket of each distance from `-max_distance` to `max_distance`."""
         after = np.arange(-self.max_distance, self.max_distance + 1)
         half, exact, distance = self.buckets // 2, self.buckets // 4, np.abs(after)
         growth = _log(np.maximum(distance, exact) / exact) / _log((self.max_distance - 1) / exact)
@@ -87,7 +94,58 @@ class DistanceVectors(Block):
         return np.clip(rows, 0, self.buckets - 1).astype("int32")
 
 
-def by_key(scores: Tensor) -> Tensor:
+@dataclasses.dataclass
+class RelativeScorer(Scorer):
+    """Adds to each score a term for the distance from the query to the key.
+
+    Attributes:
+        distances: The scores `[N, L, L]` of a `DistanceBias`, or the vectors `[2 L + 1, H]` of
+            `DistanceVectors`.
+    """
+
+    distances: Tensor
+
+    picks_queries = False
+
+    def project(self, inputs: Tensor, output_positions: Tensor | None) -> list[Tensor]:
+        """The queries, keys and values of every token, each `[B, L, N * D]`."""
+        return self._project_whole(inputs)
+
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, visibility: Visibility
+    ) -> tuple[Tensor, Tensor]:
+        positions = visibility.output_positions
+        picked, key, value = (
+            split_heads(x, self.num_heads) for x in (pick(query, positions), key, value)
+        )
+        scores = dot_products(picked, key)
+        if len(self.distances.shape) == 3:
+            scores += self._bias(positions)
+        else:  # The sum has three terms, so DeBERTa divides it by √3.
+            query = split_heads(query, self.num_heads)
+            scores = (scores + self._disentangled(query, key, positions)) * 3**-0.5
+        weights = masked_softmax(scores, visibility.mask())
+        return mix_values(self.dropout(weights), value), weights
+
+    def _bias(self, positions: Tensor | None) -> Tensor:
+        """MPNet's term, for the queries at `positions`."""
+        if positions is None:
+            return self.distances
+        picked = ops.take(self.distances, ops.cast(positions, "int32"), axis=1)
+        return ops.transpose(picked, (1, 0, 2, 3))
+
+    def _disentangled(self, query: Tensor, key: Tensor, positions: Tensor | None) -> Tensor:
+        """DeBERTa's terms: a query scores its distance to the key, and a key that to the query."""
+        projected = self._project_whole(ops.expand_dims(self.distances, 0))
+        as_query, as_key, _ = (split_heads(x, self.num_heads) for x in projected)
+        scores = _by_token(dot_products(query, ops.flip(as_key, axis=2)))
+        scores += ops.transpose(_by_token(dot_products(key, as_query)), (0, 1, 3, 2))
+        if positions is None:
+            return scores
+        return ops.transpose(pick(ops.transpose(scores, (0, 2, 1, 3)), positions), (0, 2, 1, 3))
+
+
+def _by_token(scores: Tensor) -> Tensor:
     """Turns each token's scores for the distances -L to L into its scores for the L tokens.
 
     `[B, N, L, 2 L + 1]` becomes `[B, N, L, L]`. Reading the same numbers in rows that are one
@@ -99,17 +157,10 @@ def by_key(scores: Tensor) -> Tensor:
     return ops.reshape(rows[:, :, :, :length], (batch, heads, length, length))
 
 
-def pick_bias(bias: Tensor, positions: Tensor | None) -> Tensor:
-    """The part of a `DistanceBias`'s output for the queries at `positions`."""
-    if positions is None:
-        return bias
-    return ops.transpose(ops.take(bias, ops.cast(positions, "int32"), axis=1), (1, 0, 2, 3))
-
-
-def _within(x: Tensor, limit: int) -> Tensor:
+def _clip(x: Tensor, limit: int) -> Tensor:
     return ops.minimum(ops.maximum(x, -limit), limit)
 
 
-def _log(x: Any) -> Any:
-    """In float32, which settled the buckets' edges when the models were trained."""
+def _log(x: float | np.ndarray) -> np.ndarray:
+    """The logarithm in float32, whose rounding set the buckets' edges in the published models."""
     return np.log(np.float32(x))

@@ -2,24 +2,38 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
+    Activation,
+    Block,
     Shape,
+    Size,
     Tensor,
+    arguments_of,
     as_rows,
     first_given,
     pick,
     pick_positions,
     serializable,
     shaped_like,
+    width_of,
 )
 from keras_bert_blocks.layers.cross_attention import CrossAttention
-from keras_bert_blocks.layers.scope import all_of, for_keys, same_sequence
-from keras_bert_blocks.layers.transformer_block import TransformerBlock
-from keras_bert_blocks.layers.transformer_encoder import TransformerEncoder
+from keras_bert_blocks.layers.feed_forward import FeedForward
+from keras_bert_blocks.layers.masks import all_of, real_keys, same_sequence
+from keras_bert_blocks.layers.scoring import (
+    dot_products,
+    join_heads,
+    masked_softmax,
+    mix_values,
+    split_heads,
+)
+from keras_bert_blocks.layers.stack import Stack, StackOutputs
+from keras_bert_blocks.layers.variants.old_configs import DropsUnusedArguments
 
 
 @serializable
@@ -28,7 +42,7 @@ class RelativeAttention(CrossAttention):
 
     Call arguments:
         inputs, context, attention_mask: As for `CrossAttention`.
-        places: `[B, L]`. Where each query stands among the context's tokens.
+        query_columns: `[B, L]`. Where each query stands among the context's tokens.
         segment_ids: Optional `[B, S]`, for the context's tokens.
     """
 
@@ -36,7 +50,7 @@ class RelativeAttention(CrossAttention):
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         super().build(inputs_shape)
-        width: Any = inputs_shape[-1]
+        width = width_of(inputs_shape)
         self.distance_dense = self._dense("distance_dense", width, width, use_bias=False)
         heads = (self.num_heads, width // self.num_heads)
         self.content_bias, self.distance_bias, self.segment_bias = (
@@ -51,64 +65,108 @@ class RelativeAttention(CrossAttention):
         self,
         inputs: Tensor,
         context: Tensor,
-        places: Tensor,
+        query_columns: Tensor,
         segment_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         training: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
         query, key, value = self._project(inputs, context, KeyValueCache())
-        scores = self._score(query + ops.expand_dims(self.content_bias, 1), key)
-        scores += self._distance_scores(query, places, ops.shape(context)[1])
+        scores = dot_products(query + ops.expand_dims(self.content_bias, 1), key)
+        scores += self._distance_scores(query, query_columns, ops.shape(context)[1])
         if segment_ids is not None:
-            keys = ops.expand_dims(ops.transpose(self.segment_keys, (1, 0, 2)), 0)
-            both = self._score(query + ops.expand_dims(self.segment_bias, 1), keys)
-            if_same, if_other = ops.split(both, 2, axis=-1)
-            same = ops.cast(same_sequence(segment_ids, segment_ids, places), scores.dtype)
-            scores += if_other + (if_same - if_other) * ops.expand_dims(same, 1)
-        weights = self._weigh(scores, attention_mask)
-        return self._mix(weights, value, training), weights
+            scores += self._segment_scores(query, query_columns, segment_ids)
+        weights = masked_softmax(scores, attention_mask)
+        mixed = mix_values(self.weights_dropout(weights, training=training), value)
+        return join_heads(mixed, self.num_heads, self.output_dense), weights
 
-    def _distance_scores(self, query: Tensor, places: Tensor, length: Any) -> Tensor:
+    def _segment_scores(self, query: Tensor, query_columns: Tensor, segment_ids: Tensor) -> Tensor:
+        """A query has one score for the keys of its own segment, and one for all the others."""
+        keys = ops.expand_dims(ops.transpose(self.segment_keys, (1, 0, 2)), 0)
+        both = dot_products(query + ops.expand_dims(self.segment_bias, 1), keys)
+        if_same, if_other = ops.split(both, 2, axis=-1)
+        same = ops.cast(same_sequence(segment_ids, segment_ids, query_columns), both.dtype)
+        return if_other + (if_same - if_other) * ops.expand_dims(same, 1)
+
+    def _distance_scores(self, query: Tensor, query_columns: Tensor, length: Size) -> Tensor:
         """Scores every distance that can occur once, and then gives each key its own."""
         width = self.num_heads * query.shape[-1]
         distances = ops.cast(ops.arange(2 * length, dtype="int32") - (length - 1), "float32")
         rates = (10000 ** -(np.arange(0, width, 2) / width)).astype("float32")
         angles = ops.expand_dims(distances, 1) * rates
         keys = self.distance_dense(ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=-1))
-        keys = self._split_heads(ops.expand_dims(keys, 0))
-        scores = self._score(query + ops.expand_dims(self.distance_bias, 1), keys)
+        keys = split_heads(ops.expand_dims(keys, 0), self.num_heads)
+        scores = dot_products(query + ops.expand_dims(self.distance_bias, 1), keys)
         scores = ops.reshape(ops.transpose(scores, (0, 2, 3, 1)), (-1, 2 * length, self.num_heads))
-        wanted = ops.reshape(places, (-1, 1)) - ops.arange(length, dtype="int32") + (length - 1)
-        shape = (*ops.shape(places), length, self.num_heads)
+        key_columns = ops.arange(length, dtype="int32")
+        wanted = ops.reshape(query_columns, (-1, 1)) - key_columns + (length - 1)
+        shape = (*ops.shape(query_columns), length, self.num_heads)
         return ops.transpose(ops.reshape(pick_positions(scores, wanted), shape), (0, 3, 1, 2))
 
 
 @serializable
-class RelativeBlock(TransformerBlock):
-    """A `TransformerBlock` that takes the call arguments of `RelativeAttention`."""
+class RelativeBlock(DropsUnusedArguments):
+    """As a `TransformerBlock`, with a `RelativeAttention`, whose call arguments it takes."""
 
-    def _build_attention(self, inputs_shape: Shape) -> Any:
-        return self._attention(RelativeAttention, "attention", inputs_shape)
+    def __init__(
+        self,
+        num_heads: int,
+        intermediate_dim: int,
+        activation: Activation,
+        dropout: float,
+        attention_dropout: float | None,
+        layer_norm_epsilon: float,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = num_heads
+        self.intermediate_dim = intermediate_dim
+        self.activation = activation
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.layer_norm_epsilon = layer_norm_epsilon
+        # A stack that shares one of these between its blocks sets it before the block is built.
+        self.attention: keras.Layer = None
+        self.feed_forward: keras.Layer = None
 
-    def call(  # type: ignore[override]
+    config_fields = arguments_of(__init__)
+
+    def build(self, inputs_shape: Shape) -> None:
+        width = width_of(inputs_shape)
+        if self.attention is None:
+            rate = first_given(self.attention_dropout, self.dropout)
+            self.attention = self._sublayer(
+                RelativeAttention, "attention", inputs_shape, num_heads=self.num_heads, dropout=rate
+            )
+        self.attention_norm = self._norm("attention_norm", width, self.layer_norm_epsilon)
+        if self.feed_forward is None:
+            sizes = {"intermediate_dim": self.intermediate_dim, "activation": self.activation}
+            self.feed_forward = self._sublayer(FeedForward, "feed_forward", (None, width), **sizes)
+        self.feed_forward_norm = self._norm("feed_forward_norm", width, self.layer_norm_epsilon)
+        self.attended_dropout = self._dropout("attended_dropout", self.dropout)
+        self.output_dropout = self._dropout("output_dropout", self.dropout)
+
+    def call(
         self,
         inputs: Tensor,
         context: Tensor,
-        places: Tensor,
+        query_columns: Tensor,
         segment_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         attended, weights = self.attention(
-            inputs, context, places, segment_ids, attention_mask, training=training
+            inputs, context, query_columns, segment_ids, attention_mask, training=training
         )
-        x = shaped_like(self._after_attention(as_rows(inputs), as_rows(attended), training), inputs)
-        return (x, weights) if return_attention_scores else x
+        x = as_rows(inputs) + self.attended_dropout(as_rows(attended), training=training)
+        x = self.attention_norm(x)
+        x = self.feed_forward_norm(x + self.output_dropout(self.feed_forward(x), training=training))
+        outputs = shaped_like(x, inputs)
+        return (outputs, weights) if return_attention_scores else outputs
 
 
 @serializable
-class RelativeEncoder(TransformerEncoder):
+class RelativeEncoder(DropsUnusedArguments, Stack):
     """XLNet's stack, which needs no position or segment embeddings: `[B, L, H]` to `[B, L, H]`.
 
     Args:
@@ -123,10 +181,6 @@ class RelativeEncoder(TransformerEncoder):
         sharing: What layers share: `"none"`, `"all"`, `"attention"` or `"feed_forward"`.
         num_groups: Runs of consecutive layers that each share one set of weights.
         recompute: Whether training saves memory by computing each layer again in the backward pass.
-        head_dim, causal, pre_norm, bottleneck_dim, num_feed_forwards: Refused if changed.
-        attention_window, attention_pattern, rotary_base, local_rotary_base: Likewise.
-        gated_feed_forward, use_bias, embedding_norm: Likewise.
-        relative_attention, relative_buckets, max_relative_distance, conv_kernel_size: Likewise.
 
     Call arguments:
         inputs: `[B, L, H]`.
@@ -152,13 +206,8 @@ class RelativeEncoder(TransformerEncoder):
     ```
     """
 
-    def _block_class(self) -> Any:
-        if self.causal or self.pre_norm or self.bottleneck_dim:
-            raise ValueError(
-                "Relative attention takes no `causal`, `pre_norm` or `bottleneck_dim`."
-            )
-        self._refuse_options("Relative attention")
-        return RelativeBlock
+    def _make_block(self, layer: int, name: str) -> Block:
+        return self._block_of(RelativeBlock, name)
 
     def build(self, inputs_shape: Shape) -> None:
         super().build(inputs_shape)
@@ -166,7 +215,7 @@ class RelativeEncoder(TransformerEncoder):
             name="target_embedding", shape=(1, 1, inputs_shape[-1]), initializer=self._initializer()
         )
 
-    def call(  # type: ignore[override]
+    def call(
         self,
         inputs: Tensor,
         padding_mask: Tensor | None = None,
@@ -181,7 +230,7 @@ class RelativeEncoder(TransformerEncoder):
         training: bool | None = None,
         mask: Tensor | None = None,
         inputs_mask: Tensor | None = None,
-    ) -> Any:
+    ) -> StackOutputs:
         if memory is not None and len(memory) != self.num_layers:
             raise ValueError(f"`memory` needs {self.num_layers} tensors, one for each layer.")
         keras_mask = first_given(mask, inputs_mask)
@@ -189,28 +238,36 @@ class RelativeEncoder(TransformerEncoder):
         columns = ops.arange(length, dtype="int32") + ops.zeros((batch, 1), "int32")
         readable = all_of(
             ops.ones((batch, length, length), "int32"),
-            for_keys(first_given(padding_mask, keras_mask)),
-            same_sequence(sequence_ids, sequence_ids, None),
+            real_keys(first_given(padding_mask, keras_mask)),
+            same_sequence(sequence_ids, sequence_ids),
             attention_mask,
         )
-        with_self = ops.logical_or(readable, same_sequence(columns, columns, None))
-        earlier = 0 if memory is None else ops.shape(memory[0])[1]
+        readable_or_self = ops.logical_or(readable, same_sequence(columns, columns))
+        memory_length = 0 if memory is None else ops.shape(memory[0])[1]
         if memory is not None and segment_ids is not None:
-            segment_ids = ops.pad(segment_ids, [(0, 0), (earlier, 0)])
+            segment_ids = ops.pad(segment_ids, [(0, 0), (memory_length, 0)])
 
-        def attend(layer: int, x: Tensor, context: Tensor, at: Tensor | None, rule: Tensor) -> Any:
-            """`x` stands at the positions `at`. It reads the memory, and what `rule` allows."""
-            rule = pick(ops.cast(rule, "int32"), at)
-            arguments = {
-                "context": context,
-                "places": (columns if at is None else ops.cast(at, "int32")) + earlier,
-                "segment_ids": segment_ids,
-                "attention_mask": 1 - ops.pad(1 - rule, [(0, 0), (0, 0), (earlier, 0)]),
-                "training": training,
-            }
-            return self._apply_block(layer, x, arguments, return_attention_scores)
+        def run(
+            layer: int, x: Tensor, context: Tensor, positions: Tensor | None, allowed: Tensor
+        ) -> tuple[Tensor, Tensor | None]:
+            """Runs a block on `x`, which stands at `positions` or else at all of them."""
+            hidden = 1 - pick(ops.cast(allowed, "int32"), positions)
+            own_columns = columns if positions is None else ops.cast(positions, "int32")
+            return self._run_block(
+                layer,
+                x,
+                return_attention_scores,
+                context=context,
+                query_columns=own_columns + memory_length,
+                segment_ids=segment_ids,
+                # None of the memory is hidden.
+                attention_mask=1 - ops.pad(hidden, [(0, 0), (0, 0), (memory_length, 0)]),
+                training=training,
+            )
 
-        states, scores, content = [inputs], [], inputs
+        # The content stream has a state for each token. The second stream has one for each target,
+        # which starts without its token. Both read the content stream of the layer below.
+        content, states, scores = inputs, [inputs], []
         if target_positions is not None:
             output_positions = target_positions
             states = [0 * pick_positions(inputs, target_positions) + self.target_embedding]
@@ -220,13 +277,15 @@ class RelativeEncoder(TransformerEncoder):
                 past = ops.stop_gradient(ops.cast(memory[layer], content.dtype))
                 context = ops.concatenate([past, content], axis=1)
             if target_positions is None:
-                at = output_positions if is_last else None
-                content, weights = x, _ = attend(layer, pick(content, at), context, at, with_self)
-            else:
-                x, weights = attend(layer, states[-1], context, target_positions, readable)
-                content = (
-                    content if is_last else attend(layer, content, context, None, with_self)[0]
+                positions = output_positions if is_last else None
+                x, weights = run(
+                    layer, pick(content, positions), context, positions, readable_or_self
                 )
-            states.append(x)
-            scores += [weights] * return_attention_scores
-        return self._results(states, scores, keras_mask, output_positions, return_hidden_states)
+                content = x
+            else:
+                x, weights = run(layer, states[-1], context, target_positions, readable)
+                if not is_last:
+                    content, _ = run(layer, content, context, None, readable_or_self)
+            states.append(self._finish(x, keras_mask, output_positions) if is_last else x)
+            scores.append(weights)
+        return self._outputs(states, scores, return_hidden_states, return_attention_scores)

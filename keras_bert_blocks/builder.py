@@ -22,9 +22,8 @@ from keras_bert_blocks.checkpoints.growth import stored_sizes
 from keras_bert_blocks.checkpoints.limits import check_memory
 from keras_bert_blocks.checkpoints.reader import Checkpoint
 from keras_bert_blocks.checkpoints.source import ModelSource, Source
-from keras_bert_blocks.models import TASKS, TaskModel
+from keras_bert_blocks.models import TASKS
 from keras_bert_blocks.models.classification import TextClassifier
-from keras_bert_blocks.models.classifying import Classifying
 from keras_bert_blocks.models.embedding import TextEmbedder
 from keras_bert_blocks.models.encoder import BertEncoder, check_lora_rank
 from keras_bert_blocks.models.generating import GeneratingModel
@@ -35,6 +34,7 @@ from keras_bert_blocks.models.multi_label import MultiLabelClassifier
 from keras_bert_blocks.models.pretraining import PretrainingModel
 from keras_bert_blocks.models.question_answering import QuestionAnswerer
 from keras_bert_blocks.models.replaced_tokens import ReplacedTokenModel
+from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.models.token_classification import TokenClassifier
 from keras_bert_blocks.models.whole_text import WholeTextModel
 from keras_bert_blocks.training.precision import fastest_policy
@@ -138,7 +138,7 @@ def build_bert(
     check_lora_rank(lora_rank, config)
 
     use_head, labels, label_orders = _match_head(origin, model_class.task, labels)
-    labels = model_class._check_labels(labels)
+    labels = model_class.check_labels(labels)
     options = origin.settings(model_class.task)
     inherited_length = options.pop("max_length", None)
     loads_weights = pretrained and not isinstance(source, BertConfig)
@@ -165,7 +165,7 @@ def build_bert(
     options = model_class.task_class.choose_options(config, options, given)
     if has_pooling:  # A head that was trained on another summary of the text is of no use.
         use_head &= options["pooling"] == (origin.pooling or "cls")
-    max_length = model_class._check_length(config, tokenizer, max_length, options)
+    max_length = model_class.check_length(config, tokenizer, max_length, options)
 
     if options.get("replaced_tokens"):
         model_class = ReplacedTokenModel
@@ -180,8 +180,8 @@ def build_bert(
     )
     if loads_weights:
         origin.load_into(model, label_orders, use_head)
-        if use_head and isinstance(model, Classifying):
-            model._familiarity = origin.familiarity()
+    else:
+        model.fit_record.from_scratch = True
     return model
 
 
@@ -190,7 +190,7 @@ def _add_tokens(
 ) -> tuple[BertConfig, Tokenizer]:
     if tokenizer is None:
         raise ValueError(f"`add_tokens` needs a tokenizer, and {origin.name} brings none.")
-    TaskModel._check_length(config, tokenizer, None, {})  # It must fit the table before it grows.
+    TaskModel.check_length(config, tokenizer, None, {})  # It must fit the table before it grows.
     tokenizer, origin.new_tokens = with_tokens(tokenizer, tokens)
     size = max(config.vocabulary_size, tokenizer.vocabulary_size)
     return config.replace(vocabulary_size=size), tokenizer
@@ -252,7 +252,7 @@ def _match_head(origin: Source, task: str, labels: Any) -> tuple[bool, Any, list
     if not isinstance(origin.labels, dict):
         fits, names, order = _match_labels(labels, origin.labels or ["0"])
         return fits, names, [order]
-    labels = TASKS[task]._check_labels(labels)
+    labels = TASKS[task].check_labels(labels)
     matches = [_match_labels(labels[part], own) for part, own in origin.labels.items()]
     if not all(fits for fits, _, _ in matches):
         return False, labels, []

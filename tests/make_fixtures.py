@@ -10,7 +10,7 @@ import zipfile
 import keras
 import numpy as np
 
-from keras_bert_blocks.models.saving import FORMAT_VERSION
+from keras_bert_blocks.models.task_model import FORMAT_VERSION
 from tests.helpers import ALL_TASKS, FIXTURES, examples, tiny_model
 from tests.models.test_saving import PAIRS
 from tests.training.test_resume import Crash, fit

@@ -5,11 +5,14 @@ import math
 import zlib
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from bert_blocks import checks
+
+#: An array or a tensor, or dicts, lists and tuples of them. Only the caller knows the structure.
+Nest: TypeAlias = Any
 
 
 class Batch(NamedTuple):
@@ -232,7 +235,7 @@ def take_rows(nest: Any, index: Any) -> Any:
     return map_arrays(lambda array: array[index], nest)
 
 
-def split_rows(columns: tuple[Any, Any, Any], fraction: float) -> tuple[Any, Any]:
+def split_rows(columns: Nest, fraction: float) -> tuple[Nest, Nest]:
     """Holds out the last examples, as Keras does."""
     checks.check_fraction("validation_split", fraction)
     check_same_count(*columns)

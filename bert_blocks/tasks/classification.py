@@ -12,7 +12,7 @@ from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, only_item, unpack
 from bert_blocks.tasks.multi_label import MultiLabelClassification
 from bert_blocks.tasks.shared import reports, scores
-from bert_blocks.tasks.shared.labels import LabelIndex, finite_numbers, label_names
+from bert_blocks.tasks.shared.labels import LabelIndex, as_classes, finite_numbers, label_names
 from bert_blocks.tasks.shared.named_scores import Scores, named_scores
 from bert_blocks.tasks.shared.task import (
     softmax,
@@ -39,6 +39,8 @@ class ClassificationTask(WholeTextTask):
     name = "classification"
     export_output, export_activation, label_output = "scores", "softmax", "label"
     has_classes = True
+    #: What the compiled loss needs: class `"indices"`, one-hot `"rows"`, or `None` for either.
+    target_form: str | None = None
     mediapipe = "TextClassifier"
 
     @overload
@@ -136,7 +138,7 @@ class ClassificationTask(WholeTextTask):
         return (words, label) if isinstance(like[0], str) and np.isscalar(like[1]) else None
 
     def target_array(self, targets: list[Any]) -> np.ndarray:
-        index, form = LabelIndex(self.labels), getattr(self.model, "_target_form", None)
+        index, form = LabelIndex(self.labels), self.target_form
         if np.size(targets[0]) == 1:
             labels = (np.ravel(target)[0] if np.ndim(target) else target for target in targets)
             y = np.array([index(label, f"`y[{i}]`") for i, label in enumerate(labels)], "int32")
@@ -158,7 +160,7 @@ class ClassificationTask(WholeTextTask):
         return rows.argmax(axis=1).astype("int32")
 
     def _class_weights(self, y: np.ndarray, class_weight: Any) -> np.ndarray:
-        return LabelIndex(self.labels).weights(class_weight)[_classes(y)]
+        return LabelIndex(self.labels).weights(class_weight)[as_classes(y)]
 
     def score(self, logits: list[np.ndarray], truth: list[Any]) -> dict[str, Any]:
         counts = scores.class_counts(*_choices(logits, truth), len(self.labels))
@@ -211,8 +213,4 @@ def _one_label(value: Any) -> Any:
 
 def _choices(logits: list[np.ndarray], truth: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     """The given classes, and the predicted ones."""
-    return _classes(np.array(truth)), np.array([row.argmax() for row in logits])
-
-
-def _classes(y: np.ndarray) -> np.ndarray:
-    return y if y.ndim == 1 else y.argmax(axis=1)
+    return as_classes(np.array(truth)), np.array([row.argmax() for row in logits])

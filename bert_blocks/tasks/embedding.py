@@ -110,6 +110,13 @@ class EmbeddingTask(Task):
                 pairs[number] = (*pairs[number], *_negatives(row, number))
         return pairs
 
+    def student_rows(
+        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+    ) -> TokenRows:
+        if targets is not None:
+            raise ValueError("An embedder is distilled from single texts. Omit `y`.")
+        return super().student_rows(inputs, None, weights, class_weight, purpose)
+
     def rows(
         self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
     ) -> TokenRows:

@@ -95,6 +95,11 @@ class MaskedLMTask(Task):
     def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
         return [{"masks": masks} for masks in self.fill_mask(inputs, batch_size=batch_size)]
 
+    def student_rows(
+        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+    ) -> TokenRows:
+        return self.token_rows(inputs, targets, weights, class_weight, purpose)
+
     def for_heads(self, rows: PositionRows, labels: Any = None, weights: Any = None) -> TokenRows:
         """Adds what a subclass's other heads read."""
         return rows

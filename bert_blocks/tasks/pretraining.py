@@ -54,7 +54,6 @@ class PretrainingTask(MaskedLMTask):
         "replaced_weight": 50.0,
         "generator_size": 0.25,
     }
-    newer_options = ("replaced_tokens", "replaced_weight", "generator_size")
 
     @classmethod
     def choose_options(
@@ -150,6 +149,16 @@ class PretrainingTask(MaskedLMTask):
         given = None if token_targets[0] is None else list(token_targets)
         rows = self.token_rows(inputs, given, weights, class_weight, purpose)
         return self.for_heads(rows, labels and np.array(labels), weights)
+
+    def student_rows(
+        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+    ) -> TokenRows:
+        """Only the masked tokens are distilled, so the sentence labels are left out."""
+        if inputs and isinstance(inputs[0], str):
+            return self.document_rows(inputs, weights, None)[0]
+        if targets:
+            targets = None if targets[0][0] is None else [tokens for tokens, _ in targets]
+        return self.token_rows(inputs, targets, weights, class_weight, purpose)
 
     def document_rows(self, documents: list[str], weights: Any, task: str | None) -> Any:
         """Returns rows, labels and weights. Pairs are drawn once, and masks in every epoch."""

@@ -12,13 +12,14 @@ from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks import TASKS
-from bert_blocks.tasks.shared.familiarity import FILE, Familiarity
+from bert_blocks.tasks.shared import fit_record
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints import limits, sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
 from keras_bert_blocks.checkpoints.source import Source, announce_unused, model_weights
-from keras_bert_blocks.checkpoints.tensors import Tensors, open_tensors
+from keras_bert_blocks.checkpoints.tensors import WEIGHTS_FILE, Tensors, file_stamp, open_tensors
 
 _INSIDE_ENCODER = re.compile(r"(embeddings|encoder|decoder|transformer|h|layers?)\.")
 
@@ -36,7 +37,6 @@ class Checkpoint(Source):
                 repository
             )
         self.task = "embedding" if is_embedder else declared or "encoder"
-        self.fitted_on_pairs = settings.get(translate.PAIRS_KEY) is True
         self._repository = repository
         family = FAMILIES[self.config.family]
         self._family = dataclasses.replace(family, **family.variant(settings))
@@ -88,9 +88,21 @@ class Checkpoint(Source):
             tokenizer.backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
         return tokenizer
 
-    def familiarity(self) -> Familiarity | None:
-        path = self._repository.find(FILE) if translate.OWN_KEY in self._settings else None
-        return None if path is None else Familiarity.from_bytes(path.read_bytes())
+    def fit_record(self) -> tuple[FitRecord, bool]:
+        """Another library may have trained the weights further, and left the record beside them."""
+        record = FitRecord()
+        if translate.OWN_KEY not in self._settings:
+            return record, True
+        if path := self._repository.find(fit_record.FILE):
+            record = FitRecord.from_bytes(path.read_bytes())
+            weights = record.familiarity and self._repository.find(WEIGHTS_FILE)
+            return record, not record.familiarity or bool(
+                weights and record.stamp == file_stamp(weights)
+            )
+        if path := self._repository.find(fit_record.OLD_FILE):
+            record = FitRecord.from_bytes(path.read_bytes())
+        record.on_pairs = self._settings.get(fit_record.OLD_PAIRS_MARK) is True
+        return record, False
 
     def open(self, config: BertConfig, labels: int) -> None:
         self._tensors = open_tensors(self._repository, self._family.prefix)

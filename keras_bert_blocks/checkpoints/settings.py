@@ -14,7 +14,6 @@ Settings = dict[str, Any]
 #: The key in config.json under which `save_pretrained` keeps the task's options.
 OWN_KEY = "keras_bert_blocks"
 #: This stands beside it, since older readers refuse an option that they do not know.
-PAIRS_KEY = "fitted_on_pairs"
 PROBLEM_TYPES = {
     "classification": "single_label_classification",
     "multi_label": "multi_label_classification",

@@ -9,13 +9,15 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.config.bert_config import BertConfig
-from bert_blocks.tasks.shared.familiarity import Familiarity
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import plain_labels
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.families import HEADS
 from keras_bert_blocks.checkpoints.growth import Growth, stored_sizes
 from keras_bert_blocks.layers.common import named_weights
 from keras_bert_blocks.layers.lora import merged
+
+_ONLY_FOR_TRAINING = ("dropout", "attention_dropout", "head_dropout", "recompute")
 
 
 class Source:
@@ -28,7 +30,6 @@ class Source:
         self.labels: Any = None
         #: The `pooling` of its head, if that reads whole texts.
         self.pooling: str | None = None
-        self.fitted_on_pairs = False
         #: For each token that is being added, the ids that spell it in the source.
         self.new_tokens: dict[int, list[int]] = {}
 
@@ -39,8 +40,9 @@ class Source:
         """The task's options and `max_length`, as far as the source sets them."""
         return {}
 
-    def familiarity(self) -> Familiarity | None:
-        return None
+    def fit_record(self) -> tuple[FitRecord, bool]:
+        """What the source remembers of its training, and whether that is known to fit its weights."""
+        return FitRecord(), True
 
     def open(self, config: BertConfig, labels: int) -> None:
         """Gets the weights ready, so that files that cannot fill such a model are found first."""
@@ -76,10 +78,26 @@ class Source:
             is_turned = values.ndim == 2 and not values.flags.c_contiguous
             weight.assign(keras.ops.transpose(values.T) if is_turned else values)
         self._check_missing(model, missing, list(weights))
-        model.fit_record.on_pairs = use_head and self.fitted_on_pairs
         stored = stored_sizes(self.config, model.config, bool(self.new_tokens))
         self.check_leftovers(reshaped=stored != self.config)
         grow.announce(self.name, trains_tables=not model.encoder.lora_rank)
+        if model.task == self.task:
+            rates = {name: vars(self.config)[name] for name in _ONLY_FOR_TRAINING}
+            computes_same = use_head and stored.replace(**rates) == self.config
+            self._hand_over_record(model, computes_same, orders.get("head"))
+
+    def _hand_over_record(
+        self, model: keras.Model, computes_same: bool, label_order: list[int] | None
+    ) -> None:
+        record, is_checked = self.fit_record()
+        record = record.copy() if computes_same else record.for_changed_network()
+        if record.familiarity:
+            size = model.config.vocabulary_size
+            record.familiarity = record.familiarity.adapted(label_order, size)
+        if is_checked:
+            model.adopt_record(record)
+        else:  # The model compares the record's own stamp with its weights.
+            model.fit_record = record
 
     def _check_missing(self, model: keras.Model, missing: list[str], names: list[str]) -> None:
         """A head or a pooler may be absent as a whole. Nothing else may."""
@@ -125,15 +143,14 @@ class ModelSource(Source):
         self.pooling = model.head and model.options.get("pooling")
         if model.config.head_norm:  # As ModernBERT's checkpoints have it.
             self.pooling = self.pooling or "mean"
-        self.fitted_on_pairs = model.fit_record.on_pairs
         self._model = model
         self._unread = model_weights(model)
 
     def tokenizer(self) -> Tokenizer | None:
         return self._model.tokenizer
 
-    def familiarity(self) -> Familiarity | None:
-        return self._model._current_familiarity()
+    def fit_record(self) -> tuple[FitRecord, bool]:
+        return self._model.current_record(), True
 
     def settings(self, task: str) -> dict[str, Any]:
         model = self._model

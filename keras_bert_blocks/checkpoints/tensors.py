@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import importlib.util
 import math
 import re
@@ -106,3 +107,13 @@ def _pytorch(path: Path) -> Tensors:
             f"{path} is truncated or holds more than tensors ({type(error).__name__}), so it was "
             "not loaded. Download it again, or use a copy with model.safetensors."
         ) from error
+
+
+#: The one file that `save_pretrained` writes the weights to.
+WEIGHTS_FILE = "model.safetensors"
+
+
+def file_stamp(path: Path) -> np.ndarray:
+    """Ties a `FitRecord` in a checkpoint folder to the weights that were written with it."""
+    with path.open("rb") as file:
+        return np.frombuffer(hashlib.file_digest(file, "sha256").digest()[:8], "int64")

@@ -14,11 +14,12 @@ from bert_blocks import checks
 from bert_blocks.config.bert_config import FIELDS
 from bert_blocks.storage import atomic
 from bert_blocks.storage.atomic import PathLike
-from bert_blocks.tasks.shared import familiarity
+from bert_blocks.tasks.shared import fit_record
 from keras_bert_blocks.checkpoints import sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
 from keras_bert_blocks.checkpoints.source import model_weights
+from keras_bert_blocks.checkpoints.tensors import WEIGHTS_FILE, file_stamp
 
 _NOT_COMPUTATION = {"family", "pretraining", "recompute", "attention_dropout", "head_dropout"}
 # What an earlier checkpoint in the same folder may have left, and a loader might prefer.
@@ -27,7 +28,7 @@ _STALE = re.compile(
     r"|(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|modules|generation_config)\.json"
     r"|(config_sentence_transformers|sentence_bert_config)\.json"
     r"|vocab\.txt|merges\.txt|spiece\.model|spm\.model"
-    r"|sentencepiece\.bpe\.model|familiarity\.safetensors"
+    r"|sentencepiece\.bpe\.model|(familiarity|fit_record)\.safetensors"
 )
 
 
@@ -96,22 +97,24 @@ def save_pretrained(model: keras.Model, folder: PathLike) -> None:
             'transformers has no head with `pooling="mean"`, so it would load only the encoder. '
             "`SentenceTransformer(folder).encode` gives what `predict` does."
         )
-    if (learnt := model._current_familiarity()) is not None:
-        files[familiarity.FILE] = learnt.to_bytes()
+    record = model.current_record().for_publishing()
     tensors = _tensors(model, settings["model_type"])
     # The folder may hold other things of the user's, so files are replaced one by one, though
     # only once all of them have been written.
     with contextlib.ExitStack() as stack:
+        weights_file = stack.enter_context(atomic.atomic_path(atomic.join(folder, WEIGHTS_FILE)))
+        safetensors.numpy.save_file(tensors, weights_file, {"format": "pt"})
+        if record.familiarity or record.on_pairs or record.export_defaults:
+            record.stamp = file_stamp(weights_file)
+            files[fit_record.FILE] = record.to_bytes()
         for name, content in files.items():
             partial = stack.enter_context(atomic.atomic_path(atomic.join(folder, name)))
             if isinstance(content, bytes):
                 partial.write_bytes(content)
             else:
                 partial.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
-        partial = stack.enter_context(atomic.atomic_path(atomic.join(folder, "model.safetensors")))
-        safetensors.numpy.save_file(tensors, partial, {"format": "pt"})
     for name in atomic.list_folder(folder):
-        if _STALE.fullmatch(name) and name not in (*files, "model.safetensors"):
+        if _STALE.fullmatch(name) and name not in (*files, WEIGHTS_FILE):
             atomic.remove_file(atomic.join(folder, name))
 
 
@@ -188,9 +191,7 @@ def _settings(model: keras.Model) -> dict[str, Any]:
         labels = list(model.labels or ["LABEL_0"])
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
-    if model.fit_record.on_pairs:
-        settings[translate.PAIRS_KEY] = True
-    own = {**model.text_task.saved_options, "max_length": model.max_length}
+    own = {**model.options, "max_length": model.max_length}
     return settings | {translate.OWN_KEY: own}
 
 

@@ -1,15 +1,34 @@
 """The encoder, and for each task its head and its loss."""
 
-import importlib
-
-from bert_blocks import tasks
+from keras_bert_blocks.models.causal_lm import CausalLanguageModel
+from keras_bert_blocks.models.classification import TextClassifier
+from keras_bert_blocks.models.embedding import TextEmbedder
+from keras_bert_blocks.models.features import FeatureExtractor
+from keras_bert_blocks.models.intent_slots import IntentSlotsModel
+from keras_bert_blocks.models.masked_lm import MaskedLanguageModel
+from keras_bert_blocks.models.multi_label import MultiLabelClassifier
+from keras_bert_blocks.models.pretraining import PretrainingModel
+from keras_bert_blocks.models.question_answering import QuestionAnswerer
+from keras_bert_blocks.models.regression import TextRegressor
+from keras_bert_blocks.models.seq2seq import Seq2SeqModel
 from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.models.token_classification import TokenClassifier
 
-
-def _model_for(task: type[tasks.Task]) -> type[TaskModel]:
-    file = importlib.import_module(f"{__name__}.{task.__module__.rpartition('.')[2]}")
-    return next(item for item in vars(file).values() if getattr(item, "task_class", None) is task)
-
-
-TASKS = {name: _model_for(task) for name, task in tasks.TASKS.items()}
-globals().update({model.__name__: model for model in TASKS.values()})
+#: The model for each `task` of `build_bert`.
+TASKS: dict[str, type[TaskModel]] = {
+    model.task: model
+    for model in (
+        FeatureExtractor,
+        TextClassifier,
+        MultiLabelClassifier,
+        TextRegressor,
+        TokenClassifier,
+        QuestionAnswerer,
+        MaskedLanguageModel,
+        TextEmbedder,
+        PretrainingModel,
+        CausalLanguageModel,
+        Seq2SeqModel,
+        IntentSlotsModel,
+    )
+}

@@ -6,15 +6,15 @@ import keras
 
 from bert_blocks.tasks.classification import ClassificationTask
 from keras_bert_blocks.layers.common import serializable
-from keras_bert_blocks.models.classifying import Classifying
 from keras_bert_blocks.models.task_model import from_task
+from keras_bert_blocks.models.whole_text import WholeTextModel
 from keras_bert_blocks.training.objectives import AdaptedLoss
 
 _ONE_HOT_LOSSES = (keras.losses.CategoricalCrossentropy, keras.losses.CategoricalFocalCrossentropy)
 
 
 @serializable
-class TextClassifier(Classifying):
+class TextClassifier(WholeTextModel):
     """Gives logits `[B, labels]`."""
 
     task_class = ClassificationTask
@@ -22,8 +22,8 @@ class TextClassifier(Classifying):
     zero_shot = from_task(ClassificationTask.zero_shot)
 
     @classmethod
-    def _check_labels(cls, labels: Any) -> list[str] | None:
-        names = super()._check_labels(labels)
+    def check_labels(cls, labels: Any) -> list[str] | None:
+        names = super().check_labels(labels)
         if names is not None and len(names) < 2:
             raise ValueError(
                 f"Classification needs at least two `labels`. Received: {names}. "
@@ -31,18 +31,20 @@ class TextClassifier(Classifying):
             )
         return names
 
-    @property
+    def on_compiled(self) -> None:
+        self.text_task.target_form = self._target_form()
+
     def _target_form(self) -> str | None:
         """What the compiled loss needs: `"indices"`, one-hot `"rows"`, or whichever is given."""
-        loss = getattr(self, "loss", None)
+        loss = self.loss
         if isinstance(loss, _ONE_HOT_LOSSES):
             return "rows"
         if isinstance(loss, AdaptedLoss):
             return "indices" if loss.targets == "index" else None
         return "indices" if isinstance(loss, keras.losses.SparseCategoricalCrossentropy) else None
 
-    def default_loss(self) -> Any:
+    def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
-    def default_metrics(self) -> list[Any]:
+    def default_metrics(self) -> list[keras.Metric | str]:
         return ["accuracy"]

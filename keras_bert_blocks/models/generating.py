@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.generation.search import Advance
 from bert_blocks.tasks.shared.generating import GenerationTask
 from bert_blocks.text.encoding import Encoding, pad
@@ -31,7 +32,7 @@ class GeneratingModel(TaskModel):
             **settings,
         )
 
-    def default_loss(self) -> Any:
+    def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
     def _first_inputs(self, prompts: list[Encoding]) -> dict[str, np.ndarray]:
@@ -42,22 +43,22 @@ class GeneratingModel(TaskModel):
             "padding_mask": pad(list(map(np.ones_like, ids)), left=True),
         }
 
-    def _begin(self, prompts: list[Encoding]) -> tuple[np.ndarray, Advance]:
-        self._check_devices()
-        logits, state = self._runner.call(self._step, self._first_inputs(prompts), {}, {})
+    def begin_generating(self, prompts: list[Encoding]) -> tuple[np.ndarray, Advance]:
+        self.trainer.check_ready()
+        logits, state = self.trainer.runner.call(self._step, self._first_inputs(prompts), {}, {})
 
         def advance(parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
             nonlocal state
             unchanged = len(parents) == len(prompts)  # Only beams make more rows.
             inputs = {"token_ids": tokens[:, None], self._next_input: tokens[:, None]}
-            logits, state = self._runner.call(
+            logits, state = self.trainer.runner.call(
                 self._step, inputs, state, {} if unchanged else {"rows": parents}
             )
             return ops.convert_to_numpy(logits)
 
         return ops.convert_to_numpy(logits), advance
 
-    def _step(self, inputs: Any, state: dict[str, Tensor], reorder: dict[str, Tensor]) -> Any:
+    def _step(self, inputs: Nest, state: dict[str, Tensor], reorder: dict[str, Tensor]) -> Any:
         cache = KeyValueCache(dict(state))
         if reorder:
             cache.reorder(reorder["rows"])

@@ -5,19 +5,20 @@ from typing import Any
 
 import keras
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.tasks.intent_slots import INTENTS, SLOTS, IntentSlotsTask
 from bert_blocks.tasks.shared.labels import label_names
 from bert_blocks.tasks.token_classification import TaggingTask
 from keras_bert_blocks.layers.common import Tensor, as_rows, serializable
-from keras_bert_blocks.models.classifying import Classifying
 from keras_bert_blocks.models.dense_head import DenseHead, head_dropout
 from keras_bert_blocks.models.task_model import from_task
+from keras_bert_blocks.models.whole_text import WholeTextModel
 from keras_bert_blocks.training.objectives import Outputs
 from keras_bert_blocks.training.several_losses import SeveralLosses
 
 
 @serializable
-class IntentSlotsModel(SeveralLosses, Classifying):
+class IntentSlotsModel(SeveralLosses, WholeTextModel):
     """Gives `intent_logits` `[B, intents]` and `slot_logits` `[B, L, slots]`.
 
     The loss is the mean over texts for the intents, plus the mean over words for the slots.
@@ -31,10 +32,9 @@ class IntentSlotsModel(SeveralLosses, Classifying):
 
     reads_summary = False
     head_names = ("head", "slot_head")
-    _target_form = "indices"
 
     @classmethod
-    def _check_labels(cls, labels: Any) -> Any:
+    def check_labels(cls, labels: Any) -> Any:
         if not isinstance(labels, Mapping) or set(labels) != {"intents", "slots"}:
             raise ValueError(
                 'The task \'intent_slots\' needs `labels={"intents": [...], "slots": [...]}`, '
@@ -48,6 +48,9 @@ class IntentSlotsModel(SeveralLosses, Classifying):
             )
         return names
 
+    def on_compiled(self) -> None:
+        self.text_task.parts[0].target_form = "indices"
+
     def make_head(self, **settings: Any) -> Any:
         tags, dropout = self.text_task.slots.labels, head_dropout(self.config)
         self.slot_head = DenseHead(len(tags), dropout, **{**settings, "name": "slot_head"})
@@ -55,23 +58,18 @@ class IntentSlotsModel(SeveralLosses, Classifying):
         self._track({INTENTS: 1.0, SLOTS: 1.0}, [INTENTS, SLOTS])
         return super().make_head(**settings)
 
-    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(
+        self, states: Tensor, mask: Tensor | None, packed: bool, training: bool | None
+    ) -> Nest:
         return {
             INTENTS: self.head(self._pool(states, mask), training=training),
             SLOTS: self.slot_head(as_rows(states) if packed else states, training=training),
         }
 
-    def _named_outputs(self, outputs: Any) -> dict[str, Tensor]:
+    def _named_outputs(self, outputs: Nest) -> dict[str, Tensor]:
         return {"scores": keras.ops.softmax(outputs[INTENTS]), "logits": outputs[SLOTS]}
 
-    def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
-        losses = self.loss if isinstance(self.loss, Mapping) else dict.fromkeys(y, self.loss)
-        return {
-            name: self._entry_losses(losses.get(name, self.default_loss()), y[name], y_pred[name])
-            for name in y
-        }
-
-    def default_loss(self) -> Any:
+    def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
     def _outputs_meaning(self) -> Outputs:

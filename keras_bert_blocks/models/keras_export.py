@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import keras
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import atomic_path, check_destination, check_replaceable
 from keras_bert_blocks.layers.variants.tiles import without_loops
 from keras_bert_blocks.training.cluster import Cluster
@@ -42,7 +43,7 @@ def export_with_keras(
     path: Any,
     format: str,
     verbose: Any,
-    signature: Any,
+    signature: Nest,
     options: dict[str, Any],
 ) -> None:
     """Gives `keras.Model.export` what it cannot work out for a subclassed model."""

@@ -10,8 +10,7 @@ from bert_blocks.storage.atomic import PathLike
 from bert_blocks.storage.damage import parse_json, reading
 from bert_blocks.tasks.shared.labels import label_lists
 from keras_bert_blocks.checkpoints import limits
-from keras_bert_blocks.models import TaskModel
-from keras_bert_blocks.models.saving import FORMAT_VERSION
+from keras_bert_blocks.models.task_model import FORMAT_VERSION, TaskModel
 
 _MAX_CONFIG_BYTES = 64 << 20
 _MAX_EXPANSION = 1000  # About the most that deflate achieves.

@@ -8,9 +8,8 @@ from keras import ops
 
 from bert_blocks import checks
 from bert_blocks.batches.pretraining_rows import LONGEST_SPAN, PretrainingRows
-from bert_blocks.batches.sentence_pairs import (
-    NO_LABEL,
-)
+from bert_blocks.batches.rows import Nest
+from bert_blocks.batches.sentence_pairs import NO_LABEL
 from bert_blocks.tasks.pretraining import PretrainingTask
 from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.text.inputs import as_list
@@ -22,10 +21,11 @@ from keras_bert_blocks.layers.common import (
     serializable,
 )
 from keras_bert_blocks.layers.heads import SpanBoundaryHead
-from keras_bert_blocks.models.masked_lm import MaskedLanguageModel
+from keras_bert_blocks.models.masked_lm import MaskedLanguageModel, MaskedTextSource
 from keras_bert_blocks.models.task_model import from_task
+from keras_bert_blocks.models.text_source import as_column
+from keras_bert_blocks.training.data_source import Columns, Purpose, as_arrays
 from keras_bert_blocks.training.several_losses import SeveralLosses
-from keras_bert_blocks.training.streams import as_arrays
 
 _TARGET_NAMES = {
     "token_logits": "token_logits",
@@ -36,11 +36,57 @@ _TARGET_NAMES = {
 }
 
 
+class PretrainingSource(MaskedTextSource):
+    """Each target is a pair: the masked tokens, if they are given, and the sentence label."""
+
+    def columns(self, x: Nest, y: Nest, sample_weight: Nest, purpose: Purpose = "fit") -> Columns:
+        """`y` is sentence labels, token targets, or a dict of both under either library's names."""
+        weights = sample_weight if isinstance(sample_weight, Mapping) else {}
+        if isinstance(y, Mapping):
+            checks.check_keywords(y, _TARGET_NAMES)
+            named = {_TARGET_NAMES[name]: values for name, values in y.items()}
+        elif y is not None and len(rows := as_list(y, "y")) and isinstance(rows[0], tuple):
+            return super().columns(x, y, sample_weight)  # These are already its own columns.
+        else:
+            named = {} if y is None else {"token_logits" if _are_rows(y) else "sentence_logits": y}
+        x, tokens, sample_weight = super().columns(
+            x,
+            named.get("token_logits"),
+            weights.get("token_logits") if weights else sample_weight,
+            purpose,
+        )
+        if not named:
+            return Columns(x, None, sample_weight)
+        labels = self._sentence_labels(named.get("sentence_logits"), weights, len(x))
+        token_targets = [None] * len(labels) if tokens is None else tokens
+        if len(token_targets) != len(labels):
+            raise ValueError(f"There are {len(x)} inputs. Give each kind of target for each.")
+        targets = list(zip(token_targets, labels, strict=True))
+        return Columns(x, as_column(targets), sample_weight)
+
+    def _sentence_labels(self, given: Nest, weights: Mapping[str, Any], count: int) -> list[int]:
+        if given is None:
+            return [NO_LABEL] * count
+        if not self.task.options["sentence_task"]:
+            raise ValueError("`y` has sentence labels, but the model has `sentence_task=None`.")
+        values = np.ravel(as_arrays(given))
+        if values.dtype == bool:
+            raise ValueError("Sentence labels are 0 if the second text follows and 1 if not.")
+        index, used = LabelIndex(["0", "1"]), as_arrays(weights.get("sentence_logits", 1))
+        return [
+            index(label, "A sentence label") if is_used and label not in (-1, -100) else NO_LABEL
+            for label, is_used in zip(
+                values.tolist(), np.broadcast_to(used, values.shape), strict=True
+            )
+        ]
+
+
 @serializable
 class PretrainingModel(SeveralLosses, MaskedLanguageModel):
     """Gives `token_logits` as a masked language model does, and `sentence_logits` `[B, 2]`."""
 
     task_class = PretrainingTask
+    source_class = PretrainingSource
     follows = from_task(PretrainingTask.follows)
 
     head_names: ClassVar[tuple[str, ...]] = ("head", "sentence_head", "span_head")
@@ -78,7 +124,7 @@ class PretrainingModel(SeveralLosses, MaskedLanguageModel):
             )
         return super().serve(inputs)
 
-    def call(self, inputs: Any, training: bool | None = None) -> dict[str, Tensor]:
+    def call(self, inputs: Nest, training: bool | None = None) -> dict[str, Tensor]:
         extra = ("order", "mask_positions", "read_positions", "read_index", *PretrainingRows.INPUTS)
         inputs = self.encoder.named_inputs(inputs, extra)
         order, masked, positions, index, firsts, before, after, offsets = (
@@ -106,59 +152,14 @@ class PretrainingModel(SeveralLosses, MaskedLanguageModel):
             outputs["span_logits"] = self.span_head(read(before), read(after), offsets)
         return in_float32(outputs)
 
-    def _as_columns(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        """`y` is sentence labels, token targets, or a dict of both under either library's names."""
-        weights = sample_weight if isinstance(sample_weight, Mapping) else {}
-        if isinstance(y, Mapping):
-            checks.check_keywords(y, _TARGET_NAMES)
-            named = {_TARGET_NAMES[name]: values for name, values in y.items()}
-        elif y is not None and len(rows := as_list(y, "y")) and isinstance(rows[0], tuple):
-            return super()._as_columns(x, y, sample_weight)  # Already converted.
-        else:
-            named = {} if y is None else {"token_logits" if _are_rows(y) else "sentence_logits": y}
-        x, tokens, sample_weight = super()._as_columns(
-            x, named.get("token_logits"), weights.get("token_logits") if weights else sample_weight
-        )
-        if not named:
-            return x, None, sample_weight
-        labels = self._sentence_labels(named.get("sentence_logits"), weights, len(x))
-        token_targets = [None] * len(labels) if tokens is None else tokens
-        if len(token_targets) != len(labels):
-            raise ValueError(f"There are {len(x)} inputs. Give each kind of target for each.")
-        targets = list(zip(token_targets, labels, strict=True))
-        return x, np.fromiter(targets, object, len(targets)), sample_weight
-
-    def _sentence_labels(self, given: Any, weights: Mapping[str, Any], count: int) -> list[int]:
-        if given is None:
-            return [NO_LABEL] * count
-        if not self.options["sentence_task"]:
-            raise ValueError("`y` has sentence labels, but the model has `sentence_task=None`.")
-        values = np.ravel(as_arrays(given))
-        if values.dtype == bool:
-            raise ValueError("Sentence labels are 0 if the second text follows and 1 if not.")
-        index, used = LabelIndex(["0", "1"]), as_arrays(weights.get("sentence_logits", 1))
-        return [
-            index(label, "A sentence label") if is_used and label not in (-1, -100) else NO_LABEL
-            for label, is_used in zip(
-                values.tolist(), np.broadcast_to(used, values.shape), strict=True
-            )
-        ]
-
-    def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
-        losses = self.loss if isinstance(self.loss, Mapping) else dict.fromkeys(y, self.loss)
-        return {
-            name: self._entry_losses(losses.get(name, self.default_loss()), y[name], y_pred[name])
-            for name in y
-        }
-
     def default_metrics(self) -> None:  # type: ignore[override]
         return None
 
-    def _fine_tuning_rate(self) -> float:
+    def fine_tuning_rate(self) -> float:
         """About three times the rate for fine-tuning, which gives BERT-base its own 1e-4."""
-        return float(f"{min(3.3 * super()._fine_tuning_rate(), 1e-3):.1g}")
+        return float(f"{min(3.3 * super().fine_tuning_rate(), 1e-3):.1g}")
 
 
-def _are_rows(y: Any) -> bool:
+def _are_rows(y: Nest) -> bool:
     rows = as_list(y, "y")
     return bool(rows) and np.size(rows[0]) > 1

@@ -1,7 +1,5 @@
 """The head and the loss of the task `regression`."""
 
-from typing import Any
-
 import keras
 
 from bert_blocks.tasks.regression import RegressionTask
@@ -17,5 +15,5 @@ class TextRegressor(WholeTextModel):
 
     label_use = "optional"
 
-    def default_loss(self) -> Any:
+    def default_loss(self) -> keras.Loss:
         return keras.losses.MeanSquaredError()

@@ -13,6 +13,7 @@ from bert_blocks.batches.replaced_rows import (
     TOKENS,
     ReplacedRows,
 )
+from bert_blocks.batches.rows import Nest
 from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.layers import MaskedLMHead
 from keras_bert_blocks.layers.activations import get_activation
@@ -120,7 +121,7 @@ class ReplacedTokenModel(PretrainingModel):
             "that `build_bert` has made from this one for a task."
         )
 
-    def call(self, inputs: Any, training: bool | None = None) -> dict[str, Tensor]:
+    def call(self, inputs: Nest, training: bool | None = None) -> dict[str, Tensor]:
         reads = ("mask_positions", "read_positions", "read_index", "first_index")
         extra = (*reads, *ReplacedRows.SAMPLING_INPUTS)
         inputs = self.encoder.named_inputs(inputs, extra)
@@ -145,23 +146,23 @@ class ReplacedTokenModel(PretrainingModel):
         states = read(pick(states, positions)) if draws is None else as_rows(states)
         return in_float32(outputs | {REPLACED: self.replaced_head(states)})
 
-    def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
+    def _terms(self, x: Nest, y: Nest, y_pred: Nest) -> dict[str, Tensor]:
         judged = ops.binary_crossentropy(y_pred[IS_REPLACED], y_pred[REPLACED], from_logits=True)
         return super()._terms(x, y, y_pred) | {REPLACED: judged}
 
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+    def compute_metrics(self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None) -> Any:
         is_right = ops.equal(y_pred[REPLACED] > 0, y_pred[IS_REPLACED] > 0)[:, 0]
         real = self._real(y_pred[REPLACED])
         self._replaced_accuracy.update_state(ops.cast(is_right, "float32"), real)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
-    def _for_compiled_metrics(self, y: Any, y_pred: Any, sample_weight: Any) -> Any:
+    def _for_compiled_metrics(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> Any:
         return y, {TOKENS: y_pred[TOKENS]}, sample_weight and {TOKENS: sample_weight[TOKENS]}
 
-    def _adapted(self, loss: Any, *metrics: Any) -> tuple[Any, ...]:
+    def adapt_objectives(self, loss: Any, *metrics: Any) -> tuple[Any, ...]:
         if any(isinstance(each, Mapping) and REPLACED in each for each in (loss, *metrics)):
             raise ValueError(f"`compile` takes a loss and metrics for `{TOKENS}` only.")
-        return super()._adapted(loss, *metrics)
+        return super().adapt_objectives(loss, *metrics)
 
 
 def _sample(logits: Tensor, draws: Tensor) -> Tensor:

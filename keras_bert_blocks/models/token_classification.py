@@ -24,8 +24,8 @@ class TokenClassifier(TaskModel):
         settings |= hidden_layer(self.config)
         return DenseHead(len(self.text_task.labels), head_dropout(self.config), **settings)
 
-    def default_loss(self) -> Any:
+    def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
-    def default_metrics(self) -> list[Any]:
+    def default_metrics(self) -> list[keras.Metric | str]:
         return ["accuracy"]

@@ -1,47 +1,41 @@
 """The model under every task that gives one result for a whole text."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 from keras import ops
 
-from bert_blocks.batches.rows import split_rows
+from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.summary_rows import WITH_SUMMARY, SummaryRows
 from bert_blocks.batches.token_rows import TokenRows
+from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.whole_text import MEAN_LENGTH
 from keras_bert_blocks.layers.common import Tensor, in_float32
-from keras_bert_blocks.models.auto.auto_fit import in_memory
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.dense_head import DenseHead, head_dropout, hidden_layer
 from keras_bert_blocks.models.task_model import TaskModel
-from keras_bert_blocks.training import loops
-from keras_bert_blocks.training.trainer import is_stream
-
-_PAIRS_FILE = "fitted_on_pairs"  # An empty asset, which is there or is not.
 
 
 class WholeTextModel(TaskModel):
     """The pooled summary token or the mean of all the tokens, and then an output layer."""
 
     label_use = "required"
-    #: What turns the head's outputs into probabilities, if anything does.
-    _activation: str | None = None
 
     @property
     def reads_summary(self) -> bool:  # type: ignore[override]
-        return not self._pools_mean
+        return not self.pools_mean
 
     @property
-    def _pools_mean(self) -> bool:
+    def pools_mean(self) -> bool:
         return self.options.get("pooling") == "mean"
 
     def make_head(self, **settings: Any) -> DenseHead:
         units = len(self.text_task.labels) if self.labels else 1
-        hidden = hidden_layer(self.config, reads_summary=not self._pools_mean)
+        hidden = hidden_layer(self.config, reads_summary=not self.pools_mean)
         return DenseHead(units, head_dropout(self.config), **hidden, **settings)
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: Nest, training: bool | None = None) -> Nest:
         """Takes what `model.tokenizer(texts)` returns, and gives float32 outputs."""
         if not isinstance(inputs, Mapping) or WITH_SUMMARY not in inputs:
             return super().call(inputs, training=training)
@@ -51,13 +45,15 @@ class WholeTextModel(TaskModel):
         summary = self.head.features(self._pool(states, mask))
         return in_float32({"output": output, "summary": summary})
 
-    def apply_head(self, states: Tensor, mask: Tensor | None, packed: bool, training: Any) -> Any:
+    def apply_head(
+        self, states: Tensor, mask: Tensor | None, packed: bool, training: bool | None
+    ) -> Nest:
         return self.head(self._pool(states, mask), training=training)
 
     def _pool(self, states: Tensor, mask: Tensor | None) -> Tensor:
         if self.reads_summary:
             return self.encoder.pool(states[:, None])
-        if not self._pools_mean:
+        if not self.pools_mean:
             return self.encoder.pool(states, mask)
         states = ops.cast(states, "float32")
         if mask is not None:  # Not `[..., None]`, for which TFLite would need a Flex op.
@@ -69,34 +65,48 @@ class WholeTextModel(TaskModel):
             return ops.sum(states, axis=1) / ops.maximum(ops.sum(mask, axis=1), 1)
         return unit_length(ops.sum(states, axis=1)) * MEAN_LENGTH
 
-    def _head_tuner(self, batch_size: int | None) -> HeadTuner:
+    def head_tuner(self, batch_size: int | None = None) -> HeadTuner:
         return HeadTuner(self, batch_size)
 
-    def _before_fit(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Starts a new mean-pooled head from the data. Others keep their released results."""
-        tuner = self._head_tuner(arguments["batch_size"])
-        if not self._pools_mean or not tuner.is_new or is_stream(arguments["x"]):
-            return arguments
-        names, share = ("x", "y", "sample_weight"), arguments["validation_split"]
-        data = in_memory(self, [arguments[name] for name in names])
-        is_split = share and arguments["validation_data"] is None
-        if len(data[0]):
-            tuner.start(split_rows(data, share)[0] if is_split else data)
-        return arguments | dict(zip(names, data, strict=True))
-
-    def _infer_summaries(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
+    def infer_summaries(
+        self, rows: TokenRows, batch_size: int | None
+    ) -> list[tuple[Nest, np.ndarray]]:
         """Each example's result, and what the output layer read for each of its windows."""
-        asking = SummaryRows(self._prepared(rows, streamed=False))
-        return loops.predict(self, self._from_memory(asking, "longest first", batch_size))
+        asking = SummaryRows(self.data_source.shaped(rows, "predict"))
+        return self.trainer.infer(asking, batch_size)
 
-    def save_assets(self, folder: str) -> None:
-        super().save_assets(folder)
-        if self.fit_record.on_pairs:
-            Path(folder, _PAIRS_FILE).touch()
+    def infer_familiar(
+        self, rows: TokenRows, batch_size: int | None
+    ) -> list[tuple[Nest, float | None]]:
+        if (learnt := self.current_record().familiarity) is None or not len(rows):
+            return super().infer_familiar(rows, batch_size)
+        results, summaries = zip(*self.infer_summaries(rows, batch_size), strict=True)
+        shares = learnt(np.concatenate(summaries), [each.token_ids for each in rows.encodings])
+        means = [float(windows.mean()) for windows in rows.by_example(shares)]
+        return list(zip(results, means, strict=True))
 
-    def load_assets(self, folder: str | None) -> None:
-        super().load_assets(folder)
-        self.fit_record.on_pairs = folder is not None and Path(folder, _PAIRS_FILE).exists()
+    def serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Familiarity is not among the weights, so an export holds it as constants."""
+        if (learnt := self.fit_record.familiarity) is None:
+            return super().serve(inputs)
+        found = self({**inputs, WITH_SUMMARY: inputs["token_ids"]}, training=False)
+        share = _served_familiarity(learnt, found["summary"], inputs)
+        return {**self._named_outputs(found["output"]), familiarity.OUTPUT: share}
+
+
+def _served_familiarity(
+    learnt: familiarity.Familiarity, summaries: Tensor, inputs: dict[str, Tensor]
+) -> Tensor:
+    """What `learnt` computes in NumPy, in ops that TFLite has."""
+    cosines = ops.matmul(unit_length(summaries), learnt.centres.T)
+    distance = ops.sqrt(ops.maximum(2 - 2 * ops.max(cosines, axis=1, keepdims=True), 0))
+    # There is no op for interpolation, so it is a sum of one ramp for each interval.
+    ramps = ops.clip((learnt.distances[1:] - distance) / np.diff(learnt.distances), 0, 1)
+    share = ops.minimum(ops.sum(ramps * -np.diff(familiarity.SHARES), axis=1), 1)
+    if learnt.readable is None:
+        return share
+    readable = ops.cast(ops.take(learnt.readable, inputs["token_ids"], axis=0), "float32")
+    return share * ops.max(readable * ops.cast(inputs["padding_mask"], "float32"), axis=1)
 
 
 def unit_length(vectors: Tensor) -> Tensor:

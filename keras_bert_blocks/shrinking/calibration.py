@@ -1,49 +1,66 @@
 """Gives a trained student probabilities that mean what they say, and familiarity."""
 
-from typing import Any
-
 import numpy as np
 
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.task import softmax
-from keras_bert_blocks.models.auto.auto_fit import ENOUGH_TO_MEASURE
-from keras_bert_blocks.models.auto.head_tuner import HeadTuner, Trial
+from keras_bert_blocks.models.auto.calibration import Calibrator, Findings, Trial
+from keras_bert_blocks.models.auto.head_tuner import HeadTuner
+from keras_bert_blocks.models.auto.holding_out import ENOUGH_TO_MEASURE
+from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.lessons import Lessons
 
-_MOST_TEXTS = 4000  # To place the classes without labels.
+_MOST_TEXTS = 4000  # Enough to place the classes where there are no labels.
 
 
-def calibrate(teacher: Any, student: Any, lessons: Lessons) -> None:
+def calibrate(teacher: TaskModel, student: TaskModel, lessons: Lessons) -> None:
     """Uses held-out examples if there are enough. Otherwise it follows the teacher on new texts."""
-    ours, theirs = (model._head_tuner(None) for model in (student, teacher))
-    if ours is None or not ours.gives_probabilities:
+    ours, theirs = student.head_tuner(), teacher.head_tuner()
+    if ours is None or theirs is None or not ours.gives_probabilities:
         return
-    held = lessons.held_out
-    is_real = held is not None and len(held[0]) >= ENOUGH_TO_MEASURE
-    texts = lessons.texts_of(held) if held and is_real else lessons.probes(student.tokenizer)
-    centres = _centres(ours, theirs, lessons)
-    if held and is_real and held[1] is not None:
-        ours.finish(ours.conclude([ours.try_on(held, centres)]), centres)
-        return
-    (logits, vectors), (wanted, their_vectors) = (tuner.read(texts) for tuner in (ours, theirs))
-    if centres is None:
-        chances = softmax(np.stack([wanted, 0 * wanted], axis=-1))[..., 0]
-        ours.finish(ours.conclude([Trial(logits, chances, np.zeros(0))]), None)
-        return
-    distances = familiarity.distances_to(centres, vectors)
-    found = ours.conclude([Trial(logits, softmax(wanted), distances)])
-    if not is_real:
-        if (known := teacher._current_familiarity()) is None:
-            centres = None
-        else:
-            their_distances = familiarity.distances_to(known.centres, their_vectors)
-            found["distances"] = familiarity.carried_over(known, their_distances, distances)
-    ours.finish(found, centres)
+    calibrator, held = Calibrator(ours, lessons.data), lessons.held_out
+    if held is not None and len(held.x) < ENOUGH_TO_MEASURE:
+        held = None
+    centres = _centres(calibrator, theirs, lessons)
+    if held is not None and held.y is not None:
+        found = calibrator.conclude([calibrator.try_on(held, centres)])
+    elif held is not None:
+        found = _follow(calibrator, theirs, lessons.texts_of(held), centres, are_real=True)
+    else:
+        texts = lessons.probes(student.text_task.need_tokenizer())
+        found = _follow(calibrator, theirs, texts, centres, are_real=False)
+    calibrator.scale_head(found)
+    if centres is not None and "distances" in found:
+        calibrator.keep_familiarity(found, centres)
 
 
-def _centres(ours: HeadTuner, theirs: HeadTuner, lessons: Lessons) -> np.ndarray | None:
-    if lessons.data[1] is not None or not ours.has_classes:
-        return ours.centres(lessons.data)
+def _centres(calibrator: Calibrator, theirs: HeadTuner, lessons: Lessons) -> np.ndarray | None:
+    """Where the examples have no labels, the teacher's answers stand in."""
+    ours = calibrator.head
+    if lessons.data.y is not None or not ours.has_classes:
+        return calibrator.centres(lessons.data)
     texts = lessons.sample(_MOST_TEXTS)
     classes = theirs.read(texts)[0].argmax(axis=1)
-    return familiarity.find_centres(ours.read(texts)[1], classes, ours.layer.units)
+    return familiarity.find_centres(ours.read(texts)[1], classes, ours.units)
+
+
+def _follow(
+    calibrator: Calibrator,
+    theirs: HeadTuner,
+    texts: list[str],
+    centres: np.ndarray | None,
+    are_real: bool,
+) -> Findings:
+    """Takes the teacher's probabilities for `texts` as the truth."""
+    (logits, vectors), (wanted, their_vectors) = calibrator.head.read(texts), theirs.read(texts)
+    if centres is None:  # Each label is a decision of its own.
+        chances = softmax(np.stack([wanted, 0 * wanted], axis=-1))[..., 0]
+        return calibrator.conclude([Trial(logits, chances, np.zeros(0))])
+    distances = familiarity.distances_to(centres, vectors)
+    found = calibrator.conclude([Trial(logits, softmax(wanted), distances)])
+    if not are_real:  # Made-up texts lie further out than real ones, so only the teacher can say.
+        del found["distances"]
+        if known := theirs.model.current_record().familiarity:
+            theirs_far = familiarity.distances_to(known.centres, their_vectors)
+            found["distances"] = familiarity.carried_over(known, theirs_far, distances).tolist()
+    return found

@@ -1,34 +1,31 @@
 """Trains a student to give a teacher's outputs."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import Batcher, MemoryBatcher, MixedBatcher
-from bert_blocks.batches.teacher_rows import TeacherRows
-from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.text.encoding import Encoding
+from bert_blocks.batches.rows import Nest
 from keras_bert_blocks.layers.common import Tensor
-from keras_bert_blocks.models.outline import Outlined
-from keras_bert_blocks.models.recipe import RecipeModel
+from keras_bert_blocks.models.auto.auto_fit import AutoFit
+from keras_bert_blocks.models.auto.fitting import check_choices, remembering_examples
+from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.shrinking.distillation_source import DistillationSource
 from keras_bert_blocks.shrinking.pairing import Pairing
-from keras_bert_blocks.shrinking.probe import teacher_ids
 from keras_bert_blocks.shrinking.terms import COMPARISONS, cosine_distance
+from keras_bert_blocks.training.distributed_model import DistributedModel
+from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.several_losses import SeveralLosses
-from keras_bert_blocks.training.trainer import Columns
 
 _DISTILBERT_WEIGHTS = {"soft": 5.0, "hard": 2.0, "hidden": 1.0}
 _TASK_WEIGHTS = {"soft": 1.0, "hard": 0.5}
 
 
-class Distiller(Outlined, SeveralLosses, RecipeModel):
+class Distiller(SeveralLosses, DistributedModel):
     """`fit` trains `student`, in place, on the teacher's outputs and on any targets given.
 
     The teacher is never changed, and is not among the weights or in any saved file.
@@ -55,6 +52,9 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
     ```
     """
 
+    data_source: DistillationSource
+    is_ready_made = True
+
     def __init__(
         self,
         teacher: TaskModel,
@@ -62,7 +62,7 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
         *,
         temperature: float = 2.0,
         loss_weights: Mapping[str, float] | None = None,
-        unlabelled: Any = None,
+        unlabelled: Nest = None,
         **kwargs: Any,
     ) -> None:
         pair = Pairing(teacher, student)
@@ -79,14 +79,10 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
         self.temperature = temperature
         self._pair, self._comparison = pair, COMPARISONS[pair.task]
         self._has_states = "hidden" in weights
-        # If only its one output for each text is needed, the teacher reads the text, and once.
-        self._asks_once = student.text_task.per_text and not self._has_states
-        if not self._asks_once:
-            pair.share_batches()
-        self._unlabelled = None
-        if unlabelled is not None:
-            inputs = student.text_task.inputs_only(unlabelled)
-            self._unlabelled = student._as_columns(inputs, None, None)[0]
+        self.data_source = DistillationSource.of(pair, self._has_states, unlabelled)
+        # Each term has a loss of its own, and the student's metrics read only the `"hard"` one.
+        metrics = (lambda: None) if pair.is_language else student.default_metrics
+        self.recipe = Recipe(self, student, lambda: None, metrics)
         self.projection: Any = None
         width = teacher.config.hidden_dim
         if self._has_states and not pair.selection and student.config.hidden_dim != width:
@@ -100,12 +96,8 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
         self.compile()
 
     @property
-    def teacher(self) -> Any:
+    def teacher(self) -> TaskModel:
         return self._pair.teacher
-
-    @property
-    def encoder(self) -> Any:  # type: ignore[override]
-        return self.student.encoder
 
     @property
     def metrics(self) -> list[Any]:
@@ -116,22 +108,35 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
         """The student's blocks."""
         return self.student.outline()
 
-    def default_metrics(self) -> list[Any] | None:
-        return None if self._pair.is_language else self.student.default_metrics()
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        self.student.summary(*args, **kwargs)
 
-    def _fine_tuning_rate(self) -> float:
-        return self.student._fine_tuning_rate()
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As a task model's `compile`."""
+        self.recipe.compile(super().compile, *args, **kwargs)
 
-    def _also_reads(self) -> list[keras.Variable]:
+    def _fit(self, arguments: FitArguments) -> keras.callbacks.History:
+        check_choices(self.recipe, arguments)
+        with remembering_examples(self.recipe) as remember:
+            observer = None if self._pair.is_language else remember
+            source = dataclasses.replace(self.data_source, observer=observer)
+            if arguments.epochs == "auto":
+                return AutoFit(self.recipe, source, arguments).run()[0]
+            return self.trainer.fit(source, arguments)
+
+    def on_trainable_changed(self) -> None:
+        self.recipe.follow_freezing()
+
+    def outside_variables(self) -> list[keras.Variable]:
         return self.teacher.variables
 
-    def _describe(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         settings = {"temperature": self.temperature, "loss_weights": dict(self._term_weights)}
-        return {**self.student._describe(), "teacher": self.teacher._describe(), **settings}
+        return {**self.student.identity(), "teacher": self.teacher.identity(), **settings}
 
     # The loss
 
-    def call(self, inputs: Any, training: bool | None = None) -> dict[str, Tensor]:
+    def call(self, inputs: Nest, training: bool | None = None) -> dict[str, Tensor]:
         by_head, states = self._pair.run_student(inputs, training, self._has_states)
         outputs: dict[str, Tensor] = {}
         for head, values in by_head.items():  # Each term gets a mask of its own.
@@ -142,7 +147,7 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
             outputs["hidden"] = ops.reshape(states, (-1, states.shape[1] * states.shape[2]))
         return outputs
 
-    def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
+    def _terms(self, x: Nest, y: Nest, y_pred: Nest) -> dict[str, Tensor]:
         pair, losses = self._pair, {}
         if "soft" in y:
             by_head = {"": y["soft"]}
@@ -167,87 +172,10 @@ class Distiller(Outlined, SeveralLosses, RecipeModel):
                     losses[soft] = ops.where(is_right, losses[soft], losses[hard])
         return losses
 
-    def _for_compiled_metrics(self, y: Any, y_pred: Any, sample_weight: Any) -> Any:
+    def _for_compiled_metrics(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> Any:
         return (
             (y["hard"], y_pred["hard"], (sample_weight or {}).get("hard")) if "hard" in y else None
         )
-
-    # Data
-
-    def _as_columns(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        return self.student._as_columns(x, y, sample_weight)
-
-    def _batched(self, stream: Any, batch_size: int | None) -> Any:
-        return self.student._batched(stream, batch_size)
-
-    def _unpack(self, element: Any, purpose: str) -> tuple[Any, Any, Any]:
-        # Unlike the student, a distiller may be given pairs without targets.
-        return self.student._unpack(element, "predict")
-
-    def _batcher(
-        self,
-        purpose: str,
-        data: Columns,
-        batch_size: int | None,
-        steps: int | None = None,
-        class_weight: Any = None,
-        shuffle: bool = False,
-    ) -> Batcher:
-        if purpose != "fit" or self._unlabelled is None or not len(self._unlabelled):
-            return super()._batcher(purpose, data, batch_size, steps, class_weight, shuffle)
-        main = super()._batcher(purpose, data, batch_size, None, class_weight, shuffle)
-        if not isinstance(main, MemoryBatcher):
-            raise ValueError("`unlabelled` is mixed into lists. With a dataset, leave it out.")
-        more = self._unlabelled, None, None
-        extra = super()._batcher(purpose, more, batch_size, None, None, shuffle)
-        return MixedBatcher(main, extra, steps)
-
-    def _make_rows(
-        self, x: Any, y: Any, sample_weight: Any, class_weight: Any, purpose: str, streamed: bool
-    ) -> TeacherRows:
-        student: Any = self.student
-        inputs, targets = x.tolist(), None if y is None else y.tolist()
-        if student.task == "embedding" and targets is not None:
-            raise ValueError("An embedder is distilled from single texts. Omit `y`.")
-        if student.task == "pretraining" and targets:  # Its sentence head is not trained here.
-            targets = None if targets[0][0] is None else [tokens for tokens, _ in targets]
-        if student.task == "pretraining" and inputs and isinstance(inputs[0], str):
-            rows = student.text_task.document_rows(inputs, sample_weight, None)[0]
-        elif self._pair.is_language:
-            rows = student.text_task.token_rows(
-                inputs, targets, sample_weight, class_weight, purpose
-            )
-        elif targets is not None:
-            rows = student.text_task.rows(inputs, targets, sample_weight, class_weight, purpose)
-        else:
-            student.text_task.refuse_class_weight(class_weight)
-            rows = student.text_task.unlabelled_rows(inputs)
-            rows.weigh(sample_weight)
-            if purpose == "fit":
-                student.text_task.note_fitted(inputs)
-        rows.few_shapes = purpose == "fit"
-        rows = student._prepared(rows, streamed)
-        ask = functools.partial(self._answers, inputs) if self._asks_once else None
-        return TeacherRows(rows, ask, self._has_states, self._pair.outputs)
-
-    def _answers(self, inputs: list[Any]) -> np.ndarray:
-        if (
-            isinstance(inputs[0], Encoding)
-            and (ids := teacher_ids(self.teacher, self.student)) is not None
-        ):
-            inputs = [dataclasses.replace(x, token_ids=ids[x.token_ids]) for x in inputs]
-        return np.stack(
-            self.teacher.infer(self.teacher.text_task.rows(inputs, None, None, None, "predict"))
-        )
-
-    def _check_corpus(self, stream: Any) -> None:
-        if not self._pair.is_language:
-            raise ValueError("Only language models are distilled from `pretraining_dataset`.")
-        self.student._check_corpus(stream)
-
-    def _corpus_rows(self, stream: Any, examples: list[Any]) -> TeacherRows:
-        rows: TokenRows = self.student._corpus_tokens(stream, examples)
-        return TeacherRows(rows, None, hidden=True)
 
     # The student is the product
 

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_blocks.batches.rows import take_rows
+from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.perturbing import perturb
 from bert_blocks.text.pieces import read_pieces
 from bert_blocks.text.tokenizer import Tokenizer
 from bert_blocks.text.units import UNSPACED
-from keras_bert_blocks.models.auto.auto_fit import in_memory
-from keras_bert_blocks.models.auto.diagnosis import as_classes
-from keras_bert_blocks.models.auto.plan import first_targets, held_out_rows
-from keras_bert_blocks.training.trainer import Columns
+from keras_bert_blocks.models.auto.head_tuner import first_targets
+from keras_bert_blocks.models.auto.holding_out import held_out_rows
+from keras_bert_blocks.models.auto.in_memory import in_memory
+from keras_bert_blocks.training.data_source import Columns
 
 # The tokens in the data, and those that a run reads. Only so much can be made up from a few.
 _RUN_LENGTHS = {100: 65_000, 10_000: 380_000, 130_000: 700_000, 1_200_000: 1_200_000}
@@ -47,9 +48,9 @@ class Lessons:
         self.data, classes = self._checked(like, (x, y, None), "fit")
         self.held_out: Columns | None = None
         if validation_data is not None:
-            given = like._unpack(validation_data, "evaluate")
+            given = like.data_source.unpack(validation_data, "evaluate")
             self.held_out = self._checked(like, given, "evaluate")[0]
-        elif (out := held_out_rows(self.data[0], classes)).any():
+        elif (out := held_out_rows(self.data[0], classes, like.fit_record)).any():
             self.data, self.held_out = (take_rows(self.data, part) for part in (~out, out))
         self._own = self.texts_of(self.data)
         self._more = [] if unlabelled is None else task.as_samples(task.inputs_only(unlabelled))
@@ -73,7 +74,7 @@ class Lessons:
 
     def _checked(self, like: Any, given: Any, purpose: str) -> tuple[Columns, np.ndarray]:
         """Also returns each example's class, or zeros."""
-        inputs, targets, _ = in_memory(like, given)
+        inputs, targets, _ = in_memory(like.data_source, like.cluster, Columns(*given))
         if not len(inputs):
             raise ValueError("There are no examples. `shrink` needs texts like the real ones.")
         if isinstance(inputs[0], Encoding):
@@ -81,9 +82,9 @@ class Lessons:
         classes = np.zeros(len(inputs), "int64")
         if targets is not None:
             rows = self._task.rows(inputs.tolist(), targets.tolist(), None, None, purpose)
-            if getattr(like, "_activation", None) == "softmax":
+            if self._task.has_classes:
                 classes = as_classes(first_targets(rows))
-        return (inputs, targets, None), classes
+        return Columns(inputs, targets), classes
 
     def course(self, steps: int, tokenizer: Tokenizer) -> Course:
         """Half is real, if there is enough. It has its own seed, so a resumed run has the same."""

@@ -103,11 +103,12 @@ class Shrinking:
         teacher, lessons = self.model, self.lessons
         if self.shape is None:
             student = self._whole_copy(teacher)
+            student.adopt_record(teacher.current_record())
             student.text_task.note_fitted(lessons.texts)
-            student._familiarity = teacher._current_familiarity()
         else:
             student = self._train(self.shape, steps or lessons.steps, folder, verbose)
             student = self._whole_copy(student)
+        student.fit_record.export_defaults = {"quantization": self.quantization, "inputs": "text"}
         with _truncating_quietly(teacher), _truncating_quietly(student):
             if self.shape is not None:
                 calibrate(teacher, student, lessons)

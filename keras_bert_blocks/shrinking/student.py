@@ -83,7 +83,7 @@ def make_student(
         max_length=min(teacher.max_length, config.max_sequence_length),
         options=dict(teacher.options),
     )
-    student.fit_record.on_pairs = teacher.fit_record.on_pairs
+    student.fit_record = teacher.fit_record.for_changed_network()
     kept: _Kept = {}
     if tokenizer is not None and (ids := teacher_ids(teacher, student)) is not None:
         kept["tokens"] = teacher.config.vocabulary_size, ids

@@ -5,25 +5,38 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from keras.callbacks import BackupAndRestore, Callback, ModelCheckpoint, ProgbarLogger, TensorBoard
+import keras
+from keras.callbacks import (
+    BackupAndRestore,
+    Callback,
+    CallbackList,
+    CSVLogger,
+    ModelCheckpoint,
+    TensorBoard,
+)
 
-from keras_bert_blocks.training.step import OneProcess
+from keras_bert_blocks.training.cluster import OneProcess
+from keras_bert_blocks.training.fit_arguments import Callbacks, Verbosity
 
-_STEP_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
-
-def may_read_between_steps(callback: Any) -> bool:
-    """Whether it might look at the weights before the end of an epoch."""
-    if type(callback) in (BackupAndRestore, ModelCheckpoint):
-        return callback.save_freq != "epoch"
-    return type(callback) not in (ProgbarLogger, TensorBoard) and any(
-        getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
-        for hook in _STEP_HOOKS
-    )
+def callback_list(
+    model: keras.Model,
+    cluster: OneProcess,
+    callbacks: Callbacks,
+    verbose: Verbosity,
+    **settings: Any,
+) -> CallbackList:
+    """Sets callbacks up as Keras does, but leaves the log files to the chief."""
+    if isinstance(callbacks, CallbackList):
+        return callbacks
+    listed = keras.tree.flatten(callbacks or [])
+    if not cluster.is_chief:
+        listed = [each for each in listed if not isinstance(each, TensorBoard | CSVLogger)]
+    return CallbackList(listed, add_progbar=verbose != 0, model=model, verbose=verbose, **settings)
 
 
 @contextlib.contextmanager
-def sharing_folders(callbacks: list[Any], cluster: OneProcess) -> Iterator[None]:
+def sharing_folders(callbacks: list[Callback], cluster: OneProcess) -> Iterator[None]:
     """Leaves making, repairing and deleting a checkpoint folder to the chief.
 
     Keras does these as if it were alone, and fails if another worker was quicker. The callbacks
@@ -41,7 +54,7 @@ def sharing_folders(callbacks: list[Any], cluster: OneProcess) -> Iterator[None]
         yield
 
 
-def _replacements(callback: Any, cluster: OneProcess) -> dict[str, Any]:
+def _replacements(callback: Callback, cluster: OneProcess) -> dict[str, Any]:
     """The other workers save to a bare name, for which Keras makes no folder."""
     if isinstance(callback, ModelCheckpoint) and not cluster.is_chief:
         full_path = callback._get_file_path

@@ -4,15 +4,44 @@ import contextlib
 import os
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import keras
 import numpy as np
 
 from bert_blocks.batches.rows import Rows
 from bert_blocks.storage.atomic import atomic_path, check_destination, is_url
-from keras_bert_blocks.training.step import OneProcess, T
+
+T = TypeVar("T")
+
+
+class OneProcess:
+    """A process that trains alone. `Cluster` has the same methods for several."""
+
+    strategy: Any = None
+    replica_count = 1
+    local_replicas: Sequence[int] = (0,)
+    default_batch_size = 32
+    is_chief = True
+    is_multi_worker = False
+
+    def __init__(self) -> None:
+        self.distribution = keras.distribution.distribution()
+
+    def scope(self) -> contextlib.AbstractContextManager[object]:
+        """Where the model's variables have to be made."""
+        return self.distribution.scope() if self.distribution else contextlib.nullcontext()
+
+    def gather(self, value: T) -> list[T]:
+        return [value]
+
+    def on_chief(self, action: Callable[[], T]) -> T:
+        return action()
+
+    def check_data(self, batch_size: int, rows: Rows | None = None) -> None:
+        """Refuses data that the replicas cannot share."""
 
 
 class Cluster(OneProcess):
@@ -33,7 +62,7 @@ class Cluster(OneProcess):
         self.is_multi_worker = len(self.local_replicas) < self.replica_count
         self._gather_words: Any = None
 
-    def scope(self) -> Any:
+    def scope(self) -> contextlib.AbstractContextManager[object]:
         import tensorflow as tf
 
         is_inside = self.strategy is tf.distribute.get_strategy()

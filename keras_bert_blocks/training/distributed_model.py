@@ -1,18 +1,24 @@
-"""The public face of `Trainer`: how such a model is made, saved and loaded."""
+"""`DistributedModel`: a `keras.Model` that leaves its loops to a `Trainer`."""
 
 import functools
-from typing import Any
+from typing import Any, Literal, Self
 
 import keras
 
+from bert_blocks.batches.rows import Nest
+from bert_blocks.storage.atomic import PathLike
 from keras_bert_blocks.layers.common import serializable
-from keras_bert_blocks.training.any_optimizer import inner_optimizer
-from keras_bert_blocks.training.cluster import write_once
-from keras_bert_blocks.training.trainer import Trainer
+from keras_bert_blocks.training.cluster import Cluster, OneProcess, write_once
+from keras_bert_blocks.training.data_source import ArraySource, ClassWeight, Columns, DataSource
+from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
+from keras_bert_blocks.training.step import Logs, update_metrics
+from keras_bert_blocks.training.trainer import ONE_BATCH, Trainer, check_not_forked
+
+_PLACE_OF_JIT_COMPILE = 7  # Among the arguments of Keras's `compile`.
 
 
 @serializable
-class DistributedModel(Trainer):
+class DistributedModel(keras.Model):
     """A `keras.Model` that trains to the same weights on one device, several, or several machines.
 
     Subclass it, or pass `inputs` and `outputs` as for a functional model. Build it inside
@@ -31,17 +37,36 @@ class DistributedModel(Trainer):
     ```
     """
 
-    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+    optimizer: keras.Optimizer
+    #: Of a loss with several terms, the one whose count of targets weighs an accumulated batch.
+    main_term: str | None = None
+    #: Whether this package put the model together, and so knows that it has no side effects.
+    is_ready_made = False
+
+    def __init__(self, inputs: Nest = None, outputs: Nest = None, **kwargs: Any) -> None:
+        check_not_forked()
         # Keras makes a functional subclass by rewriting the bases of the class itself, which
         # would break every other subclass. So the graph is held as an inner model.
         graph = kwargs.pop("graph", None) or (inputs is not None and keras.Model(inputs, outputs))
         super().__init__(**kwargs)
+        self._uses_xla, self._asked_for_xla = keras.backend.backend() == "jax", False
+        strategy = getattr(self, "_distribute_strategy", None)  # Only TensorFlow's models have it.
+        self.trainer = Trainer(self, Cluster(strategy) if strategy else OneProcess())
+        self.data_source: DataSource = ArraySource()
         self.graph = graph or None
         if self.graph is not None:
             self.output_names = self.graph.output_names
             self.built = True
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    @property
+    def cluster(self) -> OneProcess:
+        return self.trainer.cluster
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Nest:
+        check_not_forked()
+        return super().__call__(*args, **kwargs)
+
+    def call(self, inputs: Nest, training: bool | None = None) -> Nest:
         if self.graph is None:
             raise NotImplementedError("Pass `inputs` and `outputs`, or define `call`.")
         return self.graph(inputs, training=training)
@@ -53,6 +78,171 @@ class DistributedModel(Trainer):
         """As in Keras. A model made from `inputs` and `outputs` lists their layers."""
         keras.Model.summary(self.graph or self, *args, **kwargs)
 
+    # Compiling
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras. With `jit_compile=True`, batches are padded to fixed shapes for XLA."""
+        is_by_position = len(args) > _PLACE_OF_JIT_COMPILE
+        jit = args[_PLACE_OF_JIT_COMPILE] if is_by_position else kwargs.get("jit_compile", "auto")
+        self._asked_for_xla = jit is True
+        if keras.backend.backend() == "tensorflow" and jit == "auto" and not is_by_position:
+            kwargs["jit_compile"] = False  # Packed batches vary in shape, and XLA compiles each.
+        with self.cluster.scope():
+            super().compile(*args, **kwargs)
+        self.trainer.follow_compile()
+
+    @property
+    def jit_compile(self) -> bool:
+        """Keras would turn XLA off under a mirrored strategy, but here it can stay on."""
+        return self._uses_xla
+
+    @jit_compile.setter
+    def jit_compile(self, value: bool) -> None:
+        self._uses_xla = bool(value)
+
+    # The loops
+
+    def fit(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        batch_size: int | None = None,
+        epochs: int | Literal["auto"] = 1,
+        verbose: Verbosity = "auto",
+        callbacks: Callbacks = None,
+        validation_split: float = 0.0,
+        validation_data: Nest = None,
+        shuffle: bool = True,
+        class_weight: ClassWeight | Literal["balanced"] = None,
+        sample_weight: Nest = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int | list[int] = 1,
+        *,
+        checkpoint_dir: PathLike | None = None,
+        checkpoint_every: int | None = None,
+    ) -> keras.callbacks.History:
+        """As `keras.Model.fit`. A model from `build_bert` also warns if it has learnt too little.
+
+        Args:
+            epochs: For a model from `build_bert`, `"auto"` chooses the steps and the rate, starts a
+                new head from the data, stops when training no longer helps, and calibrates.
+            class_weight: For a classifier from `build_bert`, `"balanced"` treats the classes as
+                equally likely, however common each is in the data.
+            checkpoint_dir: A folder to save to after each epoch. If it already holds a checkpoint
+                of this run, training goes on from there.
+            checkpoint_every: Also save every this many steps.
+        """
+        arguments = FitArguments(
+            data=Columns(x, y, sample_weight),
+            batch_size=batch_size,
+            epochs=epochs,
+            verbose=verbose,
+            callbacks=callbacks,
+            validation_split=validation_split,
+            validation_data=validation_data,
+            shuffle=shuffle,
+            class_weight=class_weight,
+            initial_epoch=initial_epoch,
+            steps_per_epoch=steps_per_epoch,
+            validation_steps=validation_steps,
+            validation_batch_size=validation_batch_size,
+            validation_freq=validation_freq,
+            checkpoint_dir=checkpoint_dir,
+            checkpoint_every=checkpoint_every,
+        )
+        return self._fit(arguments)
+
+    def _fit(self, arguments: FitArguments) -> keras.callbacks.History:
+        return self.trainer.fit(self.data_source, arguments)
+
+    def evaluate(
+        self,
+        x: Nest = None,
+        y: Nest = None,
+        batch_size: int | None = None,
+        verbose: Verbosity = "auto",
+        sample_weight: Nest = None,
+        steps: int | None = None,
+        callbacks: Callbacks = None,
+        return_dict: bool = False,
+    ) -> Nest:
+        """As `keras.Model.evaluate`. Each example counts once, and all workers get the figures."""
+        data = Columns(x, y, sample_weight)
+        logs = self.trainer.evaluate(self.data_source, data, batch_size, steps, callbacks, verbose)
+        return logs if return_dict else self._listed(logs)
+
+    def predict(
+        self,
+        x: Nest,
+        batch_size: int | None = None,
+        verbose: Verbosity = "auto",
+        steps: int | None = None,
+        callbacks: Callbacks = None,
+    ) -> Nest:
+        """As `keras.Model.predict`. All workers get all the results, in input order."""
+        return self.trainer.predict(self.data_source, x, batch_size, steps, callbacks, verbose)
+
+    def train_on_batch(
+        self,
+        x: Nest,
+        y: Nest = None,
+        sample_weight: Nest = None,
+        class_weight: ClassWeight = None,
+        return_dict: bool = False,
+    ) -> Nest:
+        """One step on one global batch."""
+        data = Columns(x, y, sample_weight)
+        logs = self.trainer.train_on_batch(self.data_source, data, class_weight)
+        return logs if return_dict else self._listed(logs)
+
+    def test_on_batch(
+        self, x: Nest, y: Nest = None, sample_weight: Nest = None, return_dict: bool = False
+    ) -> Nest:
+        return self.evaluate(x, y, ONE_BATCH, 0, sample_weight, return_dict=return_dict)
+
+    def predict_on_batch(self, x: Nest) -> Nest:
+        return self.predict(x, ONE_BATCH, verbose=0)
+
+    def _listed(self, logs: Logs) -> float | list[float]:
+        values = [logs[name] for name in self.get_metrics_result()]
+        return values[0] if len(values) == 1 else values
+
+    # The steps. Unlike Keras's, they have the same signatures on JAX.
+
+    def train_step(self, data: Nest) -> Logs:
+        return self.trainer.runner.train_step(data)
+
+    def test_step(self, data: Nest) -> Logs:
+        return self.trainer.runner.test_step(data)[0]
+
+    def predict_step(self, data: Nest) -> Nest:
+        return self(keras.utils.unpack_x_y_sample_weight(data)[0], training=False)
+
+    def compute_metrics(self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None) -> Logs:
+        update_metrics(self, y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    # What the trainer asks of a subclass
+
+    def outside_variables(self) -> list[keras.Variable]:
+        """Variables that a step reads although they are not the model's, such as a teacher's."""
+        return []
+
+    def identity(self) -> dict[str, Any]:
+        """What a training checkpoint must agree on, beside the shapes of the weights."""
+        return {}
+
+    def on_compiled(self) -> None:
+        """Is called when there is a new loss or optimizer, from `compile` or from a file."""
+
+    def on_trainable_changed(self) -> None:
+        """Is called before training, if weights have been frozen or thawed since the last time."""
+
+    # Saving
+
     def get_config(self) -> dict[str, Any]:
         if self.graph is None:
             return super().get_config()
@@ -60,7 +250,7 @@ class DistributedModel(Trainer):
         return {"name": self.name, "dtype": self.dtype_policy.name, "graph": graph}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         if "graph" in config:
             config = {**config, "graph": keras.saving.deserialize_keras_object(config["graph"])}
         return cls(**config)
@@ -69,7 +259,7 @@ class DistributedModel(Trainer):
         if not self.compiled or self.optimizer is None:
             return super().get_compile_config()
         optimizer = keras.optimizers.serialize(self.optimizer)
-        extras = {"accumulation": self._batches_per_update, "trained": self.optimizer.built}
+        extras = {"accumulation": self.trainer.batches_per_update, "trained": self.optimizer.built}
         # Another backend that loads the model makes its own choice, unless the user has made one.
         extras["jit_compile"] = self._asked_for_xla
         return {**super().get_compile_config(), "optimizer": optimizer, **extras}
@@ -78,25 +268,24 @@ class DistributedModel(Trainer):
         config = keras.saving.deserialize_keras_object(config)
         accumulation, trained = config.pop("accumulation", 1), config.pop("trained", False)
         config["jit_compile"] = config.get("jit_compile") or "auto"
-        if accumulation > 1:
-            inner_optimizer(config["optimizer"]).batches_per_update = accumulation
         DistributedModel.compile(self, **config)
+        self.trainer.follow_compile(accumulation)
         if trained:
-            self.optimizer.build(self.trainable_variables)
+            self.trainer.build_optimizer()
 
-    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    def export(self, filepath: PathLike, *args: Any, **kwargs: Any) -> Any:
         """As in Keras. A model made from `inputs` and `outputs` exports their signature."""
         model = self if self.graph is None else self.graph
         return keras.Model.export(model, filepath, *args, **kwargs)
 
     def save(
-        self, filepath: Any, overwrite: bool = True, zipped: Any = None, **kwargs: Any
+        self, filepath: PathLike, overwrite: bool = True, zipped: bool | None = None, **kwargs: Any
     ) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save, overwrite=overwrite, zipped=zipped, **kwargs)
         write_once(self.cluster, filepath, save, atomic=overwrite and zipped is not False)
 
-    def save_weights(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+    def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save_weights, overwrite=overwrite, **kwargs)
         write_once(self.cluster, filepath, save, overwrite and not kwargs.get("max_shard_size"))

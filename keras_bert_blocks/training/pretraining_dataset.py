@@ -1,12 +1,12 @@
 """`pretraining_dataset`: text files as a `tf.data.Dataset` of masked batches."""
 
 import concurrent.futures
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+import keras
 import numpy as np
 
 from bert_blocks import checks
@@ -14,15 +14,29 @@ from bert_blocks.batches.masking import Masker
 from bert_blocks.batches.pretraining import Example, ExampleStream
 from bert_blocks.batches.rows import Batcher, GlobalBatch
 from bert_blocks.batches.sentence_pairs import SENTENCE_TASKS, Cutter
+from bert_blocks.tasks.masked_lm import MaskedLMTask
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.corpus import Corpus
 from bert_blocks.text.units import Units
+from keras_bert_blocks.training.cluster import OneProcess
+from keras_bert_blocks.training.data_source import CorpusReader
 
 _DEFAULT_LENGTH = 128  # BERT took nine tenths of its steps at this length.
 
 
+@runtime_checkable
+class _HasTask(Protocol):
+    text_task: Task
+
+
+@runtime_checkable
+class _HasStudent(Protocol):
+    student: keras.Model
+
+
 def pretraining_dataset(
     files: Any,
-    model: Any,
+    model: keras.Model,
     *,
     batch_size: int = 32,
     sequence_length: int | None = None,
@@ -68,19 +82,22 @@ def pretraining_dataset(
     model.fit(pretraining_dataset("corpus.txt", model))
     ```
     """
-    model = getattr(model, "student", model)
-    if "mask_rate" not in getattr(model, "options", ()):
+    learner = model.student if isinstance(model, _HasStudent) else model
+    task = learner.text_task if isinstance(learner, _HasTask) else None
+    if not isinstance(task, MaskedLMTask):
         raise ValueError(
             '`model` must come from `build_bert` with `task="pretraining"` or `"masked_lm"`. '
-            f"Received: {getattr(model, 'task', type(model).__name__)}"
+            f"Received: {task.name if task else type(model).__name__}"
         )
-    tokenizer, own_task = model.text_task.need_tokenizer(), model.options.get("sentence_task")
-    length = min(_DEFAULT_LENGTH, model.max_length) if sequence_length is None else sequence_length
+    tokenizer, own_task = task.need_tokenizer(), task.options.get("sentence_task")
+    length = (
+        min(_DEFAULT_LENGTH, task.model.max_length) if sequence_length is None else sequence_length
+    )
     sizes = {"batch_size": batch_size, "sequence_length": length, "shuffle_buffer": shuffle_buffer}
     for name, value in sizes.items():
         checks.check_integer(name, value)
     checks.check_integer("seed", seed, minimum=0)
-    if length > (limit := model.config.max_sequence_length):
+    if length > (limit := task.model.config.max_sequence_length):
         raise ValueError(f"`sequence_length` must be at most {limit}. Received: {length}")
     sentence_task = own_task if sentence_task == "auto" else sentence_task
     checks.check_choice("sentence_task", sentence_task, SENTENCE_TASKS)
@@ -93,49 +110,36 @@ def pretraining_dataset(
     if has_units and masking == "token":
         raise ValueError('`phrases` and `segmenter` have no effect with `masking="token"`.')
     if masking is None:
-        masking = "word" if has_units else model.options["masking"]
+        masking = "word" if has_units else task.options["masking"]
     stream = ExampleStream(
         Corpus(files, documents, text_field, encoding),
         tokenizer,
         Cutter(tokenizer, Units(tokenizer, phrases, segmenter), length, sentence_task),
-        Masker(tokenizer, model.options["mask_rate"] if mask_rate is None else mask_rate, masking),
+        Masker(tokenizer, task.options["mask_rate"] if mask_rate is None else mask_rate, masking),
         static_masking=static_masking,
         seed=seed,
         **sizes,
     )
-    return _as_dataset(stream, by_output=model.task == "pretraining")
+    from keras_bert_blocks.training.corpus_dataset import MaskedBatches
 
-
-def _as_dataset(stream: ExampleStream, by_output: bool) -> Any:
-    import tensorflow as tf
-
-    epochs = itertools.count()
-
-    def batches() -> Iterator[Any]:
-        examples = stream.examples(next(epochs))
-        while chosen := list(itertools.islice(examples, stream.batch_size)):
-            yield stream.batch(chosen, by_output)
-
-    signature = tf.nest.map_structure(
-        lambda array: tf.TensorSpec(array.shape, array.dtype), stream.batch([], by_output)
-    )
-    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature).prefetch(2)
-    # `fit` and `evaluate` read this instead, so that each worker makes only its own share.
-    dataset.example_stream = stream
-    return dataset
+    return MaskedBatches(stream, by_output="sentence_task" in task.options)
 
 
 class CorpusBatcher(Batcher):
     """A batch holds only this worker's rows. A worker that runs out first adds empty shares."""
 
     def __init__(
-        self, stream: ExampleStream, model: Any, shuffle: bool, size: int | None, steps: int | None
+        self,
+        stream: ExampleStream,
+        make_rows: CorpusReader,
+        cluster: OneProcess,
+        shuffle: bool,
+        batch_size: int | None,
+        steps: int | None,
     ) -> None:
-        super().__init__(size or stream.batch_size, steps)
-        model._check_corpus(stream)
-        self._make_rows = functools.partial(model._corpus_rows, stream)
-        self._stream, self._shuffle = stream, shuffle
-        self._cluster = cluster = model.cluster
+        super().__init__(batch_size or stream.batch_size, steps)
+        self._stream, self._make_rows, self._cluster = stream, make_rows, cluster
+        self._shuffle = shuffle
         cluster.check_data(self.batch_size)
         local, count = cluster.local_replicas, cluster.replica_count
         self._local_size = sum(len(range(replica, self.batch_size, count)) for replica in local)

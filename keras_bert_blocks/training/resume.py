@@ -5,6 +5,8 @@ optimizer's variables in order, and as JSON in its header the run's identity, it
 progress and a checksum. Another identity is refused. Other settings are announced.
 """
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import hashlib
@@ -13,7 +15,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 import keras
@@ -25,7 +27,10 @@ from bert_blocks.batches.rows import checksum
 from bert_blocks.storage import atomic
 from bert_blocks.storage.atomic import PathLike
 from keras_bert_blocks.training import run_settings
-from keras_bert_blocks.training.any_optimizer import inner_optimizer
+from keras_bert_blocks.training.any_optimizer import inner_optimizer, peak_rate, set_peak_rate
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.training.distributed_model import DistributedModel
 
 FORMAT_VERSION = 1
 _WATCHER_STATE = ("best", "wait", "best_epoch", "cooldown_counter")
@@ -69,7 +74,13 @@ class CheckpointFolder:
         data: What must stay the same for a place in the data to mean the same thing.
     """
 
-    def __init__(self, path: PathLike, model: Any, callbacks: Any, data: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        model: DistributedModel,
+        callbacks: keras.callbacks.CallbackList,
+        data: dict[str, Any],
+    ) -> None:
         self.path = atomic.locate(path)
         self.model = model
         self.cluster = model.cluster
@@ -81,12 +92,12 @@ class CheckpointFolder:
         self._known_files: list[str] = []
         self._only_loaded = False
         identity = {
-            **model._describe(),
+            **model.identity(),
             "weight shapes": [list(variable.shape) for variable in model.variables],
             "trainable weights": [weight.trainable for weight in model.weights],
             "optimizer": type(inner_optimizer(model.optimizer)).__name__,
             "optimizer variables": len(model.optimizer.variables),
-            "gradient_accumulation_steps": model._batches_per_update,
+            "gradient_accumulation_steps": model.trainer.batches_per_update,
             **data,
         }
         self.identity = json.loads(json.dumps(identity))
@@ -134,9 +145,7 @@ class CheckpointFolder:
 
         The optimizer gets back its place in the rate schedule, so do not restart that afterwards.
         """
-        optimizer = inner_optimizer(self.model.optimizer)
-        rate = optimizer.get_config()["learning_rate"]
-        rate = fresh.learning_rate = rate if isinstance(rate, float) else None
+        rate = fresh.learning_rate = peak_rate(self.model.optimizer)
         arrays: list[np.ndarray] = []
         saved, notice = self.cluster.on_chief(lambda: self._open(fresh, epochs, arrays))
         if saved is None:
@@ -153,8 +162,7 @@ class CheckpointFolder:
         for index, variable in enumerate(self.variables):
             variable.assign(self.cluster.on_chief(lambda: arrays[index]))  # noqa: B023
         if rate is not None and saved.learning_rate not in (rate, None):
-            # Keras's own setter, because this is the peak rate and not the next update's.
-            keras.optimizers.Optimizer.learning_rate.fset(optimizer, rate)
+            set_peak_rate(self.model.optimizer, rate)
         return dataclasses.replace(saved, learning_rate=rate)
 
     def _open(
@@ -187,7 +195,7 @@ class CheckpointFolder:
         if self._only_loaded:  # Nothing was trained, so the old record of settings is still true.
             return
         for name, callback in self._watchers.items():
-            state = ((key, getattr(callback, key, None)) for key in _WATCHER_STATE)
+            state = ((key, vars(callback).get(key)) for key in _WATCHER_STATE)
             progress.watchers[name] = {k: np.asarray(v).item() for k, v in state if v is not None}
         self.cluster.on_chief(lambda: self._write(progress))
 

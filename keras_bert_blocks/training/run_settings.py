@@ -15,7 +15,7 @@ _WEIGHTS = "starting weights"
 _FIXED = ("seed", _WEIGHTS)
 
 
-def describe(model: Any, seed: int) -> dict[str, Any]:
+def describe(model: keras.Model, seed: int) -> dict[str, Any]:
     """What the script asks for, as JSON holds it."""
     optimizer = inner_optimizer(model.optimizer).get_config()
     del optimizer["name"]

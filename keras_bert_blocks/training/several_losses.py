@@ -1,14 +1,17 @@
 """A model whose loss is a weighted sum of means over different things."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 from keras import ops
 from keras.src.backend.common.masking import get_keras_mask
 
+from bert_blocks.batches.rows import Nest
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.training.step import current_batch, update_metrics, with_rank
+from keras_bert_blocks.training.trainer import Trainer
 
 
 class SeveralLosses:
@@ -19,13 +22,15 @@ class SeveralLosses:
     first. The model's outputs, and a batch's targets, weights and masks, are dicts by term.
     """
 
+    loss: Any
     losses: list[Tensor]
-    cluster: Any
+    main_term: str | None
+    trainer: Trainer
 
     def _track(self, weights: dict[str, float], accuracies: list[str]) -> None:
         """Names the terms and their weights. Call it from the constructor."""
         self._term_weights = weights
-        self._main_term = next(iter(weights))  # Its count weighs an accumulated batch.
+        self.main_term = next(iter(weights))
         self._term_losses = {n: keras.metrics.Mean(name=f"{_short(n)}_loss") for n in weights}
         self._accuracies = {n: keras.metrics.Mean(name=f"{_short(n)}_accuracy") for n in accuracies}
 
@@ -37,15 +42,17 @@ class SeveralLosses:
             )
         super().compile(optimizer, loss, *args, **kwargs)  # type: ignore[misc]
 
-    def _terms(self, x: Any, y: Any, y_pred: Any) -> dict[str, Tensor]:
-        """For each term, the loss of each entry."""
-        raise NotImplementedError
+    def _terms(self, x: Nest, y: Nest, y_pred: Nest) -> dict[str, Tensor]:
+        """For each term, the loss of each entry. By default, the compiled loss of each target."""
+        losses = self.loss if isinstance(self.loss, Mapping) else dict.fromkeys(y, self.loss)
+        usual = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        return {n: self._entry_losses(losses.get(n, usual), y[n], y_pred[n]) for n in y}
 
     def compute_loss(
-        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None, training: bool = True
+        self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None, training: bool = True
     ) -> Tensor:
-        totals = getattr(current_batch, "totals", None)
-        loss = sum(ops.cast(each, "float32") for each in self.losses) / self.cluster.replica_count
+        totals, replicas = current_batch.totals, self.trainer.cluster.replica_count
+        loss = sum(ops.cast(each, "float32") for each in self.losses) / replicas
         for name, entries in self._terms(x, y, y_pred).items():
             real = self._real(y_pred[name])
             entries = ops.reshape(ops.cast(entries, "float32"), ops.shape(real))
@@ -59,7 +66,7 @@ class SeveralLosses:
             loss += self._term_weights[name] * ops.sum(entries * real) / ops.maximum(count, 1)
         return loss
 
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+    def compute_metrics(self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None) -> Any:
         for name, accuracy in self._accuracies.items():
             if y and name in y:
                 accuracy.update_state(_is_best(y[name], y_pred[name]), self._real(y_pred[name]))
@@ -67,14 +74,14 @@ class SeveralLosses:
             update_metrics(self, *arguments)
         return self.get_metrics_result()
 
-    def _for_compiled_metrics(self, y: Any, y_pred: Any, sample_weight: Any) -> Any:
+    def _for_compiled_metrics(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> Any:
         return y, y_pred, sample_weight
 
     @staticmethod
     def _entry_losses(loss: Any, y: Tensor, y_pred: Tensor) -> Tensor:
         """Applies a Keras loss without its reduction."""
         loss = keras.losses.get(loss)
-        return getattr(loss, "call", loss)(y, y_pred)
+        return (loss.call if isinstance(loss, keras.Loss) else loss)(y, y_pred)
 
     @staticmethod
     def _real(output: Tensor) -> Tensor:

@@ -11,62 +11,77 @@ gradients are added up. Here the order is:
 Each backend subclasses `Runner`, to say how gradients are taken and how a step is compiled.
 """
 
-import contextlib
+from __future__ import annotations
+
+import dataclasses
 import math
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import keras
+import numpy as np
 from keras import ops
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, Rows, map_arrays
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, map_arrays
 from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.training.cluster import OneProcess
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.training.distributed_model import DistributedModel
 
 T = TypeVar("T")
 Logs = dict[str, Any]
+#: `"score"` both tests and predicts, and `"update"` applies accumulated gradients.
+StepKind = Literal["train", "test", "predict", "score", "update"]
 #: One for each trainable weight: `None` if the loss does not depend on it.
 Gradients = list[Tensor | None]
-
-#: `.mask` is false for the rows that only fill out this replica's batch. Each replica has its own
-#: thread, and passing the mask here lets subclasses override the steps with Keras's signatures.
-current_batch = threading.local()
+_SAMPLES_A_WEIGHT = 16
 
 
-class OneProcess:
-    """A process that trains alone. `Cluster` has the same methods for several."""
+class _CurrentBatch(threading.local):
+    """What the step knows of the batch on this thread, since each replica has its own.
 
-    strategy: Any = None
-    replica_count = 1
-    local_replicas: Sequence[int] = (0,)
-    default_batch_size = 32
-    is_chief = True
-    is_multi_worker = False
+    It is not passed as arguments so that subclasses can override the steps with Keras's signatures.
+    """
 
-    def __init__(self) -> None:
-        self.distribution = keras.distribution.distribution()
+    #: False for the rows that only fill out the batch. With several loss terms, a dict by term.
+    mask: Nest = None
+    #: With several loss terms, each one's count of real rows over all the replicas.
+    totals: dict[str, Tensor] | None = None
 
-    def scope(self) -> Any:
-        """Where the model's variables have to be made."""
-        return self.distribution.scope() if self.distribution else contextlib.nullcontext()
 
-    def gather(self, value: T) -> list[T]:
-        return [value]
+current_batch = _CurrentBatch()
 
-    def on_chief(self, action: Callable[[], T]) -> T:
-        return action()
 
-    def check_data(self, batch_size: int, rows: Rows | None = None) -> None:
-        """Refuses data that the replicas cannot share."""
+@dataclasses.dataclass(frozen=True)
+class HeldTable:
+    """A trainable table that one fit leaves as it is, but for `free_rows`.
+
+    Unlike `trainable = False`, this changes nothing that a saved model or an optimizer records.
+    """
+
+    #: The table's place among the model's trainable weights.
+    index: int
+    free_rows: tuple[int, ...]
 
 
 class Runner:
     """Runs the steps of one compiled model, and keeps what the backend has traced for them."""
 
-    def __init__(self, model: Any, cluster: OneProcess) -> None:
+    def __init__(
+        self,
+        model: DistributedModel,
+        cluster: OneProcess,
+        batches_per_update: int,
+        held_table: HeldTable | None,
+    ) -> None:
         self.model = model
         self.cluster = cluster
+        self._batches_per_update = batches_per_update
+        self._held_table = held_table
+        #: The ids of the weights that the training step updates.
         self.traced_for = list(map(id, model.trainable_weights))
         #: The batches accumulated since the last update.
         self.pending_batches = 0
@@ -75,13 +90,17 @@ class Runner:
         self._has_gradient: list[bool] = []
         self._has_metrics = False
         self._functions: dict[Any, Any] = {}
+        self._layers: list[keras.Layer] = []
+        self._policies: list[keras.DTypePolicy] = []
 
     # What a backend supplies
 
     def check_scope(self) -> None:
         """Refuses a model that was not made for the devices in use."""
 
-    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(
+        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
+    ) -> tuple[Logs, Nest]:
         """Runs `_on_replica` on each local replica. Returns the logs, and each one's outputs."""
         logs, outputs = self._on_replica(kind, map_arrays(ops.convert_to_tensor, batches[0]))
         return logs, [outputs]
@@ -108,13 +127,6 @@ class Runner:
     def _apply(self, gradients: list[Tensor], weights: list[keras.Variable]) -> None:
         self.model.optimizer.apply(gradients, weights)
 
-    def deferring(self, may_defer: bool) -> contextlib.AbstractContextManager[None]:
-        """Inside it, training may leave work on the weights until it ends or `settle` is called."""
-        return contextlib.nullcontext()
-
-    def settle(self) -> None:
-        """Brings the weights up to date."""
-
     def may_overlap(self, global_batch: GlobalBatch) -> bool:
         """Whether to predict this batch on another thread, beside the one before it."""
         return False
@@ -126,7 +138,19 @@ class Runner:
         """Runs one of the model's methods on one device."""
         return method(*arguments)
 
+    def sample_weights(self) -> np.ndarray:
+        """A few values from each of the model's weights, to tell cheaply whether any changed."""
+        return ops.convert_to_numpy(sample_values(self.model.weights))
+
     # What the loops call
+
+    def is_outdated(self) -> bool:
+        """Whether a layer has changed its dtype since the first use, as `quantize` makes it do."""
+        if not self._layers:
+            self._layers = all_layers(self.model)
+            self._policies = [layer.dtype_policy for layer in self._layers]
+        pairs = zip(self._layers, self._policies, strict=True)
+        return any(layer.dtype_policy is not policy for layer, policy in pairs)
 
     def build(self, global_batch: GlobalBatch, training: bool) -> None:
         """Makes the variables that are still missing, because a traced step cannot."""
@@ -139,7 +163,7 @@ class Runner:
                 self._has_metrics = not isinstance(first.y, dict)
             if training and not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
-            if training and model._batches_per_update > 1 and not self._sums:
+            if training and self._batches_per_update > 1 and not self._sums:
                 local = {"trainable": False, "synchronization": "on_read", "aggregation": "sum"}
                 shapes = [(), *(weight.shape for weight in model.trainable_weights)]
                 self._sums = [keras.Variable("zeros", s, "float32", **local) for s in shapes]
@@ -154,11 +178,8 @@ class Runner:
             self.model.compute_loss(x, y, y_pred, sample_weight)
             self.model.compute_metrics(x, y, y_pred, sample_weight)
 
-    def run(self, kind: str, global_batch: GlobalBatch) -> tuple[Logs, list[tuple[Any, Any]]]:
-        """One step: `"train"`, `"test"`, `"predict"`, or `"score"`, which tests and predicts.
-
-        Returns the logs and, for each local replica, the numbers of its rows and its outputs.
-        """
+    def run(self, kind: StepKind, global_batch: GlobalBatch) -> tuple[Logs, list[tuple[Any, Any]]]:
+        """Returns the logs and, for each local replica, the numbers of its rows and its outputs."""
         count = self.cluster.replica_count
         global_batch = self._padded(global_batch._replace(replica_count=count))
         # Dealing the rows in turn evens out a batch that is sorted by length.
@@ -171,7 +192,7 @@ class Runner:
         logs, outputs = self._execute(kind, global_batch, batches)
         if kind == "train" and self._sums:
             self.pending_batches += 1
-            if self.pending_batches == self.model._batches_per_update:
+            if self.pending_batches == self._batches_per_update:
                 self.flush()
         return logs, list(zip(shares, map_arrays(ops.convert_to_numpy, outputs), strict=True))
 
@@ -188,7 +209,7 @@ class Runner:
 
     # What each replica computes
 
-    def _on_replica(self, kind: str, batch: Batch) -> tuple[Logs, Any]:
+    def _on_replica(self, kind: StepKind, batch: Batch) -> tuple[Logs, Nest]:
         model = self.model
         if kind == "update":
             self._update_from_sums()
@@ -207,7 +228,7 @@ class Runner:
         finally:
             current_batch.mask = current_batch.totals = None
 
-    def train_step(self, data: Any) -> Logs:
+    def train_step(self, data: Nest) -> Logs:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
 
         def scaled_loss() -> tuple[Tensor, Any]:
@@ -215,7 +236,7 @@ class Runner:
             return self.model.optimizer.scale_loss(results[0]), results
 
         gradients, results = self._compiled(lambda: self._differentiate(scaled_loss))
-        count = results[1]
+        gradients, count = self._without_held_rows(gradients), results[1]
         if self._sums:
             self._has_gradient = [gradient is not None for gradient in gradients]
             for total, value in zip(self._sums, [1.0, *gradients], strict=True):
@@ -227,36 +248,38 @@ class Runner:
             self._update(self._global_mean(map_arrays(lambda g: g * count, gradients), count))
         return self._record(x, y, sample_weight, *results)
 
-    def test_step(self, data: Any) -> tuple[Logs, Any]:
+    def test_step(self, data: Nest) -> tuple[Logs, Nest]:
         """Returns the logs and the predictions."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         results = self._compiled(lambda: self._forward(x, y, sample_weight, training=False))
         return self._record(x, y, sample_weight, *results), results[2]
 
-    def _forward(self, x: Any, y: Any, sample_weight: Any, training: bool) -> tuple[Any, ...]:
+    def _forward(self, x: Nest, y: Nest, sample_weight: Nest, training: bool) -> tuple[Any, ...]:
         """Returns this replica's mean loss, the terms in it, the predictions and their masks."""
         model, replicas = self.model, self.cluster.replica_count
         y_pred = model(x, training=training)
         outputs = keras.tree.flatten(y_pred)
-        rows = getattr(current_batch, "mask", None)
+        rows = current_batch.mask
         by_output = keras.tree.flatten(rows) if isinstance(rows, dict) else [rows] * len(outputs)
         masks = list(map(_output_mask, outputs, by_output))
         loss = model._compute_loss(x, y, _with_masks(y_pred, masks), sample_weight, training)
         # Keras has divided by the replica count, unless the loss is a plain sum.
         loss = ops.cast(loss, "float32") * replicas
-        if isinstance(rows, dict):  # Its terms are already shares of the global means.
-            count = ops.maximum(current_batch.totals[model._main_term], 1) / replicas
+        if current_batch.totals and model.main_term:
+            # The terms of such a loss are already shares of the global means.
+            count = ops.maximum(current_batch.totals[model.main_term], 1) / replicas
             return loss, count, y_pred, masks
 
         real = ops.ones(_loss_shape(outputs[0])) if masks[0] is None else masks[0]
-        real, reduction = ops.cast(real, "float32"), getattr(model.loss, "reduction", None)
+        real = ops.cast(real, "float32")
+        reduction = model.loss.reduction if isinstance(model.loss, keras.Loss) else None
         if reduction == "sum":
             real = ops.ones((), "float32")
         elif reduction == "mean_with_sample_weight" and sample_weight is not None:
             real = real * with_rank(ops.cast(sample_weight, "float32"), len(real.shape))
         return loss, ops.sum(real), y_pred, masks
 
-    def _record(self, x: Any, y: Any, sample_weight: Any, *results: Any) -> Logs:
+    def _record(self, x: Nest, y: Nest, sample_weight: Nest, *results: Any) -> Logs:
         loss, count, y_pred, masks = results
         for metric in self.model.metrics:
             if metric.name == "loss":
@@ -273,7 +296,24 @@ class Runner:
         pairs = zip(gradients, self.model.trainable_weights, strict=True)
         if not (used := [(gradient, weight) for gradient, weight in pairs if gradient is not None]):
             raise ValueError("The loss depends on no trainable weight. Unfreeze some of the model.")
+        held = self._held_table
+        if held is None or not held.free_rows:
+            self._apply(*map(list, zip(*used, strict=True)))
+            return
+        # Weight decay and earlier momentum would move the held rows even without a gradient.
+        table = self.model.trainable_weights[held.index]
+        before = ops.copy(ops.convert_to_tensor(table))
         self._apply(*map(list, zip(*used, strict=True)))
+        table.assign(ops.where(_row_mask(table, held.free_rows), table, before))
+
+    def _without_held_rows(self, gradients: Gradients) -> Gradients:
+        """A table with no free rows gets no gradient, so the optimizer spends nothing on it."""
+        if (held := self._held_table) is None or (full := gradients[held.index]) is None:
+            return gradients
+        table, gradients = self.model.trainable_weights[held.index], list(gradients)
+        kept = ops.where(_row_mask(table, held.free_rows), full, 0) if held.free_rows else None
+        gradients[held.index] = kept
+        return gradients
 
     def _update_from_sums(self) -> None:
         if not any(self._has_gradient):
@@ -291,6 +331,23 @@ class Runner:
             total.assign(ops.zeros(total.shape, "float32"))
 
 
+def _row_mask(table: keras.Variable, rows: tuple[int, ...]) -> np.ndarray:
+    return np.isin(np.arange(table.shape[0]), rows)[:, None]
+
+
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    return model._flatten_layers()
+
+
+def sample_values(weights: list[Tensor]) -> Tensor:
+    """Evenly spaced entries of each weight, in one float32 vector."""
+    samples = []
+    for weight in weights:
+        places = np.linspace(0, math.prod(weight.shape) - 1, _SAMPLES_A_WEIGHT).astype("int32")
+        samples.append(ops.cast(ops.take(ops.reshape(weight, (-1,)), places), "float32"))
+    return ops.concatenate(samples)
+
+
 def outside_scope(owner: str) -> ValueError:
     return ValueError(
         f"The {owner} was created outside the scope of the strategy or distribution that would run "
@@ -299,7 +356,7 @@ def outside_scope(owner: str) -> ValueError:
     )
 
 
-def update_metrics(model: Any, y: Any, y_pred: Any, sample_weight: Any) -> None:
+def update_metrics(model: keras.Model, y: Nest, y_pred: Nest, sample_weight: Nest) -> None:
     """Updates the compiled metrics, giving masked entries no weight.
 
     Keras passes no weights to `metrics=`, and those such as `Precision` ignore masks.
@@ -308,8 +365,9 @@ def update_metrics(model: Any, y: Any, y_pred: Any, sample_weight: Any) -> None:
         return
     if not compiled.built:
         compiled.build(y, y_pred)
-    targets, outputs = compiled._flatten_y(y), compiled._flatten_y(y_pred)
-    weights = [None] if sample_weight is None else compiled._flatten_y(sample_weight)
+    flatten = compiled._flatten_y
+    targets, outputs = flatten(y), flatten(y_pred)
+    weights = [None] if sample_weight is None else flatten(sample_weight)
     if len(weights) < len(outputs):
         weights = weights[:1] * len(outputs)
     groups = (compiled._flat_metrics, compiled._flat_weighted_metrics)
@@ -346,7 +404,7 @@ def _output_mask(output: Tensor, real_rows: Tensor | None) -> Tensor | None:
     return ops.broadcast_to(with_rank(real_rows, len(shape)), shape)
 
 
-def _with_masks(y_pred: Any, masks: list[Tensor | None]) -> Any:
+def _with_masks(y_pred: Nest, masks: list[Tensor | None]) -> Any:
     for output, mask in zip(keras.tree.flatten(y_pred), masks, strict=True):
         set_keras_mask(output, mask)
     return y_pred

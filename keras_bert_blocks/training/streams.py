@@ -1,38 +1,27 @@
 """Batches from a `tf.data.Dataset`, a `keras.utils.PyDataset` or a generator."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import Batcher, GlobalBatch, Rows, map_arrays
-from bert_blocks.files.hugging_face import is_dataset
+from bert_blocks.batches.pretraining import ExampleStream
+from bert_blocks.batches.rows import Batcher, GlobalBatch, Nest, Rows, map_arrays
 from bert_blocks.text.inputs import is_one_text
-from keras_bert_blocks.training.pretraining_dataset import CorpusBatcher
-from keras_bert_blocks.training.step import OneProcess
+from keras_bert_blocks.training.cluster import OneProcess
+from keras_bert_blocks.training.data_source import Columns
 
 
-def batcher(
-    model: Any,
-    purpose: str,
-    stream: Any,
-    make_rows: Callable[..., Rows],
-    batch_size: int | None,
-    steps: int | None,
-    shuffle: bool,
-) -> Batcher:
-    corpus = getattr(stream, "example_stream", None)
-    # Language models take the examples of `pretraining_dataset`, rather than its padded batches.
-    if corpus is not None and purpose != "predict" and hasattr(model, "_corpus_rows"):
-        return CorpusBatcher(corpus, model, shuffle, batch_size, steps)
+class CorpusDataset:
+    """A dataset that also offers the examples behind its padded batches.
 
-    def rows_of(element: Any) -> Rows:
-        return make_rows(*model._unpack(element, purpose))
+    `fit` and `evaluate` read those instead, so that each worker makes only its own share.
+    """
 
-    return StreamBatcher(model._batched(stream, batch_size), rows_of, model.cluster, steps)
+    example_stream: ExampleStream
 
 
 class StreamBatcher(Batcher):
@@ -40,27 +29,31 @@ class StreamBatcher(Batcher):
 
     That costs little beside the gradients, and keeps the shares disjoint even if the stream
     shuffles without a seed. `batch_size` is that of the largest element so far.
+
+    As in Keras, `shuffle` applies only to a `PyDataset`, whose batches get a new order each pass.
     """
 
     passes_are_independent = False
 
     def __init__(
-        self, stream: Any, make_rows: Callable[[Any], Rows], cluster: OneProcess, steps: int | None
+        self,
+        stream: Any,
+        make_rows: Callable[[Nest], Rows],
+        cluster: OneProcess,
+        steps: int | None,
+        shuffle: bool = False,
     ) -> None:
         super().__init__(1, steps)
         self._stream, self._make_rows, self._cluster = stream, make_rows, cluster
+        self._shuffle = shuffle
         self.is_one_shot = isinstance(stream, Iterator)
-        self._length = getattr(stream, "num_batches", None)
-        is_endless = isinstance(stream, keras.utils.PyDataset) and self._length is None
-        if is_tf_dataset(stream):
-            cardinality = int(stream.cardinality())
-            self._length, is_endless = max(cardinality, 0) or None, cardinality == -1
-        elif hasattr(stream, "element_spec"):
+        self._length = _known_length(stream)
+        if hasattr(stream, "element_spec") and not is_tf_dataset(stream):
             raise TypeError(
                 f"Pass a plain `tf.data.Dataset`, not a {type(stream).__name__}. "
                 "It is shared among the replicas for you."
             )
-        if is_endless and not steps:
+        if is_endless(stream) and not steps:
             raise ValueError(
                 "The dataset repeats for ever. Pass `steps_per_epoch`, `validation_steps` or "
                 "`steps` to say how much of it to read."
@@ -75,20 +68,10 @@ class StreamBatcher(Batcher):
         finally:
             self._stream = rest
 
-    def _elements(self) -> Iterator[Any]:
-        if isinstance(self._stream, keras.utils.PyDataset):
-            self._stream.on_epoch_begin()
-            length = self._stream.num_batches
-            yield from map(self._stream.__getitem__, range(length) if length else itertools.count())
-            self._stream.on_epoch_end()
-        elif is_tf_dataset(self._stream):
-            yield from (map_arrays(lambda t: t.numpy(), element) for element in self._stream)
-        else:
-            yield from (element for element in self._stream)  # So a generator is not closed.
-
     def one_pass(self, number: int = 0) -> Iterator[GlobalBatch]:
-        elements, offset = self._elements(), 0
-        while (element := self._cluster.on_chief(lambda: next(elements, None))) is not None:
+        order = np.random.default_rng([self.seed, number]) if self._shuffle else None
+        offset = 0
+        for element in shared_elements(self._stream, self._cluster, order):
             rows = self._make_rows(element)
             size = self.batch_size = max(self.batch_size, rows.example_count())
             if offset:  # The first batch may be short because it is all of the data.
@@ -109,16 +92,63 @@ class StreamBatcher(Batcher):
         return self._length
 
 
-def is_tf_dataset(x: Any) -> bool:
+def shared_elements(
+    stream: Any, cluster: OneProcess, order: np.random.Generator | None = None
+) -> Iterator[Nest]:
+    """One pass over a stream, which the chief reads. `order` shuffles a `PyDataset`."""
+    elements = _elements(stream, order)
+    while (element := cluster.on_chief(lambda: next(elements, None))) is not None:
+        yield element
+
+
+def _elements(stream: Any, order: np.random.Generator | None) -> Iterator[Nest]:
+    if isinstance(stream, keras.utils.PyDataset):
+        stream.on_epoch_begin()
+        length = stream.num_batches
+        indices: Iterable[int] = range(length) if length else itertools.count()
+        if length and order:
+            indices = order.permutation(length).tolist()
+        yield from (stream[index] for index in indices)
+        stream.on_epoch_end()
+    elif is_tf_dataset(stream):
+        yield from (map_arrays(lambda tensor: tensor.numpy(), element) for element in stream)
+    else:
+        # A plain `yield from` would close the user's generator whenever a pass is cut short.
+        yield from (element for element in stream)
+
+
+def is_stream(x: object) -> bool:
+    # By name, since importing PyTorch or TensorFlow only to ask would take seconds.
+    is_loader = any(cls.__name__ == "DataLoader" for cls in type(x).__mro__)
+    is_dataset = hasattr(x, "element_spec") or isinstance(x, keras.utils.PyDataset)
+    return is_loader or is_dataset or isinstance(x, Iterator)
+
+
+def is_endless(stream: Any) -> bool:
+    if is_tf_dataset(stream):
+        return int(stream.cardinality()) == -1  # TensorFlow's `INFINITE_CARDINALITY`.
+    return isinstance(stream, keras.utils.PyDataset) and stream.num_batches is None
+
+
+def _known_length(stream: Any) -> int | None:
+    if is_tf_dataset(stream):
+        return max(int(stream.cardinality()), 0) or None
+    return stream.num_batches if isinstance(stream, keras.utils.PyDataset) else None
+
+
+def is_tf_dataset(x: object) -> bool:
     return hasattr(x, "element_spec") and hasattr(x, "cardinality")
 
 
-def list_if_examples(x: Iterator[Any]) -> Any:
+def list_if_examples(x: Nest) -> Nest:
     """Lists an iterator of texts or pairs, such as `zip(a, b)`. One of batches stays a stream."""
+    if not isinstance(x, Iterator):
+        return x
     first = list(itertools.islice(x, 1))
-    whole = itertools.chain(first, x)
-    starts = (item[:2] if isinstance(item, tuple) else item for item in first)  # Negatives aside.
-    return list(whole) if all(map(is_one_text, starts)) else whole
+    again = itertools.chain(first, x)
+    # An embedder's example may have negatives after its pair.
+    starts = (item[:2] if isinstance(item, tuple) else item for item in first)
+    return list(again) if all(map(is_one_text, starts)) else again
 
 
 def batch_dataset(dataset: Any, batch_size: int | None, default: int, word_lists: bool) -> Any:
@@ -152,7 +182,7 @@ def _holds_single_examples(spec: Any, word_lists: bool) -> bool:
     return x.shape[0] == 2
 
 
-def unpack_element(element: Any, is_label: Callable[[bytes], bool]) -> tuple[Any, Any, Any]:
+def unpack_element(element: Nest, is_label: Callable[[bytes], bool]) -> Columns:
     """Splits a batch of a stream, or `validation_data`, into inputs, targets and weights.
 
     Two columns of strings are inputs and targets if the second holds labels, and otherwise pairs.
@@ -164,13 +194,13 @@ def unpack_element(element: Any, is_label: Callable[[bytes], bool]) -> tuple[Any
     ):
         element = tuple(element)
     if not isinstance(element, tuple):
-        return element, None, None
+        return Columns(element)
     if _are_string_columns(element) and not any(map(is_label, element[1])):
         element = (element,)
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(element)
     if _are_string_columns(x):
         x = list(zip(*x, strict=True))
-    return x, y, sample_weight
+    return Columns(x, y, sample_weight)
 
 
 def _are_string_columns(value: Any) -> bool:
@@ -180,22 +210,3 @@ def _are_string_columns(value: Any) -> bool:
 def _is_string_column(value: Any) -> bool:
     is_column = isinstance(value, np.ndarray) and value.ndim == 1
     return is_column and all(isinstance(item, bytes) for item in value)
-
-
-def as_arrays(nest: Any) -> Any:
-    """Converts tensors, columns and lists of numbers to arrays, keeping the nesting above them."""
-    if is_dataset(nest):
-        raise TypeError(
-            "Only a model from `build_bert` takes a Hugging Face dataset. Pass its columns as "
-            'arrays, as in `fit(tokenizer(dataset["text"]), dataset["label"])`.'
-        )
-    if isinstance(nest, dict):
-        return {name: as_arrays(value) for name, value in nest.items()}
-    if isinstance(nest, list | tuple) and any(getattr(part, "ndim", 0) for part in nest):
-        return type(nest)(as_arrays(part) for part in nest)
-    if nest is None:
-        return None
-    array = keras.ops.convert_to_numpy(nest) if keras.ops.is_tensor(nest) else np.asarray(nest)
-    if array.dtype.kind == "f":
-        return array.astype(keras.config.floatx(), copy=False)
-    return array.astype(object) if array.dtype.kind in "US" else array

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras_bert_blocks.layers.kernels import using
+from keras_bert_blocks.training.cpu_kernels import BulkKernels, SmallCallKernels, TrainingKernels
 
 from keras_bert_blocks import DistributedModel, build_bert, create_optimizer
 from keras_bert_blocks.layers import TransformerBlock
-from keras_bert_blocks.layers.kernels import using
 from keras_bert_blocks.training import precision
 from keras_bert_blocks.training.backends.cpu_step import CALLS_BEFORE_PREPARING
-from keras_bert_blocks.training.cpu_kernels import BulkKernels, SmallCallKernels, TrainingKernels
 from tests.helpers import TINY, assert_close, examples, tiny_model
 
 pytestmark = pytest.mark.skipif(bool(tf.config.get_visible_devices("GPU")), reason="for CPUs")

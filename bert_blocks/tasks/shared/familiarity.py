@@ -1,12 +1,16 @@
 """How much a text looks like the training data, at a size that does not depend on that data."""
 
 import dataclasses
-from typing import Self
+import functools
+import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
-#: The name of the served output, and of the file in a .keras archive or a checkpoint folder.
-OUTPUT, FILE = "familiarity", "familiarity.safetensors"
+from bert_blocks.text.tokenizer import Tokenizer
+
+#: The name of the served output.
+OUTPUT = "familiarity"
 #: The shares that `Familiarity.distances` belong to. They are dense where thresholds are set.
 SHARES = np.array([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.025, 0.01, 0], "float32")
 _LEAST_GAP = 0.002  # A steeper step would magnify the rounding errors of an export.
@@ -19,30 +23,65 @@ class Familiarity:
     Attributes:
         centres: `[classes, H]`, the unit direction of each class.
         distances: For each of `SHARES`, the distance that this share of held-out texts exceeded.
-        stamp: A few of the model's weights as they were, to tell when it has changed since.
+        counts: The examples behind each centre, so that a later fit can add its own.
+        readable: For each token, 1 if `readable_tokens` accepts it. A text with no such token has
+            a familiarity of 0. Formats 2 and 3 have neither this nor `counts`.
     """
 
     centres: np.ndarray
     distances: np.ndarray
-    stamp: np.ndarray
+    counts: np.ndarray | None = None
+    readable: np.ndarray | None = None
 
-    def __call__(self, summaries: np.ndarray) -> np.ndarray:
-        return np.interp(distances_to(self.centres, summaries), self.distances, SHARES)
+    def __call__(self, summaries: np.ndarray, sequences: Sequence[np.ndarray]) -> np.ndarray:
+        """The familiarity of each sequence of token ids, given its summary vector."""
+        shares = np.interp(distances_to(self.centres, summaries), self.distances, SHARES)
+        if self.readable is None:
+            return shares
+        return shares * [self.readable[ids].any() for ids in sequences]
 
-    def to_bytes(self) -> bytes:
-        import safetensors.numpy  # TFLite files run without it.
+    def adapted(self, label_order: list[int] | None, vocabulary_size: int) -> "Familiarity":
+        """For a copy of the model whose labels are in another order, or which has added tokens."""
+        order, readable = label_order or slice(None), self.readable
+        if readable is not None:
+            readable = np.pad(readable, (0, vocabulary_size - len(readable)), constant_values=1)
+        counts = None if self.counts is None else self.counts[order]
+        return Familiarity(self.centres[order], self.distances, counts, readable)
 
-        arrays = {name: np.ascontiguousarray(x, "float32") for name, x in vars(self).items()}
-        return safetensors.numpy.save(arrays)
 
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        import safetensors.numpy
+def readable_tokens(tokenizer: Tokenizer, sequences: list[np.ndarray], size: int) -> np.ndarray:
+    """Marks the tokens that give a model trained on `sequences` something to go on.
 
-        try:
-            return cls(**safetensors.numpy.load(content))
-        except (safetensors.SafetensorError, TypeError) as error:
-            raise ValueError(f"{FILE} is damaged ({error}). Copy the model again.") from error
+    A text without any has a vector made of special, unknown or foreign tokens, which may lie near
+    a class by chance. These count: any word in a script that the data has, so that new words do;
+    digits, if it has any; the symbols that it has; and punctuation only if some example has
+    nothing else, since the "?" that ends every question says nothing by itself.
+    """
+    texts = tokenizer.backend.decode_batch([[index] for index in range(size)])
+    scripts = [frozenset(filter(None, map(_script, text))) for text in texts]
+    is_content = np.array([bool(text.strip()) for text in texts])
+    is_content[list(tokenizer.special_token_ids)] = False
+
+    used = [index for index in np.unique(np.concatenate(sequences)) if is_content[index]]
+    known = frozenset().union(*(scripts[index] for index in used))
+    readable = np.array([not known.isdisjoint(each) for each in scripts])
+    readable[[index for index in used if not _is_punctuation(texts[index])]] = True
+    readable &= is_content
+    for ids in [ids for ids in sequences if not readable[ids].any()]:
+        readable[ids] = is_content[ids]
+    return readable.astype("uint8")
+
+
+@functools.cache
+def _script(character: str) -> str | None:
+    """Unicode names each letter after its script, as in "THAI CHARACTER KO KAI"."""
+    if character.isdigit():
+        return "DIGIT"
+    return unicodedata.name(character, "").partition(" ")[0] if character.isalpha() else None
+
+
+def _is_punctuation(text: str) -> bool:
+    return all(unicodedata.category(character)[0] in "PZ" for character in text)
 
 
 def find_centres(summaries: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:

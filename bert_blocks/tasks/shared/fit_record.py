@@ -1,11 +1,99 @@
 """What a model remembers of its training, beside its weights."""
 
 import dataclasses
+import json
+import zlib
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+
+from bert_blocks.tasks.shared.familiarity import Familiarity
+
+#: The record's name in a checkpoint folder.
+FILE = "fit_record.safetensors"
+#: Formats 2 and 3 kept only these two facts: the first as a file, the second as a file or a key.
+OLD_FILE, OLD_PAIRS_MARK = "familiarity.safetensors", "fitted_on_pairs"
 
 
 @dataclasses.dataclass
 class FitRecord:
+    """It is saved and copied with the model, and is in no optimizer or training checkpoint."""
+
     #: Whether the network last learnt from pairs, so that a file that takes text takes them too.
     on_pairs: bool = False
+    #: Whether its token table started at random, and so has everything to learn.
+    from_scratch: bool = False
     #: The arguments of `export_tflite` that `shrink` made the model for.
     export_defaults: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: The `fingerprints` of the inputs that it was trained on, which can no longer test it.
+    trained: set[int] = dataclasses.field(default_factory=set)
+    #: Those of the inputs that were held out, so that a later fit can hold out the same ones.
+    held_out: set[int] = dataclasses.field(default_factory=set)
+    #: What calibration learnt. Its temperature is not here, since that goes into the weights.
+    familiarity: Familiarity | None = None
+    #: A sample of the weights that `familiarity` was learnt for, to tell when they have changed.
+    stamp: np.ndarray | None = None
+    #: Whether `stamp` is as formats 2 and 3 took it, from two of the weights alone.
+    has_old_stamp: bool = False
+
+    def copy(self) -> Self:
+        return dataclasses.replace(
+            self,
+            export_defaults=dict(self.export_defaults),
+            trained=set(self.trained),
+            held_out=set(self.held_out),
+        )
+
+    def for_changed_network(self) -> Self:
+        """What still holds for a model that starts from these weights but computes otherwise."""
+        return dataclasses.replace(self.copy(), export_defaults={}, familiarity=None, stamp=None)
+
+    def for_publishing(self) -> Self:
+        """Without the fingerprints, with which a stranger could confirm a guess at a text."""
+        return dataclasses.replace(self, trained=set(), held_out=set())
+
+    def to_bytes(self) -> bytes:
+        import safetensors.numpy  # TFLite files run without it.
+
+        facts = {
+            "on_pairs": self.on_pairs,
+            "from_scratch": self.from_scratch,
+            "export_defaults": self.export_defaults,
+            "has_old_stamp": self.has_old_stamp,
+        }
+        arrays = {
+            "facts": np.frombuffer(json.dumps(facts).encode(), "uint8"),
+            "trained": np.array(sorted(self.trained), "uint32"),
+            "held_out": np.array(sorted(self.held_out), "uint32"),
+            "stamp": self.stamp,
+            **(vars(self.familiarity) if self.familiarity else {}),
+        }
+        return safetensors.numpy.save(
+            {name: np.ascontiguousarray(x) for name, x in arrays.items() if x is not None}
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        """Also reads `OLD_FILE`, which has only the familiarity's arrays and a stamp."""
+        import safetensors.numpy
+
+        try:
+            arrays = safetensors.numpy.load(content)
+            facts = {"has_old_stamp": True}
+            if "facts" in arrays:
+                facts = json.loads(arrays.pop("facts").tobytes())
+            trained, held_out = (set(map(int, arrays.pop(n, ()))) for n in ("trained", "held_out"))
+            stamp = arrays.pop("stamp", None)
+            record = cls(trained=trained, held_out=held_out, stamp=stamp)
+            record.familiarity = Familiarity(**arrays) if arrays else None
+            return dataclasses.replace(record, **facts)  # type: ignore[arg-type]
+        except (safetensors.SafetensorError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"The model's record of its familiarity is damaged ({error}). Copy the model again."
+            ) from error
+
+
+def fingerprints(inputs: Iterable[object]) -> np.ndarray:
+    """A number for each input, which is the same in every process."""
+    return np.array([zlib.crc32(repr(item).encode()) for item in inputs], "int64")

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, Protocol, overload, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +16,14 @@ from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_texts
 
 _ROWS_PER_BATCH = 16
+
+
+@runtime_checkable
+class CachingModel(Protocol):
+    """A model with a key-value cache. A TFLite file has none."""
+
+    def begin_generating(self, prompts: list[Encoding]) -> tuple[np.ndarray, Advance]:
+        """Returns the logits of each prompt's next token, and a function that adds a token."""
 
 
 class GenerationTask(Task):
@@ -77,12 +85,13 @@ class GenerationTask(Task):
             )
             for number, encoding in enumerate(encodings)
         ]
-        cached = use_cache and getattr(self.model, "_begin", None)  # A TFLite file has no cache.
+        begin = self._begin_uncached
+        if use_cache and isinstance(self.model, CachingModel):
+            begin = self.model.begin_generating
         results = [""] * len(texts)
         by_length = sorted(range(len(texts)), key=lambda number: -len(encodings[number]))
         for first in range(0, len(texts), size):
             numbers = by_length[first : first + size]
-            begin = cached or self._begin_uncached
             made = run([searches[n] for n in numbers], *begin([encodings[n] for n in numbers]))
             for number, tokens in zip(numbers, made, strict=True):
                 results[number] = self._new_text(searches[number].prompt, tokens)

@@ -4,7 +4,6 @@
 """
 
 import re
-from typing import Any
 
 import numpy as np
 
@@ -66,27 +65,36 @@ def ridge(vectors: np.ndarray, targets: np.ndarray, dropout: float) -> Weights:
     return kernel, mean - origin @ kernel
 
 
-def best_scale(logits: np.ndarray, targets: np.ndarray, weights: Any = 1) -> float:
+def best_scale(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray | float = 1) -> float:
     """The factor that makes held-out softmax `logits` likeliest: one over the temperature."""
     return float(_SCALES[np.argmin(_costs(logits, targets, weights))])
 
 
 def best_shift(
-    logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, lean: np.ndarray
+    logits: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray | float,
+    direction: np.ndarray,
+    expected: float,
 ) -> np.ndarray:
-    """The multiple of `lean` `[classes]` that is best added to the logits before they are scaled.
+    """The multiple of `direction` `[classes]` that is best added to the logits before scaling.
 
-    Class weights do nothing once the examples are known by heart, and a rare class is then
-    still missed in new texts. Only held-out ones show by how much.
+    How far a model leans to common or rare classes depends on how its head started and on how
+    soon it knew its examples by heart. Only held-out examples show it, and where they are few the
+    answer is drawn towards the `expected` multiple.
     """
+    if not np.ptp(direction) > 1e-6:
+        return np.zeros_like(direction)
 
     def cost(amount: float) -> float:
-        return min(_costs(logits + amount * lean, targets, weights)) + amount**2 / 8
+        fit = min(_costs(logits + amount * direction, targets, weights))
+        return fit + (amount - expected) ** 2 / 8
 
-    return min(np.linspace(-1, 4, 21), key=cost) * lean
+    rough = min(np.linspace(-4, 4, 17), key=cost)
+    return min(rough + np.linspace(-0.25, 0.25, 11), key=cost) * direction
 
 
-def _costs(logits: np.ndarray, targets: np.ndarray, weights: Any) -> list[float]:
+def _costs(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray | float) -> list[float]:
     """For each of `_SCALES`."""
     rows = np.arange(len(logits))
     right = logits[rows, targets] if targets.ndim == 1 else (logits * targets).sum(axis=1)

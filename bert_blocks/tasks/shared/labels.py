@@ -81,6 +81,11 @@ class LabelIndex:
         return weights
 
 
+def as_classes(targets: np.ndarray) -> np.ndarray:
+    """Class numbers, from those or from a row of probabilities for each example."""
+    return targets if targets.ndim == 1 else targets.argmax(axis=1)
+
+
 def finite_numbers(values: Any, name: str) -> np.ndarray:
     try:
         array = np.array(list(values), "float32")

@@ -59,8 +59,6 @@ class Task(FileRules):
     name: ClassVar[str]
     #: The settings that `build_bert` takes for this task, with their defaults.
     default_options: ClassVar[dict[str, Any]] = {"long_text": "head"}
-    #: Those that format 1 lacks. At their defaults they are not saved, so that it will still do.
-    newer_options: ClassVar[tuple[str, ...]] = ()
     #: The shapes of network that can do it.
     shapes: ClassVar[tuple[str, ...]] = (ENCODER,)
     #: The ending of the transformers class that has its head.
@@ -106,15 +104,6 @@ class Task(FileRules):
     def options(self) -> dict[str, Any]:
         return self.model.options
 
-    @property
-    def saved_options(self) -> dict[str, Any]:
-        unused = [n for n in self.newer_options if self.options[n] == self.default_options[n]]
-        return {name: value for name, value in self.options.items() if name not in unused}
-
-    @property
-    def fits_format_1(self) -> bool:
-        return self.saved_options.keys().isdisjoint(self.newer_options)
-
     @classmethod
     def choose_options(
         cls, config: BertConfig, inherited: dict[str, Any], given: dict[str, Any]
@@ -142,6 +131,19 @@ class Task(FileRules):
     def unlabelled_rows(self, inputs: list[Any]) -> TokenRows:
         """Rows whose targets a teacher will give."""
         return self.rows(inputs, None, None, None, "predict")
+
+    def student_rows(
+        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+    ) -> TokenRows:
+        """As `rows`, for a model that learns from a teacher, and so may be given no targets."""
+        if targets is not None:
+            return self.rows(inputs, targets, weights, class_weight, purpose)
+        self.refuse_class_weight(class_weight)
+        rows = self.unlabelled_rows(inputs)
+        rows.weigh(weights)
+        if purpose == "fit":
+            self.note_fitted(inputs)
+        return rows
 
     def note_fitted(self, inputs: list[Any]) -> None:
         """Is told what the network learns from, also where there are no targets."""

@@ -27,7 +27,6 @@ class WholeTextTask(Task):
         "window_overlap": None,
         "pooling": "cls",
     }
-    newer_options = ("pooling",)
     shapes = (ENCODER, ENCODER_DECODER, XLNET)
     transformers_head = "ForSequenceClassification"
     per_text = is_labelled = guesses_label_column = True

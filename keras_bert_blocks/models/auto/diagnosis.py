@@ -1,16 +1,24 @@
 """Warnings about data that cannot teach a model, and about a run that has not taught it."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from bert_blocks import checks
-from keras_bert_blocks.models.auto.plan import first_copies, make_plan
+from bert_blocks.batches.token_rows import TokenRows
+from bert_blocks.tasks.shared.labels import as_classes
+from keras_bert_blocks.models.auto.calibration import Findings
+from keras_bert_blocks.models.auto.holding_out import first_copies
+from keras_bert_blocks.models.auto.plan import make_plan
+from keras_bert_blocks.models.recipe import Recipe
+from keras_bert_blocks.training.any_optimizer import peak_rate
+from keras_bert_blocks.training.data_source import Purpose
+from keras_bert_blocks.training.fit_arguments import FitArguments
+from keras_bert_blocks.training.objectives import AdaptedLoss
+from keras_bert_blocks.training.streams import is_stream
 
-#: The endings of the figures for which more is better.
-SCORES = ("accuracy", "f1", "exact_match", "spearman")
 _MOST_BATCHES = 2000
 # A run is undertrained if this share of the loss of guessing is left, and it was this much
 # shorter than the automatic plan.
@@ -21,23 +29,22 @@ class SeenTargets:
     """The targets that one call of `fit` has read, by purpose. Of a stream, only the first."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, list[Any]] = {"fit": [], "evaluate": []}
-        self._weights: dict[str, list[Any]] = {"fit": [], "evaluate": []}
+        self._parts: dict[str, list[np.ndarray]] = {"fit": [], "evaluate": []}
+        self._weights: dict[str, list[np.ndarray]] = {"fit": [], "evaluate": []}
         self.are_weighted = False
 
-    def add(self, purpose: str, rows: Any) -> None:
+    def add(self, purpose: Purpose, rows: TokenRows) -> None:
         parts = self._parts.get(purpose)
         if parts is not None and rows and rows.targets is not None and len(parts) < _MOST_BATCHES:
-            join: Any = np.concatenate if isinstance(rows.targets, list) else np.asarray
-            parts.append(join(rows.targets))
-            weights = np.ones(len(parts[-1])) if rows.weights is None else join(rows.weights)
+            parts.append(_joined(rows.targets))
+            weights = np.ones(len(parts[-1])) if rows.weights is None else _joined(rows.weights)
             self._weights[purpose].append(weights.ravel())
             self.are_weighted |= rows.weights is not None
 
-    def __call__(self, purpose: str) -> np.ndarray | None:
+    def __call__(self, purpose: Purpose) -> np.ndarray | None:
         return np.concatenate(parts) if (parts := self._parts[purpose]) else None
 
-    def weights(self, purpose: str) -> np.ndarray:
+    def weights(self, purpose: Purpose) -> np.ndarray:
         return np.concatenate(self._weights[purpose])
 
 
@@ -48,17 +55,18 @@ class Guess(NamedTuple):
     accuracy: float = np.nan
 
 
-def as_classes(targets: np.ndarray) -> np.ndarray:
-    return targets if targets.ndim == 1 else targets.argmax(axis=1)
+def _joined(values: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    """A tagger's rows have a list of targets each."""
+    return np.concatenate(values) if isinstance(values, list) else np.asarray(values)
 
 
-def check_classes(labels: list[str], inputs: Any, classes: np.ndarray, is_new: bool) -> None:
+def check_classes(labels: list[str], inputs: np.ndarray, classes: np.ndarray, is_new: bool) -> None:
     """Looks over a classifier's examples before training."""
     if len(np.unique(classes)) == 1:
         raise ValueError(_one_class(labels[classes[0]]))
     if is_new and (absent := np.setdiff1d(np.arange(len(labels)), classes).tolist()):
         checks.announce(f"There are no examples of {_listed(labels, absent)}. Add some.")
-    copies = first_copies(inputs)[0]
+    copies = first_copies(inputs)
     if len(clashes := np.flatnonzero(classes != classes[copies])):
         later, first = clashes[0], copies[clashes[0]]
         checks.announce(
@@ -69,27 +77,37 @@ def check_classes(labels: list[str], inputs: Any, classes: np.ndarray, is_new: b
         )
 
 
-def judge(model: Any, seen: SeenTargets, history: Any, arguments: Any, trial: Any) -> None:
-    """Warns of the first thing that is wrong. `trial` is from `epochs="auto"`, or else `None`."""
-    y, logs = seen("fit"), {name: values[-1] for name, values in history.history.items()}
-    if y is None or not y.size or "loss" not in logs:
+def judge(
+    recipe: Recipe,
+    seen: SeenTargets,
+    history: keras.callbacks.History,
+    arguments: FitArguments,
+    found: Findings | None,
+) -> None:
+    """Warns of the first thing that is wrong with a finished fit. `found` is calibration's."""
+    y, task = seen("fit"), recipe.learner.text_task
+    if y is None or not y.size or "loss" not in history.history:
         return
     problem = None
-    if getattr(model, "_activation", None) == "softmax" and trial is None:
-        problem = _bad_order(model.text_task.labels, as_classes(y), seen("evaluate"), arguments)
-    if problem := problem or _bad_result(model, seen, logs, history.params, arguments, trial):
+    if task.has_classes and arguments.epochs != "auto":
+        problem = _bad_order(task.labels, as_classes(y), seen("evaluate"), arguments)
+    if problem := problem or _bad_result(recipe, seen, y, history, arguments, found):
         checks.announce(problem)
 
 
-def _bad_order(labels: list[str], classes: np.ndarray, held: Any, arguments: Any) -> str | None:
+def _bad_order(
+    labels: list[str], classes: np.ndarray, held: np.ndarray | None, arguments: FitArguments
+) -> str | None:
     shares = np.bincount(classes) / len(classes)
     if shares.max() == 1:
         return _one_class(labels[classes[0]])
     changes_if_shuffled = (1 - (shares**2).sum()) * len(classes)
     is_sorted = np.count_nonzero(np.diff(classes)) < changes_if_shuffled / 4
-    if is_sorted and (arguments["validation_split"] or not arguments["shuffle"]):
+    # At best, the batches of a stream are shuffled, and each of those would still hold one class.
+    is_shuffled = arguments.shuffle and not is_stream(arguments.data.x)
+    if is_sorted and (arguments.validation_split or not is_shuffled):
         harm = "`validation_split` took only the last classes"
-        harm = harm if arguments["validation_split"] else "each class made it forget the others"
+        harm = harm if arguments.validation_split else "each class made it forget the others"
         return f'The examples are sorted by label, so {harm}. Shuffle them, or use `epochs="auto"`.'
     if held is not None and (absent := np.setdiff1d(as_classes(held), classes).tolist()):
         return (
@@ -100,21 +118,29 @@ def _bad_order(labels: list[str], classes: np.ndarray, held: Any, arguments: Any
 
 
 def _bad_result(
-    model: Any, seen: SeenTargets, logs: Any, run: Any, arguments: Any, trial: Any
+    recipe: Recipe,
+    seen: SeenTargets,
+    y: np.ndarray,
+    history: keras.callbacks.History,
+    arguments: FitArguments,
+    found: Findings | None,
 ) -> str | None:
-    guess = _guess(model.loss, seen("fit"), seen.weights("fit"))
+    logs = {name: values[-1] for name, values in history.history.items()}
+    guess = _guess(recipe.model.loss, y, seen.weights("fit"))
     # A model with several heads is judged by its first.
     loss = logs[next((n for n in logs if n.endswith("_loss") and n[:4] != "val_"), "loss")]
     name = next((n for n in logs if n.endswith("accuracy")), "")
     contests = [] if seen.are_weighted else [(logs.get(name), guess.accuracy, "in its last epoch")]
-    if trial and "accuracy" in trial:
-        contests.append((trial["accuracy"], trial["commonest"], "on held-out examples"))
+    if found and "measured" in found:
+        where = f"on {checks.counted(found['measured'], 'held-out example')}"
+        contests.append((found["accuracy"], found["commonest"], where))
     elif (held := seen("evaluate")) is not None:
-        commonest = _guess(model.loss, held, np.ones(len(held))).accuracy
+        commonest = _guess(recipe.model.loss, held, np.ones(len(held))).accuracy
         contests.append((logs.get(f"val_{name}"), commonest, "on the validation data"))
-    is_short = trial is None and _share_of_plan(model, run, arguments["batch_size"]) < _SHORT
+    is_short = False
     remedy = "Check the labels, add examples of the rarer ones, or start from a stronger model."
-    if trial is None:
+    if arguments.epochs != "auto":
+        is_short = _share_of_plan(recipe, history, arguments.batch_size) < _SHORT
         remedy = 'Train a new one with `epochs="auto"`, which chooses the steps and the rate.'
     for accuracy, commonest, where in contests:
         if accuracy is not None and accuracy <= commonest + 1e-6 and accuracy < 1:
@@ -130,17 +156,21 @@ def _bad_result(
     return None
 
 
-def _share_of_plan(model: Any, run: Any, batch_size: int | None) -> float:
+def _share_of_plan(
+    recipe: Recipe, history: keras.callbacks.History, batch_size: int | None
+) -> float:
     """How far the weights could move, against how far `epochs="auto"` would let them."""
+    model, run = recipe.model, history.params
     batch_size = batch_size or model.cluster.default_batch_size
-    plan = make_plan(model, (run["steps"] or 1) * batch_size)
-    steps = run["epochs"] / batch_size / model._batches_per_update * plan.batch_size / plan.epochs
-    return steps * (model._peak_rate() or plan.rate) / plan.rate
+    plan = make_plan(recipe, (run["steps"] or 1) * batch_size)
+    updates = run["epochs"] / (batch_size * model.trainer.batches_per_update)
+    planned_updates = plan.epochs / plan.batch_size
+    return updates / planned_updates * (peak_rate(model.optimizer) or plan.rate) / plan.rate
 
 
-def _guess(loss: Any, y: Any, weights: np.ndarray) -> Guess:
+def _guess(loss: object, y: np.ndarray, weights: np.ndarray) -> Guess:
     """The loss is weighted as the model's is, or the two could not be compared."""
-    loss, scale = getattr(loss, "inner", loss), float(weights.mean())
+    loss, scale = loss.inner if isinstance(loss, AdaptedLoss) else loss, float(weights.mean())
     if not scale > 0:
         return Guess()
     mean = functools.partial(np.average, axis=0, weights=weights)

@@ -11,10 +11,21 @@ from typing import Any
 
 import jax
 import keras
+import numpy as np
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, map_arrays, power_of_two
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, map_arrays, power_of_two
 from keras_bert_blocks.layers.common import Tensor
-from keras_bert_blocks.training.step import Gradients, Logs, Runner, T, outside_scope
+from keras_bert_blocks.training.step import (
+    Gradients,
+    Logs,
+    Runner,
+    StepKind,
+    T,
+    outside_scope,
+    sample_values,
+)
+
+_compiled_sample = jax.jit(sample_values)
 
 
 class JaxRunner(Runner):
@@ -49,14 +60,23 @@ class JaxRunner(Runner):
         with keras.StatelessScope():  # Variables get their values at its end, outside the trace.
             jax.eval_shape(super()._build_metrics, batch)
 
+    def sample_weights(self) -> np.ndarray:
+        return np.asarray(_compiled_sample(_values(self.model.weights)))
+
     def _updated(self) -> list[keras.Variable]:
         return [*self.model.trainable_variables, *self.model.optimizer.variables, *self._sums]
 
     def _others(self) -> list[keras.Variable]:
         model = self.model
-        return [*model.non_trainable_variables, *model.metrics_variables, *model._also_reads()]
+        return [
+            *model.non_trainable_variables,
+            *model.metrics_variables,
+            *model.outside_variables(),
+        ]
 
-    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(
+        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
+    ) -> tuple[Logs, Nest]:
         if not self.model.built:
             self.model(batches[0].x, training=False)
         # A distiller gains metrics when it is first given targets.
@@ -68,7 +88,7 @@ class JaxRunner(Runner):
         _assign([*given_up, *kept], changes)
         return logs, [outputs]
 
-    def _pure_step(self, kind: str) -> tuple[Any, list[keras.Variable], list[keras.Variable]]:
+    def _pure_step(self, kind: StepKind) -> tuple[Any, list[keras.Variable], list[keras.Variable]]:
         """Returns the function, the variables whose memory it reuses, and its other variables."""
         given_up, kept = [], [*self.model.trainable_variables, *self._others()]
         if kind in ("train", "update"):

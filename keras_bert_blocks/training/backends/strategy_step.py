@@ -6,11 +6,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from bert_blocks.batches.rows import Batch
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.training.backends.tensorflow_step import TensorFlowRunner
 from keras_bert_blocks.training.cluster import Cluster
-from keras_bert_blocks.training.step import Logs, T
+from keras_bert_blocks.training.step import Logs, StepKind, T
 
 _TPU = tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy
 
@@ -44,11 +44,13 @@ class StrategyRunner(TensorFlowRunner):
 
         shift_all()
 
-    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(
+        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
+    ) -> tuple[Logs, Nest]:
         with self.cluster.watching_peers():
             return super()._execute(kind, global_batch, batches)
 
-    def _on_replicas(self, kind: str, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _on_replicas(self, kind: StepKind, batches: list[Batch]) -> tuple[Logs, Nest]:
         strategy = self.cluster.strategy
         logs, outputs = strategy.run(
             lambda batch: self._on_replica(kind, batch), args=(self.cluster.per_replica(batches),)

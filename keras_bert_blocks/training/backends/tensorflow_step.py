@@ -3,30 +3,40 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, map_arrays
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, map_arrays
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.training.optimizer import densify
-from keras_bert_blocks.training.step import Gradients, Logs, Runner, T, outside_scope
+from keras_bert_blocks.training.step import (
+    Gradients,
+    Logs,
+    Runner,
+    StepKind,
+    T,
+    outside_scope,
+    sample_values,
+)
 
 
 class TensorFlowRunner(Runner):
-    """On one device. `CpuRunner` tunes it for a CPU, and `StrategyRunner` extends it to several."""
+    """On one device. `CpuRunner` adds what suits a CPU, and `StrategyRunner` runs on several."""
 
-    _checked: Any = None
+    _checked: object = None
 
     def check_scope(self) -> None:
         model, current = self.model, tf.distribute.get_strategy()
         # Listing the variables would add a tenth to the time of a small call.
-        if self._checked == (situation := (current, getattr(model, "optimizer", None))):
+        optimizer = model.optimizer if model.compiled else None
+        if self._checked == (situation := (current, optimizer)):
             return
         strategy = self.cluster.strategy or current
         if tf.distribute.has_strategy() and current is not self.cluster.strategy:
             raise outside_scope("model")
         owners = {
             "model": model.variables,
-            "optimizer": getattr(getattr(model, "optimizer", None), "variables", ()),
+            "optimizer": optimizer.variables if optimizer else (),
             "metrics": model.metrics_variables,
         }
         for owner, variables in owners.items():
@@ -40,20 +50,19 @@ class TensorFlowRunner(Runner):
         gradients = tape.gradient(loss, [weight.value for weight in self.model.trainable_weights])
         return list(map(densify, gradients)), results
 
-    def _on_replicas(self, kind: str, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _on_replicas(self, kind: StepKind, batches: list[Batch]) -> tuple[Logs, Nest]:
         logs, outputs = self._on_replica(kind, batches[0])
         return logs, [outputs]
 
-    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(
+        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
+    ) -> tuple[Logs, Nest]:
         if self.model.run_eagerly:
             return self._on_replicas(kind, map_arrays(tf.convert_to_tensor, batches))
         arrays = [tf.constant(array) for array in tf.nest.flatten(batches) if array is not None]
-        return self._run_traced(kind, self._function(kind, global_batch, batches[0]), arrays)
+        return self._function(kind, global_batch, batches[0])(*arrays)
 
-    def _run_traced(self, kind: str, function: Any, arrays: list[Tensor]) -> tuple[Logs, Any]:
-        return function(*arrays)
-
-    def _function(self, kind: str, global_batch: GlobalBatch | None, batch: Batch) -> Any:
+    def _function(self, kind: StepKind, global_batch: GlobalBatch | None, batch: Batch) -> Any:
         """Finds the traced function for batches like this one.
 
         Signatures leave out whatever may differ between workers: if one traced again by itself,
@@ -63,7 +72,7 @@ class TensorFlowRunner(Runner):
         # The batch's nesting, with a string in the place of each array.
         layout = map_arrays(lambda array: f"{array.dtype} of rank {array.ndim}", batch)
         key = (
-            self._variant(kind),
+            kind,
             repr(layout),
             tuple(specs) if global_batch and global_batch.size else None,
         )
@@ -85,9 +94,12 @@ class TensorFlowRunner(Runner):
         self._functions[key] = specs, function, function.get_concrete_function()
         return self._functions[key][2]
 
-    def _variant(self, kind: str) -> Any:
-        """What, beside the batch, decides how a step is traced."""
-        return kind
+    def sample_weights(self) -> np.ndarray:
+        """Traced, since a few eager ops for each weight would double the time of a small call."""
+        if "sample" not in self._functions:
+            weights = self.model.weights
+            self._functions["sample"] = tf.function(lambda: sample_values(weights), autograph=False)
+        return self._functions["sample"]().numpy()
 
     def call(self, method: Callable[..., T], *arguments: Any) -> T:
         """Traces `method` once for any batch and length.
@@ -95,7 +107,7 @@ class TensorFlowRunner(Runner):
         The arguments are dicts of tensors. Those of rank 4 are `[B, N, L, H / N]`.
         """
 
-        def spec(x: Any) -> tf.TensorSpec:
+        def spec(x: Nest) -> tf.TensorSpec:
             shape = [None, x.shape[1], None, x.shape[3]] if x.ndim == 4 else [None] * x.ndim
             return tf.TensorSpec(shape, x.dtype)
 

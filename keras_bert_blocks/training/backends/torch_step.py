@@ -1,15 +1,14 @@
 """The step on PyTorch."""
 
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import torch
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import Batch, GlobalBatch
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest
 from keras_bert_blocks.layers.common import Tensor
-from keras_bert_blocks.training.step import Gradients, Logs, Runner, T
+from keras_bert_blocks.training.step import Gradients, Logs, Runner, StepKind, T
 
 
 class TorchRunner(Runner):
@@ -23,10 +22,12 @@ class TorchRunner(Runner):
             checks.announce("On PyTorch the steps run eagerly, so `jit_compile` is not used.")
         return False
 
-    def _execute(self, kind: str, global_batch: Any, batches: list[Batch]) -> tuple[Logs, Any]:
+    def _execute(
+        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
+    ) -> tuple[Logs, Nest]:
         gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         with torch.set_grad_enabled(kind == "train"), torch.random.fork_rng(gpus, kind == "train"):
-            if kind == "train":
+            if global_batch and kind == "train":
                 # Keras's dropout draws from PyTorch's global generator, which no checkpoint holds.
                 updates = int(self.model.optimizer.iterations.numpy())
                 torch.manual_seed(hash((global_batch.seed, updates, self.pending_batches)))

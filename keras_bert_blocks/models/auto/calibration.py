@@ -1,0 +1,158 @@
+"""Makes a trained head's probabilities mean what they say, and learns what text is familiar."""
+
+import dataclasses
+from typing import NamedTuple, NotRequired, TypedDict
+
+import numpy as np
+
+from bert_blocks.batches.rows import take_rows
+from bert_blocks.tasks.shared import familiarity, head_fitting
+from bert_blocks.tasks.shared.familiarity import Familiarity
+from bert_blocks.tasks.shared.labels import as_classes
+from bert_blocks.tasks.shared.task import softmax
+from keras_bert_blocks.models.auto.class_balance import ClassBalance
+from keras_bert_blocks.models.auto.head_tuner import HeadTuner
+from keras_bert_blocks.training.data_source import Columns
+
+_MOST_FOLLOWED = 1000  # Enough texts to match one model's confidence to another's.
+
+
+class Trial(NamedTuple):
+    """How a model did on examples that it had not seen."""
+
+    logits: np.ndarray
+    targets: np.ndarray
+    #: Each window's distance from the nearest class centre.
+    distances: np.ndarray
+
+
+class Findings(TypedDict):
+    """What calibration concluded, in a form that JSON holds, so that a resumed run can use it."""
+
+    #: The logits are to have `shift` added, and then be multiplied by this.
+    scale: float
+    shift: NotRequired[list[float]]
+    #: As `Familiarity.distances`.
+    distances: NotRequired[list[float]]
+    #: The accuracy on the examples that were `measured`, and that of the commonest class alone.
+    accuracy: NotRequired[float]
+    commonest: NotRequired[float]
+    measured: NotRequired[int]
+
+
+class Calibrator:
+    """Calibrates the model of `head`, which is being trained on `data`.
+
+    Args:
+        balance: How common the classes are, if the examples have classes.
+        earlier: The familiarity that the model has before this training.
+        repeated: Marks the examples of `data` that the model was trained on before.
+    """
+
+    def __init__(
+        self,
+        head: HeadTuner,
+        data: Columns,
+        balance: ClassBalance | None = None,
+        earlier: Familiarity | None = None,
+        repeated: np.ndarray | None = None,
+    ) -> None:
+        self.head, self.data, self.balance, self.earlier = head, data, balance, earlier
+        self.repeated = np.zeros(len(data.x), bool) if repeated is None else repeated
+        #: For each class, the examples that `earlier` stands for and `data` does not bring again.
+        self._absent = np.zeros(head.units)
+        if earlier is not None:
+            classes = head.classes_of(data)
+            # Formats 2 and 3 did not count their examples, so take them to be as many as these.
+            usual = len(classes) / len(np.unique(classes))
+            counts = usual if earlier.counts is None else earlier.counts
+            again = np.bincount(classes[self.repeated], minlength=head.units)
+            self._absent = np.maximum(counts - again, 0)
+
+    def centres(self, data: Columns) -> np.ndarray | None:
+        """The direction of each class: of these examples, and of an earlier fit's that are absent."""
+        if not self.head.has_classes:
+            return None
+        vectors, targets = self.head.sample(data)
+        centres = familiarity.find_centres(vectors, as_classes(targets), self.head.units)
+        if self.earlier is None:
+            return centres
+        sums = centres * self._sizes(data)[:, None] + self.earlier.centres * self._absent[:, None]
+        return familiarity.unit_length(sums).astype("float32")
+
+    def _sizes(self, data: Columns) -> np.ndarray:
+        return np.bincount(self.head.classes_of(data), minlength=self.head.units)
+
+    def try_on(self, held_out: Columns, centres: np.ndarray | None) -> Trial:
+        vectors, targets, windows = self.head.look(held_out)
+        distances = np.zeros(0) if centres is None else familiarity.distances_to(centres, windows)
+        return Trial(self.head.logits(vectors), targets, distances)
+
+    def conclude(self, trials: list[Trial]) -> Findings:
+        logits, targets, distances = map(np.concatenate, zip(*trials, strict=True))
+        if not self.head.has_classes:  # Each yes-or-no decision is a choice between two classes.
+            logits, targets = (np.c_[0 * x.ravel(), x.ravel()] for x in (logits, targets))
+            return {"scale": head_fitting.best_scale(logits, targets)}
+        classes, weights, shift = as_classes(targets), np.ones(len(targets)), np.zeros(1)
+        shares = np.bincount(classes) / len(classes)
+        if balance := self.balance:
+            weights, shares = balance.weights_to_measure(classes), balance.shares
+            shift = head_fitting.best_shift(logits, targets, weights, *balance.correction())
+        quantiles = familiarity.distance_quantiles(distances)
+        if self.earlier is not None:  # The held-out examples say nothing of the absent ones.
+            share = self._absent.sum() / (self._absent.sum() + len(self.data.x))
+            quantiles = share * self.earlier.distances + (1 - share) * quantiles
+        return {
+            "scale": head_fitting.best_scale(logits + shift, targets, weights),
+            "shift": shift.tolist(),
+            "distances": quantiles.tolist(),
+            "accuracy": float(np.mean(weights * ((logits + shift).argmax(axis=1) == classes))),
+            "commonest": float(shares.max()),
+            "measured": len(classes),
+        }
+
+    # With too few new examples to measure on, an earlier calibration is the best evidence.
+
+    def confidence_before(self) -> np.ndarray | None:
+        """The model's probabilities for the repeated examples. Call it before training."""
+        return softmax(self._logits_of_repeated()) if self.repeated.any() else None
+
+    def follow_earlier(self, earlier: Familiarity, confidence: np.ndarray | None) -> Findings:
+        """More passes over the same examples make a model surer, though no more often right."""
+        if confidence is None:
+            return {"scale": 1.0, "distances": earlier.distances.tolist()}
+        logits, shift = self._logits_of_repeated(), np.zeros(1)
+        if self.balance:
+            shift = head_fitting.best_shift(logits, confidence, 1, *self.balance.correction())
+        return {
+            "scale": head_fitting.best_scale(logits + shift, confidence),
+            "shift": shift.tolist(),
+            "distances": earlier.distances.tolist(),
+        }
+
+    def _logits_of_repeated(self) -> np.ndarray:
+        chosen = np.flatnonzero(self.repeated)
+        chosen = chosen[:: -(-len(chosen) // _MOST_FOLLOWED)]
+        return self.head.logits(self.head.look(take_rows(self.data, chosen))[0])
+
+    # Keeping the result
+
+    def scale_head(self, found: Findings) -> None:
+        """The temperature goes into the weights, so that every saved form of the model has it."""
+        if self.head.layer.trainable:
+            (kernel, bias), scale = self.head.weights(), found["scale"]
+            self.head.assign(kernel * scale, (bias + found.get("shift", 0)) * scale)
+
+    def keep_familiarity(self, found: Findings, centres: np.ndarray) -> None:
+        """Call it after `scale_head`, since familiarity belongs to the weights as they then are."""
+        model, counts, readable = self.head.model, None, None
+        if self.data.y is not None:
+            counts = (self._sizes(self.data) + self._absent).astype("float32")
+        if model.tokenizer is not None:
+            sequences = [each.token_ids for each in self.head.rows(self.data).encodings]
+            size = model.config.vocabulary_size
+            readable = familiarity.readable_tokens(model.tokenizer, sequences, size)
+        learnt = Familiarity(centres, np.array(found["distances"], "float32"), counts, readable)
+        if readable is not None and self.earlier is not None and self.earlier.readable is not None:
+            readable[np.flatnonzero(self.earlier.readable)] = 1
+        model.adopt_record(dataclasses.replace(model.fit_record, familiarity=learnt))

@@ -1,0 +1,44 @@
+"""The arguments of `fit`, as one object that can be passed on and varied."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import keras
+
+from bert_blocks.batches.rows import Nest
+from bert_blocks.storage.atomic import PathLike
+from keras_bert_blocks.training.data_source import ClassWeight, Columns
+
+Callbacks = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
+Verbosity = int | str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FitArguments:
+    """See `DistributedModel.fit`. `data` holds its `x`, `y` and `sample_weight`."""
+
+    data: Columns
+    batch_size: int | None
+    epochs: int | Literal["auto"]
+    verbose: Verbosity
+    callbacks: Callbacks
+    validation_split: float
+    validation_data: Nest
+    shuffle: bool
+    class_weight: ClassWeight | Literal["balanced"]
+    initial_epoch: int
+    steps_per_epoch: int | None
+    validation_steps: int | None
+    validation_batch_size: int | None
+    validation_freq: int | list[int]
+    checkpoint_dir: PathLike | None
+    checkpoint_every: int | None
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def validates_after(self, epoch: int) -> bool:
+        if isinstance(self.validation_freq, int):
+            return (epoch + 1) % self.validation_freq == 0
+        return epoch + 1 in self.validation_freq

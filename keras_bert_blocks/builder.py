@@ -174,7 +174,7 @@ def build_bert(
         stored = stored_sizes(origin.config, config, bool(add_tokens))
         origin.open(stored, sum(map(len, label_lists(labels))) if use_head else 0)
     dtype = fastest_policy(config.hidden_dim) if dtype == "auto" else dtype
-    encoder = BertEncoder(config, lora_rank=lora_rank, dtype=dtype, _about_to_load=loads_weights)
+    encoder = BertEncoder(config, lora_rank=lora_rank, dtype=dtype, initialize=not loads_weights)
     model = model_class(
         encoder, tokenizer=tokenizer, labels=labels, max_length=max_length, options=options
     )

@@ -41,7 +41,7 @@ class Source:
         return {}
 
     def fit_record(self) -> tuple[FitRecord, bool]:
-        """What the source remembers of its training, and whether that is known to fit its weights."""
+        """What it remembers of its training, and whether that is known to fit its weights."""
         return FitRecord(), True
 
     def open(self, config: BertConfig, labels: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import keras
 
 from bert_blocks.batches.rows import Nest
-from bert_blocks.storage.atomic import atomic_path, check_destination, check_replaceable
+from bert_blocks.storage.atomic import atomic_path, check_destination, check_replaceable, writing
 from keras_bert_blocks.layers.variants.tiles import without_loops
 from keras_bert_blocks.training.cluster import Cluster
 
@@ -63,7 +63,10 @@ def export_with_keras(
 
     def export(source: Any) -> None:
         # Keras would take a URL for a local path.
-        with atomic_path(path) if is_remote else contextlib.nullcontext(path) as local:
+        with (
+            atomic_path(path) if is_remote else contextlib.nullcontext(path) as local,
+            writing(path),
+        ):
             talks = False if is_remote else verbose
             with without_loops() if format == "litert" else contextlib.nullcontext():
                 keras.Model.export(source, str(local), format, talks, signature, **options)

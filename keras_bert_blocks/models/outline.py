@@ -9,18 +9,6 @@ from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.layers.heads import NSPHead
 
 
-class Outlined:
-    """Gives a model a `summary` of its blocks."""
-
-    def outline(self) -> keras.Model:
-        """Returns the blocks and their shapes, for `keras.utils.plot_model`. It cannot be run."""
-        raise NotImplementedError
-
-    def summary(self, *args: Any, **kwargs: Any) -> None:
-        """As in Keras, with a row for each block."""
-        self.outline().summary(*args, **kwargs)
-
-
 def outline(
     model: keras.Model, encoder: Any, heads: Iterable[Any] = (), pooled: Iterable[Any] = ()
 ) -> keras.Model:

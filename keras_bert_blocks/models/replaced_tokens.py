@@ -131,8 +131,9 @@ class ReplacedTokenModel(PretrainingModel):
         def read(states: Tensor) -> Tensor:
             return states if index is None else ops.take(as_rows(states), index, axis=0)
 
-        wanted = {"output_positions": positions}
-        states = self.encoder._encode(inputs, training, None, wanted, self.generator.read)
+        states = self.encoder.encode(
+            inputs, stack=self.generator.read, training=training, output_positions=positions
+        )
         outputs = {TOKENS: self.generator.head(read(states))}
         if draws is not None:
             samples = _sample(ops.stop_gradient(outputs[TOKENS]), draws)

@@ -25,12 +25,13 @@ from bert_blocks.tasks.shared.labels import label_names, plain_labels
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.cloning import find_tokenizer, tokenizer_digest
 from bert_blocks.text.encoding import KEEP
+from bert_blocks.text.symbols import keeps_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.source import model_weights
 from keras_bert_blocks.checkpoints.writer import save_pretrained
 from keras_bert_blocks.graph_tokenizer.layer import tokenize
 from keras_bert_blocks.layers.common import Tensor, as_rows, in_float32
-from keras_bert_blocks.models.auto.fitting import fit_task_model
+from keras_bert_blocks.models.auto.fitting import SYMBOLS_APART, fit_task_model
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.keras_export import export_with_keras
@@ -316,6 +317,8 @@ class TaskModel(DistributedModel):
         del config["recompute"]  # It changes memory use, not the model.
         if self.encoder.lora_rank:
             config["lora_rank"] = self.encoder.lora_rank
+        if self.tokenizer is not None and keeps_symbols_apart(self.tokenizer):
+            config[SYMBOLS_APART] = True
         return {"task": self.task, "labels": plain_labels(self.labels), **config}
 
     # What it remembers of its training
@@ -368,7 +371,7 @@ class TaskModel(DistributedModel):
         originals = model_weights(self)
         state = random.getstate()  # New layers draw seeds, which would change a later `fit`.
         copy = type(self)(
-            BertEncoder(self.config, dtype="float32", _about_to_load=True),
+            BertEncoder(self.config, dtype="float32", initialize=False),
             tokenizer=self.tokenizer,
             labels=self.labels,
             max_length=self.max_length,

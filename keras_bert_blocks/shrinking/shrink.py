@@ -7,6 +7,7 @@ from typing import Any
 
 from bert_blocks import checks
 from bert_blocks.storage.atomic import PathLike, check_destination, join
+from bert_blocks.text.readability import check_readable, strings_of
 from keras_bert_blocks.export.tflite.exporting import QUANTIZATIONS
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.calibration import calibrate
@@ -68,7 +69,7 @@ def shrink(
     if job.quantization != job.asked == "int4":
         checks.announce(
             f"The model already fits in {megabytes:g} MB, so the copy that is returned is exact. "
-            f'Export it with `quantization="{job.quantization}"`, which costs no accuracy.'
+            f"It will be exported in {job.quantization}, which costs no accuracy."
         )
     return job.run(steps, checkpoint_dir, verbose)[0]
 
@@ -92,6 +93,7 @@ class Shrinking:
         with model.cluster.scope():
             like = make_student(model, [0])  # Reading examples can change a model's options.
         self.lessons = Lessons(like, *data)
+        check_readable(model.tokenizer, list(strings_of(self.lessons.texts)))
         finer = precision_that_fits(like, model.config, megabytes * 1e6, self.asked)
         self.quantization = finer or self.asked
         self.shape: Shape | None = None

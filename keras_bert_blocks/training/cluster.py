@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from bert_blocks.batches.rows import Rows
-from bert_blocks.storage.atomic import atomic_path, check_destination, is_url
+from bert_blocks.storage.atomic import atomic_path, check_destination, check_room, is_url, writing
 
 T = TypeVar("T")
 
@@ -146,24 +146,29 @@ class Cluster(OneProcess):
             ) from e
 
 
-def write_once(cluster: OneProcess, path: Any, write: Callable[[Any], Any], atomic: bool) -> None:
-    """Has the chief `write` to `path`.
+def write_once(
+    cluster: OneProcess, path: Any, write: Callable[[Any], object], size: int, atomic: bool
+) -> None:
+    """Has the chief `write` about `size` bytes to `path`, which may also be an open file.
 
     The other workers write a copy and discard it, because saving reads the metrics, and that is
     a collective operation.
     """
-    if isinstance(path, str | os.PathLike) and not str(path).startswith("hf://"):
+    is_path = isinstance(path, str | os.PathLike) and not str(path).startswith("hf://")
+    if is_path:
         path = cluster.on_chief(lambda: check_destination(path))
         if is_url(path) and not atomic:
             raise ValueError(
                 f"{path} is a URL, which takes a model only as one file and with "
                 "`overwrite=True`. Otherwise, save to a local or mounted folder."
             )
-    else:
-        atomic = False
 
     def write_for_real() -> None:
-        with atomic_path(path) if atomic else contextlib.nullcontext(path) as target:
+        if not is_path:
+            write(path)
+            return
+        with writing(path), atomic_path(path) if atomic else contextlib.nullcontext(path) as target:
+            check_room(target, size)
             write(target)
 
     if not cluster.is_chief:

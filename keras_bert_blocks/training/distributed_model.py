@@ -1,9 +1,11 @@
 """`DistributedModel`: a `keras.Model` that leaves its loops to a `Trainer`."""
 
 import functools
+import math
 from typing import Any, Literal, Self
 
 import keras
+import numpy as np
 
 from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import PathLike
@@ -14,6 +16,7 @@ from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Ve
 from keras_bert_blocks.training.step import Logs, update_metrics
 from keras_bert_blocks.training.trainer import ONE_BATCH, Trainer, check_not_forked
 
+_BYTES_OF_A_RECORD = 8192  # What HDF5 spends on a variable, beside its values.
 _PLACE_OF_JIT_COMPILE = 7  # Among the arguments of Keras's `compile`.
 
 
@@ -283,9 +286,20 @@ class DistributedModel(keras.Model):
     ) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save, overwrite=overwrite, zipped=zipped, **kwargs)
-        write_once(self.cluster, filepath, save, atomic=overwrite and zipped is not False)
+        write_once(
+            self.cluster, filepath, save, self._saved_size(), overwrite and zipped is not False
+        )
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save_weights, overwrite=overwrite, **kwargs)
-        write_once(self.cluster, filepath, save, overwrite and not kwargs.get("max_shard_size"))
+        is_atomic = overwrite and not kwargs.get("max_shard_size")
+        write_once(self.cluster, filepath, save, self._saved_size(), is_atomic)
+
+    def _saved_size(self) -> int:
+        variables = [
+            *self.variables,
+            *(self.optimizer.variables if self.compiled and self.optimizer else ()),
+        ]
+        sizes = [math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in variables]
+        return sum(sizes) + _BYTES_OF_A_RECORD * (len(sizes) + 8)

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 _WATCHER_STATE = ("best", "wait", "best_epoch", "cooldown_counter")
 _FILE_NAME = re.compile(r"step-[0-9]{10}\.safetensors")
+_DAMAGE = (safetensors.SafetensorError, ValueError, KeyError, TypeError)
 _KEPT = 2  # The older one is the fallback if the disk damages the newer.
 
 
@@ -229,7 +230,7 @@ class CheckpointFolder:
             try:
                 with atomic.local_file(path) as file:
                     record, arrays[:] = _read(file)
-            except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+            except _DAMAGE as error:
                 checks.announce(f"Skipping the damaged checkpoint {path}: {error}")
                 continue
             self._check_same_run(record, path)
@@ -244,11 +245,30 @@ class CheckpointFolder:
         if record["format_version"] > FORMAT_VERSION:
             raise ValueError(f"{path} was written by a newer keras_bert_blocks. Upgrade it.")
         saved = record["identity"]
-        if different := [name for name in saved if saved[name] != self.identity.get(name)]:
+        if different := [name for name in saved if _differs(saved[name], self.identity.get(name))]:
             raise ValueError(
                 f"`checkpoint_dir` {self.path} belongs to another model or run. These differ: "
                 f"{', '.join(different)}. Use a new folder, or run the original script again."
             )
+
+
+def saved_identity(folder: PathLike) -> dict[str, Any] | None:
+    """The identity of the run in a folder, or `None` if no checkpoint there can be read."""
+    for name in filter(_FILE_NAME.fullmatch, reversed(atomic.list_folder(folder))):
+        with (
+            contextlib.suppress(*_DAMAGE),
+            atomic.local_file(atomic.join(folder, name)) as path,
+            safetensors.safe_open(path, "numpy") as file,
+        ):
+            return json.loads(file.metadata()["training"])["identity"]
+    return None
+
+
+def _differs(saved: object, now: object) -> bool:
+    """Only what was recorded counts, since a later release may record more, as of a teacher."""
+    if isinstance(saved, dict) and isinstance(now, dict) and "task" in saved:
+        return any(_differs(value, now.get(name)) for name, value in saved.items())
+    return saved != now
 
 
 def _checksum(arrays: list[np.ndarray], record: dict[str, Any]) -> int:

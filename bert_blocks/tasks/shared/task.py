@@ -159,10 +159,8 @@ class Task(FileRules):
         return results[0] if is_one_text(texts) else results
 
     def report(self, x: Any, y: Any = None, *, batch_size: int | None = None) -> Report:
-        """Returns a dict of the figures that the task's field reports, such as F1.
-
-        Tables such as `report["per_class"]` are not among its keys. `report.tables` has them all.
-        """
+        """Returns a dict of the figures that the task's field reports, such as F1, and then of
+        tables, such as `per_class`."""
         if self.score is None:
             raise ValueError(f"The task {self.name!r} has no report. Use `evaluate`.")
         x, y = self.inputs_and_targets(x, y)
@@ -175,7 +173,7 @@ class Task(FileRules):
             )
         rows = self.rows(inputs, targets, None, None, "evaluate")
         results, truth = self.model.infer(rows, batch_size), list(rows.truth)
-        return Report(self.score(results, truth) | self.details(results, truth, inputs))
+        return self.score(results, truth) | self.details(results, truth, inputs)
 
     def details(self, results: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:
         """The tables that `report` adds to `score`. `evaluate` does without them."""

@@ -29,7 +29,6 @@ from keras_bert_blocks.models.auto.in_memory import in_memory, joined
 from keras_bert_blocks.models.auto.plan import StopWhenDone, make_plan
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.text_source import TextSource
-from keras_bert_blocks.models.vocabulary import added_token_ids
 from keras_bert_blocks.training.any_optimizer import peak_rate, update_count
 from keras_bert_blocks.training.data_source import Columns, DataSource
 from keras_bert_blocks.training.distributed_model import DistributedModel
@@ -122,7 +121,7 @@ class AutoFit:
         table = learner.encoder.embeddings.token_embedding.embeddings
         if len(self.data.x) >= MANY or learner.fit_record.from_scratch or not table.trainable:
             return None
-        added = added_token_ids(learner.tokenizer) if learner.tokenizer else []
+        added = learner.tokenizer.added_token_ids if learner.tokenizer else []
         used = np.concatenate([each.token_ids for each in head.rows(self.data).encodings])
         index = list(map(id, self.model.trainable_weights)).index(id(table))
         return HeldTable(index, tuple(np.intersect1d(added, used).astype(int).tolist()))
@@ -149,7 +148,7 @@ class AutoFit:
     def _plan_calibration(
         self, head: HeadTuner, classes: np.ndarray, balance: ClassBalance | None
     ) -> None:
-        """Finds examples that no fit has taught: held-out ones, or else some to rehearse without."""
+        """Finds examples that no fit has taught: held-out ones, or some to rehearse without."""
         record, inputs = self.learner.current_record(), self.data.x
         repeated = among(inputs, record.trained)
         self.calibrator = Calibrator(head, self.data, balance, record.familiarity, repeated)

@@ -70,7 +70,7 @@ class Calibrator:
             self._absent = np.maximum(counts - again, 0)
 
     def centres(self, data: Columns) -> np.ndarray | None:
-        """The direction of each class: of these examples, and of an earlier fit's that are absent."""
+        """The direction of each class, from these examples and an earlier fit's absent ones."""
         if not self.head.has_classes:
             return None
         vectors, targets = self.head.sample(data)

@@ -14,6 +14,8 @@ from bert_blocks import checks
 from bert_blocks.batches.rows import split_rows
 from bert_blocks.batches.token_rows import TokenRows
 from bert_blocks.tasks.shared.fit_record import fingerprints
+from bert_blocks.text.readability import check_readable, strings_of
+from bert_blocks.text.symbols import with_symbols_apart
 from keras_bert_blocks.models.auto import diagnosis
 from keras_bert_blocks.models.auto.auto_fit import AutoFit
 from keras_bert_blocks.models.auto.class_balance import balanced_weights
@@ -26,9 +28,13 @@ from keras_bert_blocks.training import streams
 from keras_bert_blocks.training.any_optimizer import update_count
 from keras_bert_blocks.training.data_source import Purpose
 from keras_bert_blocks.training.fit_arguments import FitArguments
+from keras_bert_blocks.training.resume import saved_identity
 
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
+
+#: In a training checkpoint's identity: whether the run's tokenizer parts emoji from words.
+SYMBOLS_APART = "emoji parted from words"
 
 
 def fit_task_model(model: TaskModel, arguments: FitArguments) -> keras.callbacks.History:
@@ -89,15 +95,25 @@ def remembering_examples(recipe: Recipe) -> Iterator[Observer]:
 
 def _after_learning_to_read(model: TaskModel, arguments: FitArguments) -> FitArguments:
     """Shows the tokenizer the inputs. Returns them as columns, since an iterator is now spent."""
-    if model.tokenizer is None or model.text_task.scores_vocabulary:
+    tokenizer, folder = model.tokenizer, arguments.checkpoint_dir
+    if tokenizer is None or model.text_task.scores_vocabulary:
         return arguments
+    if folder is not None:  # A run must keep the ids that it began with, as released ones did.
+        begun = model.cluster.on_chief(lambda: saved_identity(folder))
+        if begun is not None and not begun.get(SYMBOLS_APART):
+            return arguments
     data = arguments.data._replace(x=streams.list_if_examples(arguments.data.x))
-    if streams.is_stream(data.x):
-        learn_to_read(model, preview(model.data_source, model.cluster, data.x))
-    else:
+    if not streams.is_stream(data.x):
         data = in_memory(model.data_source, model.cluster, data)
-        learn_to_read(model, data.x.tolist())
-    return arguments.replace(data=data)
+        learn_to_read(model, data.x)
+        return arguments.replace(data=data)
+    inputs, is_whole, stream = preview(model.data_source, model.cluster, data.x)
+    if is_whole:
+        learn_to_read(model, inputs)
+    elif texts := list(strings_of(inputs)):
+        check_readable(tokenizer, texts)
+        model.tokenizer = with_symbols_apart(tokenizer)
+    return arguments.replace(data=data._replace(x=stream))
 
 
 def _prepared(head: HeadTuner, arguments: FitArguments) -> FitArguments:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,19 +31,27 @@ def in_memory(source: DataSource, cluster: OneProcess, data: Columns) -> Columns
     return _in_fixed_order(joined(parts))
 
 
-def preview(source: DataSource, cluster: OneProcess, stream: Nest) -> list[Nest]:
-    """All of a stream's inputs, or none if it is too long or reading would use it up.
+class Preview(NamedTuple):
+    """Inputs that were read ahead of training."""
 
-    A part would not do: the stream may shuffle itself, and a resumed run must see the same.
-    """
-    if not _can_be_read_twice(stream):
-        return []
+    inputs: list[Nest]
+    #: Whether they are all of the stream's. A part may differ from one run to the next.
+    is_whole: bool
+    #: What to train on, since looking at a generator uses it.
+    stream: Nest
+
+
+def preview(source: DataSource, cluster: OneProcess, stream: Nest) -> Preview:
+    """Reads all of a dataset that ends soon enough, and otherwise its first batch."""
+    seen, most = stream, _MOST_PREVIEWED if _can_be_read_twice(stream) else 0
+    if isinstance(stream, Iterator):
+        seen, stream = itertools.tee(stream)
     inputs: list[Nest] = []
-    for part in _parts(source, cluster, source.batched(stream, None)):
+    for part in _parts(source, cluster, source.batched(seen, None)):
         inputs += part.x.tolist()
-        if len(inputs) > _MOST_PREVIEWED:
-            return []
-    return [inputs[index] for index in np.argsort(fingerprints(inputs), kind="stable")]
+        if len(inputs) > most:
+            return Preview(inputs, False, stream)
+    return Preview(inputs, True, stream)
 
 
 def joined(parts: list[Columns]) -> Columns:

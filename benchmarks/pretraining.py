@@ -14,6 +14,7 @@ import keras
 import numpy as np
 
 import keras_bert_blocks as blocks
+from keras_bert_blocks.training.data_source import Columns
 
 TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -85,7 +86,7 @@ def replaced_tokens(data: Path, scratch: Path) -> str:
     test = blocks.pretraining_dataset(held_out, model, sequence_length=32)
     model.fit(blocks.pretraining_dataset(train, model, sequence_length=32), epochs=3, verbose=0)
     logs = model.evaluate(test, verbose=0, return_dict=True)
-    batches = model._batcher("evaluate", (test, None, None), None).one_pass()
+    batches = model.trainer.batcher(model.data_source, "evaluate", Columns(test), None).one_pass()
     batches = (whole.rows.collate(whole.indices, whole) for whole in batches)
     labels = [np.array(model(b.x)["is_replaced"])[b.mask["is_replaced"]] for b in batches]
     share = np.concatenate(labels).mean()

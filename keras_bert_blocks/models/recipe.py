@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import keras
 import numpy as np
@@ -18,7 +18,7 @@ from keras_bert_blocks.training.optimizer import create_optimizer
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
 
-Rate = float | keras.optimizers.schedules.LearningRateSchedule
+Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 
 _HEAD_ALONE_RATE = 2e-3
 _ADAPTER_SPEED = 10  # Times the rate of full fine-tuning (Schulman et al., 2025).

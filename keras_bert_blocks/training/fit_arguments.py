@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import keras
 
@@ -10,7 +10,7 @@ from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import PathLike
 from keras_bert_blocks.training.data_source import ClassWeight, Columns
 
-Callbacks = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
+Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 Verbosity = int | str
 
 

@@ -180,11 +180,10 @@ class Trainer:
     ) -> keras.callbacks.History:
         """Trains for a number of epochs. The rows of `held_table` stay as they are."""
         epochs, class_weight = arguments.epochs, arguments.class_weight
-        if isinstance(epochs, str) or isinstance(class_weight, str):
-            name, value = ("epochs", epochs)
-            if not isinstance(epochs, str):
-                name, value = "class_weight", class_weight
-            raise ValueError(f"Only a model from `build_bert` takes `{name}={value!r}`.")
+        if isinstance(epochs, str):
+            raise ValueError(f"Only a model from `build_bert` takes `epochs={epochs!r}`.")
+        if isinstance(class_weight, str):
+            raise ValueError(f"Only a classifier takes `class_weight={class_weight!r}`.")
         checks.check_integer("epochs", epochs, minimum=0)
         if arguments.checkpoint_every is not None:
             checks.check_integer("checkpoint_every", arguments.checkpoint_every)

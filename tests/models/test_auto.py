@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from bert_blocks.batches.rows import GlobalBatch
 from bert_blocks.tasks.shared.task import softmax
 from keras_bert_blocks import Distiller, make_student
-from keras_bert_blocks.models.auto import auto_fit, diagnosis
-from keras_bert_blocks.models.auto.plan import Plan, deal_folds, make_plan
+from keras_bert_blocks.models.auto import auto_fit, diagnosis, holding_out
+from keras_bert_blocks.models.auto.holding_out import deal_folds
+from keras_bert_blocks.models.auto.plan import Plan, make_plan
 from keras_bert_blocks.training.trainer import Trainer
 from tests.helpers import TRAINABLE_TASKS, Crash, assert_close, examples, run_python, tiny_model
 
@@ -24,6 +25,7 @@ def short(monkeypatch):
     """For tests of the mechanism: a short plan, and one rehearsal."""
     monkeypatch.setattr(auto_fit, "make_plan", lambda model, examples: Plan(3, 8, 0.002))
     monkeypatch.setattr(auto_fit, "ENOUGH_TO_MEASURE", 1)
+    monkeypatch.setattr(holding_out, "ENOUGH_TO_MEASURE", 1)
 
 
 def small(task="classification", **settings):
@@ -57,7 +59,7 @@ def test_it_stops_when_held_out_examples_gain_nothing():
     texts, labels = distinct(100)
     opposite = ["negative" if label == "positive" else "positive" for label in labels]
     model = small(pooling="mean")
-    with pytest.warns(UserWarning, match="commonest class: on held-out examples"):
+    with pytest.warns(UserWarning, match="commonest class: on 100 held-out examples"):
         history = model.fit(texts, labels, validation_data=(texts, opposite), epochs="auto")
     assert len(history.epoch) < history.params["epochs"]
 
@@ -183,10 +185,12 @@ def test_label_names_count_only_if_they_mean_their_classes(names, count, short, 
 
 def test_rare_classes_weigh_more_and_many_examples_spare_a_few(short, monkeypatch):
     monkeypatch.setattr(auto_fit, "MANY", 100)
-    monkeypatch.setattr("keras_bert_blocks.models.auto.plan.MANY", 100)
-    monkeypatch.setattr("keras_bert_blocks.models.auto.plan._HELD_OUT_RANGE", (10, 20))
+    monkeypatch.setattr(holding_out, "MANY", 100)
+    monkeypatch.setattr(holding_out, "_HELD_OUT_RANGE", (10, 20))
     given = {}
-    monkeypatch.setattr(Trainer, "fit", lambda _, x, y, **more: given.update(more, y=y) or 1 / 0)
+    monkeypatch.setattr(
+        Trainer, "fit", lambda _, source, arguments, table: given.update(vars(arguments)) or 1 / 0
+    )
     with pytest.raises(ZeroDivisionError):
         small().fit(distinct(200)[0], ["negative"] * 180 + ["positive"] * 20, epochs="auto")
     weights, held_out = given["class_weight"], given["validation_data"][1].tolist()
@@ -267,7 +271,7 @@ def test_guessing_is_weighted_as_the_loss_is():
 
 def test_fewer_examples_get_more_epochs_but_fewer_steps():
     model = small()
-    plans = {count: make_plan(model, count) for count in (500, 5000, 10**8)}
+    plans = {count: make_plan(model.recipe, count) for count in (500, 5000, 10**8)}
     assert plans[500].epochs > plans[5000].epochs > plans[10**8].epochs == 1
     assert 500 * plans[500].epochs < 5000 * plans[5000].epochs
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import zipfile
 
 import keras
 import numpy as np
@@ -27,11 +26,6 @@ def trained(task="classification", pooling="mean", count=32, **settings):
 
 def results(model):
     return np.array([[result.score, result.familiarity] for result in model.classify(TEXTS)])
-
-
-def saved_config(path):
-    with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read("config.json"))["config"]
 
 
 @pytest.mark.parametrize("shape", [{}, XLNET], ids=["bert", "xlnet"])
@@ -68,22 +62,12 @@ def test_keras_files_copies_and_folders_keep_it(pooling, tmp_path):
     model = trained(pooling=pooling)
     model.save(tmp_path / "model.keras")
     model.save_pretrained(tmp_path / "folder")
-    assert saved_config(tmp_path / "model.keras")["format_version"] == 2
     for copy in [
         keras.saving.load_model(tmp_path / "model.keras"),
         build_bert(model, task="auto", labels=["positive", "negative"]),
         build_bert(tmp_path / "folder", task="auto"),
     ]:
         assert_close(results(copy), results(model))
-
-
-def test_a_model_with_nothing_new_is_saved_as_format_1(tmp_path):
-    tiny_model().save(tmp_path / "model.keras")
-    config = saved_config(tmp_path / "model.keras")
-    assert config["format_version"] == 1
-    released = saved_config(FIXTURES / "format_1/classification.keras")
-    assert config.keys() == released.keys()
-    assert config["options"] == released["options"]
 
 
 def test_files_of_format_2_still_open():

@@ -102,7 +102,7 @@ def test_losses_and_gradients_match_transformers():
 
     before = to_numpy(model_weights(model))
     model.compile(keras.optimizers.SGD(1.0))
-    runner, packed = model._runner, one_batch(model, TEXTS)
+    runner, packed = model.trainer.runner, one_batch(model, TEXTS)
     assert len(packed.x["token_ids"]) < len(TEXTS)
     model.optimizer.build(model.trainable_variables)
     logs, _ = runner._on_replica("train", keras.tree.map_structure(keras.ops.array, packed))

@@ -94,7 +94,7 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert (tmp_path / "m.keras").read_bytes() == before
 
 
-@pytest.mark.parametrize("task", json.loads((FIXTURES / "interface_1.json").read_text())["tasks"])
+@pytest.mark.parametrize("task", sorted(path.stem for path in FIXTURES.glob("format_1/*.keras")))
 def test_files_of_format_1_still_open(task):
     expected = json.loads((FIXTURES / "format_1" / "outputs.json").read_text())[task]
     model = load_quietly(FIXTURES / "format_1" / f"{task}.keras")

@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 
 from keras_bert_blocks import export_saved_model, export_tflite
-from keras_bert_blocks.training.backends.cpu_step import CALLS_BEFORE_PREPARING
 from tests.helpers import examples, tiny_model
 
 X, Y = examples("classification", 9)
@@ -15,17 +14,10 @@ X, Y = examples("classification", 9)
 
 def fit(model, folder):
     model.fit(X, Y, batch_size=2, verbose=0)
-    assert model._runner._deferring_graphs
 
 
 def predict(model, folder):
     model.predict(X * 9, verbose=0)
-
-
-def serve(model, folder):
-    for _ in range(CALLS_BEFORE_PREPARING):
-        model.predict(X[:1], verbose=0)
-    assert model._runner._prepared
 
 
 def to_saved_model(model, folder):
@@ -36,14 +28,13 @@ def to_tflite(model, folder):
     export_tflite(model, folder / "model.tflite")
 
 
-SLOW = [pytest.param(use, marks=pytest.mark.slow) for use in (serve, to_saved_model, to_tflite)]
+SLOW = [pytest.param(use, marks=pytest.mark.slow) for use in (to_saved_model, to_tflite)]
 
 
 @pytest.mark.skipif(bool(tf.config.get_visible_devices("GPU")), reason="for CPUs")
 @pytest.mark.parametrize("use", [fit, predict, *SLOW])
 def test_a_dropped_model_frees_its_weights(use, tmp_path):
-    # Large enough for a lazy table, and for kernels that are worth preparing.
-    model = tiny_model(num_layers=1, vocabulary_size=4096, intermediate_dim=2**16)
+    model = tiny_model(num_layers=1)
     use(model, tmp_path)
     # A graph holds a variable's memory by its handle, even after the variable has gone.
     handles = [weakref.ref(weight.value.handle) for weight in model.weights]

@@ -104,7 +104,7 @@ def test_static_batches_compile_once_and_train_alike(task):
     # XLA compiles once for each set of shapes, and this one trace admits only one.
     assert len(traces) == 1
     assert all(shape.is_fully_defined() for shape in traces[0])
-    ((specs, function, _),) = model._runner._functions.values()
+    ((specs, function, _),) = model.trainer.runner._functions.values()
     graph = function.get_concrete_function().graph
     assert all(tensor.dtype != tf.string for op in graph.get_operations() for tensor in op.outputs)
     hlo = function.experimental_get_compiler_ir(*specs)(stage="hlo")

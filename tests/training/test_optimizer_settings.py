@@ -32,7 +32,7 @@ def test_a_new_rate_is_the_peak_of_a_schedule_that_has_a_length():
 def test_a_scheduler_callback_replaces_a_schedule_that_has_a_length():
     model, rates = linear(create_optimizer(3e-5, total_steps=1000)), []
     watch = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: rates.append(float(model.optimizer.learning_rate))
+        on_train_batch_end=lambda batch, logs: rates.append(float(model.optimizer.learning_rate))
     )
     scheduler = keras.callbacks.LearningRateScheduler(lambda epoch: 2e-5)
     model.fit(X, Y, batch_size=2, callbacks=[scheduler, watch], verbose=0)

@@ -37,7 +37,6 @@ from keras_bert_blocks.models.replaced_tokens import ReplacedTokenModel
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.models.token_classification import TokenClassifier
 from keras_bert_blocks.models.whole_text import WholeTextModel
-from keras_bert_blocks.training.precision import fastest_policy
 
 _OPTIONS = dict.fromkeys(
     name for model in TASKS.values() for name in model.task_class.default_options
@@ -173,7 +172,6 @@ def build_bert(
     if loads_weights:
         stored = stored_sizes(origin.config, config, bool(add_tokens))
         origin.open(stored, sum(map(len, label_lists(labels))) if use_head else 0)
-    dtype = fastest_policy(config.hidden_dim) if dtype == "auto" else dtype
     encoder = BertEncoder(config, lora_rank=lora_rank, dtype=dtype, initialize=not loads_weights)
     model = model_class(
         encoder, tokenizer=tokenizer, labels=labels, max_length=max_length, options=options

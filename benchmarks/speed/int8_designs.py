@@ -18,7 +18,7 @@ from bert_blocks.runtime.interpreter import Runtime, as_inputs
 from keras_bert_blocks.export.tflite.convert import convert
 from keras_bert_blocks.export.tflite.graph import Graph, Op
 from keras_bert_blocks.export.tflite.quantize import to_integers
-from keras_bert_blocks.layers import attention
+from keras_bert_blocks.layers import scoring
 
 LENGTH = 64  # It holds every sentence.
 
@@ -54,7 +54,7 @@ def with_static_scales(graph, samples):
 
 def all_integers(model, samples):
     """The converter's own full-integer file, of a fixed length and with a mask that int8 holds."""
-    attention._MASKED_SCORE = -30
+    scoring.MASKED_SCORE = -30
     names = model.text_task.export_inputs
     specs = [tf.TensorSpec([1, LENGTH], "int32", name) for name in names]
     serve = tf.function(lambda *x: model.serve(dict(zip(names, x, strict=True))), specs)

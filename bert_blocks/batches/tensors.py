@@ -1,14 +1,33 @@
 """Inputs that the user has tokenized."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.config.bert_config import BertConfig
-from bert_blocks.config.input_names import holds_text, is_list_of_inputs, standard_inputs
+from bert_blocks.config.input_names import (
+    check_list_order,
+    holds_text,
+    is_list_of_inputs,
+    standard_inputs,
+)
 from bert_blocks.text.encoding import Encoding
+
+
+class InputLimits(Protocol):
+    """What a network accepts. A `BertConfig` says it, and so does a TFLite file."""
+
+    @property
+    def vocabulary_size(self) -> int: ...
+    @property
+    def num_segments(self) -> int: ...
+    @property
+    def max_sequence_length(self) -> int: ...
+    @property
+    def decoder_start_token_id(self) -> int: ...
+    @property
+    def block(self) -> str | None: ...
 
 
 def is_encoded(example: Any) -> bool:
@@ -37,7 +56,7 @@ def is_tokenized(x: Any) -> bool:
     )
 
 
-def as_encodings(x: Any, config: BertConfig, pad_token_id: int | None) -> list[Encoding]:
+def as_encodings(x: Any, config: InputLimits, pad_token_id: int | None) -> list[Encoding]:
     """Checks tensors, padded or not, against the model, and splits them into rows."""
     named = standard_inputs(x, extra=("offsets",))
     named.pop("offsets", None)
@@ -61,7 +80,7 @@ def as_encodings(x: Any, config: BertConfig, pad_token_id: int | None) -> list[E
     if not all(map(len, ids)):
         raise ValueError("A row of `token_ids` is empty. Each needs at least one token.")
     if is_list_of_inputs(x) and "padding_mask" in columns:
-        _check_list_order(ids, columns["padding_mask"])
+        check_list_order(ids, columns["padding_mask"])
     if "padding_mask" not in columns and any(row[-1] == pad_token_id for row in ids):
         checks.announce(
             "Some rows of `token_ids` end in the padding token, but there is no `padding_mask`, "
@@ -71,16 +90,6 @@ def as_encodings(x: Any, config: BertConfig, pad_token_id: int | None) -> list[E
         Encoding(**dict(zip(columns, row, strict=True)))
         for row in zip(*columns.values(), strict=True)
     ]
-
-
-def _check_list_order(ids: list[np.ndarray], masks: list[np.ndarray]) -> None:
-    """Other libraries put the segment ids second. Read as a mask, they would hide the text."""
-    hidden = np.concatenate([row[mask == 0] for row, mask in zip(ids, masks, strict=True)])
-    if not any(mask[0] for mask in masks) and len(np.unique(hidden)) > 1:
-        raise ValueError(
-            "A list of inputs is [token_ids, padding_mask, segment_ids], but the second looks like "
-            "segment ids. Put them in that order, or pass a dict with those names."
-        )
 
 
 def _as_array(values: Any) -> np.ndarray:

@@ -3,7 +3,6 @@
 from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks.causal_lm import CausalLMTask
 from bert_blocks.tasks.classification import ClassificationTask
-from bert_blocks.tasks.custom import CustomTask
 from bert_blocks.tasks.embedding import EmbeddingTask
 from bert_blocks.tasks.features import FeaturesTask
 from bert_blocks.tasks.intent_slots import IntentSlotsTask
@@ -16,7 +15,7 @@ from bert_blocks.tasks.seq2seq import Seq2SeqTask
 from bert_blocks.tasks.shared.task import CAUSAL, ENCODER, ENCODER_DECODER, XLNET, Task
 from bert_blocks.tasks.token_classification import TaggingTask
 
-#: Each has its Keras model in the file of the same name in `keras_bert_blocks/models/`.
+#: By name. `keras_bert_blocks.models.TASKS` has the Keras model of each.
 TASKS: dict[str, type[Task]] = {
     task.name: task
     for task in (
@@ -34,8 +33,6 @@ TASKS: dict[str, type[Task]] = {
         IntentSlotsTask,
     )
 }
-#: Tasks that a TFLite file may have, though `build_bert` and the readers do not know them.
-UNLISTED: dict[str, type[Task]] = {CustomTask.name: CustomTask}
 
 _NEEDS = {CAUSAL: "a causal model, such as gpt2", ENCODER_DECODER: "a decoder, as in bart-base"}
 

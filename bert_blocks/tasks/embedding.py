@@ -97,7 +97,7 @@ class EmbeddingTask(Task):
         passages = [] if corpus is None else as_texts(as_list(corpus, "corpus"), "corpus")
         embed = functools.partial(self.embed, batch_size=batch_size)
         judged = judgements(_spread(inputs), targets, passages)
-        return Report(retrieval_scores(judged, passages, embed))
+        return retrieval_scores(judged, passages, embed)
 
     def _as_text_inputs(self, x: Any) -> list[Any]:
         """Texts, or tuples of a query, its passage, and any negatives."""

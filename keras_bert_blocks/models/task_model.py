@@ -31,6 +31,7 @@ from keras_bert_blocks.checkpoints.source import model_weights
 from keras_bert_blocks.checkpoints.writer import save_pretrained
 from keras_bert_blocks.graph_tokenizer.layer import tokenize
 from keras_bert_blocks.layers.common import Tensor, as_rows, in_float32
+from keras_bert_blocks.layers.inputs import checked_inputs
 from keras_bert_blocks.models.auto.fitting import SYMBOLS_APART, fit_task_model
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.encoder import BertEncoder
@@ -195,7 +196,7 @@ class TaskModel(DistributedModel):
     def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> Any:
         if holds_text(inputs):
             inputs = tokenize(self.text_task.need_tokenizer(), inputs)
-        return super().__call__(inputs, *args, **kwargs)
+        return super().__call__(checked_inputs(inputs), *args, **kwargs)
 
     def call(self, inputs: Nest, training: bool | None = None) -> Nest:
         """Takes what `model.tokenizer(texts)` returns, and gives float32 outputs."""

@@ -10,7 +10,6 @@ from keras import ops
 from bert_blocks.batches.packing import pack
 from keras_bert_blocks.layers.activations import get_activation
 from keras_bert_blocks.layers.common import as_rows
-from keras_bert_blocks.layers.scope import AttentionScope
 from keras_bert_blocks.models.task_model import TaskModel
 
 _TOKENS = 8192  # Several for each unit that is fitted, and seconds of work for a large teacher.
@@ -57,9 +56,7 @@ class Probe:
         count = np.searchsorted(np.cumsum(list(map(len, encodings))), _TOKENS) + 1
         self._inputs = pack(encodings[:count], None)[0]
         self._is_real = self._inputs["padding_mask"] > 0
-        self._scope = AttentionScope(
-            sequence_ids=ops.convert_to_tensor(self._inputs["sequence_ids"])
-        )
+        self._sequence_ids = ops.convert_to_tensor(self._inputs["sequence_ids"])
         self._teacher_stack = teacher.encoder.transformer
         self.teacher_block = self._teacher_stack.block_at
         ids, theirs = teacher_ids(teacher, student), dict(self._inputs)
@@ -91,7 +88,7 @@ class Probe:
     def steps(self, stack: Any, number: int, x: np.ndarray, watch: Watcher | None = None) -> Steps:
         """Runs one layer of a stack. `watch` may change each sublayer just before it is used."""
         block, packed = stack.block_at(number), ops.convert_to_tensor(self._packed(x))
-        scope = stack.with_distances(self._scope, packed)
+        distances = None if stack.distances is None else stack.distances(packed, training=False)
 
         def apply(step: str, layer: Any, inputs: np.ndarray, residual: Any = 0) -> np.ndarray:
             if watch:
@@ -110,7 +107,7 @@ class Probe:
         attention, network = block.attention, block.feed_forward
         inputs = before(block.attention_norm, x)
         projected = apply("projected", attention.query_key_value, inputs)
-        gathered = self._gather(attention, inputs, np.split(projected, 3, axis=1)[2], scope)
+        gathered = self._gather(attention, inputs, np.split(projected, 3, axis=1)[2], distances)
         attended = apply("attended", attention.output_dense, gathered, x)
         middle = after("middle", block.attention_norm, attended)
         widening = (
@@ -126,14 +123,22 @@ class Probe:
     def convolve(self, stack: Any, embedded: np.ndarray, output: np.ndarray) -> np.ndarray:
         """Applies the convolution that follows a stack's first layer."""
         both = self._packed(embedded), self._packed(output)
-        return self._real_rows(stack.convolution(*both, scope=self._scope, training=False))
+        return self._real_rows(
+            stack.convolution(*both, sequence_ids=self._sequence_ids, training=False)
+        )
 
     def _gather(
-        self, attention: Any, inputs: np.ndarray, values: np.ndarray, scope: AttentionScope
+        self, attention: Any, inputs: np.ndarray, values: np.ndarray, distances: Any
     ) -> np.ndarray:
         inputs, values = self._packed(inputs), self._packed(values)
         weights = _as_array(
-            attention(inputs, return_attention_scores=True, scope=scope, training=False)[1]
+            attention(
+                inputs,
+                return_attention_scores=True,
+                sequence_ids=self._sequence_ids,
+                distances=distances,
+                training=False,
+            )[1]
         )
         by_head = values.reshape(*values.shape[:2], attention.num_heads, -1).swapaxes(1, 2)
         return (weights @ by_head).swapaxes(1, 2).reshape(values.shape)[self._is_real]

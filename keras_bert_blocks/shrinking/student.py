@@ -77,7 +77,7 @@ def make_student(
         layers, overrides = evenly, _own_places(teacher.config, evenly) | overrides
     config = student_config(teacher.config, overrides, keeps_heads=texts is not None)
     student = type(teacher)(
-        BertEncoder(config, dtype=teacher.dtype_policy, initialize=False),
+        BertEncoder(config, dtype=teacher.encoder.requested_dtype, initialize=False),
         tokenizer=tokenizer or teacher.tokenizer,
         labels=plain_labels(teacher.labels),
         max_length=min(teacher.max_length, config.max_sequence_length),

@@ -25,7 +25,7 @@ from keras import ops
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
 from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, map_arrays
-from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.layers.common import Tensor, sublayers
 from keras_bert_blocks.training.cluster import OneProcess
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ class Runner:
     def is_outdated(self) -> bool:
         """Whether a layer has changed its dtype since the first use, as `quantize` makes it do."""
         if not self._layers:
-            self._layers = all_layers(self.model)
+            self._layers = sublayers(self.model)
             self._policies = [layer.dtype_policy for layer in self._layers]
         pairs = zip(self._layers, self._policies, strict=True)
         return any(layer.dtype_policy is not policy for layer, policy in pairs)
@@ -333,10 +333,6 @@ class Runner:
 
 def _row_mask(table: keras.Variable, rows: tuple[int, ...]) -> np.ndarray:
     return np.isin(np.arange(table.shape[0]), rows)[:, None]
-
-
-def all_layers(model: keras.Model) -> list[keras.Layer]:
-    return model._flatten_layers()
 
 
 def sample_values(weights: list[Tensor]) -> Tensor:

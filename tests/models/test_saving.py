@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from keras_bert_blocks import build_bert, create_optimizer
-from keras_bert_blocks.layers.transformer_block import FeedForward
+from keras_bert_blocks.layers.feed_forward import FeedForward
 from tests.helpers import (
     ALL_TASKS,
     FIXTURES,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.batches.tensors import as_encodings, is_encoded, is_tokenized
+from bert_blocks.batches.tensors import InputLimits, as_encodings, is_encoded, is_tokenized
 from bert_blocks.batches.token_rows import TokenRows
 from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.files.hugging_face import dataset_inputs, dataset_targets, is_dataset
@@ -44,7 +44,7 @@ class Model(Protocol):
     fit_record: FitRecord
 
     @property
-    def config(self) -> BertConfig: ...
+    def config(self) -> InputLimits: ...
 
     def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
         """Runs the network, and returns one result for each example."""

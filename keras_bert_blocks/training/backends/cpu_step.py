@@ -3,9 +3,10 @@
 import tensorflow as tf
 
 from bert_blocks.batches.rows import Batch, GlobalBatch, Nest
+from keras_bert_blocks.layers.common import sublayers
 from keras_bert_blocks.training.backends.tensorflow_step import TensorFlowRunner
 from keras_bert_blocks.training.precision import warn_if_emulated
-from keras_bert_blocks.training.step import Logs, StepKind, all_layers
+from keras_bert_blocks.training.step import Logs, StepKind
 
 _HOOKS = {"call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"}
 _LARGEST_TO_OVERLAP = 2048  # Tokens. Larger batches keep the cores busy, and take much memory.
@@ -35,5 +36,5 @@ class CpuRunner(TensorFlowRunner):
         return self.model.is_ready_made and all(
             type(layer).__module__.partition(".")[0] in ("keras", "keras_bert_blocks")
             and vars(layer).keys().isdisjoint(_HOOKS)
-            for layer in all_layers(self.model)
+            for layer in sublayers(self.model)
         )

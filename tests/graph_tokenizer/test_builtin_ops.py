@@ -12,12 +12,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers, processors
 
+from bert_blocks.text.new_characters import with_characters_of
+from bert_blocks.text.offsets import split_with_offsets
+from bert_blocks.text.spans import EntityRule
 from bert_blocks.text.tokenizer import Tokenizer
-from keras_bert_blocks.graph_tokenizer import arrays, tables
+from bert_blocks.text.words import find_words
+from keras_bert_blocks.graph_tokenizer import arrays, spans, tables
 from tests.graph_tokenizer.common import AWKWARD, Bare, random_texts, xquad
 from tests.helpers import tiny_tokenizer
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*truncated")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(truncated|cannot read)")
 
 FAMILIES = ["bert-base", "albert-base", "roberta-base"]
 OTHERS = ["bert-base-cased", "bert-base-chinese", "xlm-roberta-base"]
@@ -41,6 +45,36 @@ def test_xquad(preset):
     if not (texts := xquad()):
         pytest.skip("Set BERT_BLOCKS_DATA to the folder that holds xquad/.")
     assert bare(preset).differences(texts) == []
+
+
+@pytest.mark.parametrize("kind", ["wordpiece", "wordpiece split at spaces", "unigram"])
+def test_emoji_and_learnt_characters_give_the_same_ids_and_words(kind):
+    backend = tiny_tokenizer().backend
+    if kind == "wordpiece split at spaces":
+        backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    elif kind == "unigram":
+        names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "▁", "▁no", "▁😀", *"no1.😀"]
+        backend.model = models.Unigram([(name, -1.0 - i / 7) for i, name in enumerate(names)], 1)
+        backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer, learnt = with_characters_of(Tokenizer(backend), ["no👎 1 noƍ"], rows=100)
+    assert {"👎", "ƍ"} <= set(learnt.values())
+
+    def every_word(reading):
+        """Spans by logits that make an entity of each word."""
+        places = spans.Places(reading.source, reading.tokens, reading.batch)
+        logits = (reading.batch.origins[:, :, None] * 0 + np.arange(2)).astype("float32")
+        rule = EntityRule(("logits",), ["O", "B-word"], by_token=False)
+        return {"spans": spans.find(rule, places, {"logits": logits})[0]}
+
+    graph = Bare(tokenizer, every_word, max_bytes=256)
+    assert graph.differences(random_texts(150)) == []
+    pick = random.Random(0).choice
+    parts = ["no", "no", *" 1.ƍ👎😀🫠🏽⟿\u2139\u200d", "❤\ufe0f", "🇫🇷", "1\ufe0f\u20e3"]
+    texts = ["".join(pick(parts) for _ in range(pick(range(7)))) for _ in range(400)]
+    assert graph.differences(texts) == []
+    for text, (tokens,) in zip(texts, split_with_offsets(tokenizer, texts), strict=True):
+        found = [text.encode()[a:b].decode() for a, b, _ in graph(text)["spans"][0] if a >= 0]
+        assert found == [text[a:b] for a, b in find_words(text, tokens).spans], ascii(text)
 
 
 def test_size_of_a_wordpiece_tokenizer():

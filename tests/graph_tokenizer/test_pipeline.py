@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers, trainers
 
+from bert_blocks.text.new_characters import with_characters_of
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.graph_tokenizer import TokenizerLayer
 from tests.graph_tokenizer.common import STRINGS, differences, xquad
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*truncated")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(truncated|cannot read)")
 
 FAMILIES = ["bert-tiny", "albert-base", "roberta-base"]
 PRESETS = [*FAMILIES, "bert-base-cased", "bert-base-chinese"]
@@ -40,6 +41,37 @@ def test_xquad(layer_for, preset):
     if not (texts := xquad()):
         pytest.skip("Set BERT_BLOCKS_DATA to the folder that holds xquad/.")
     assert differences(layer_for(preset), texts) == []
+
+
+def test_tensorflow_text_gives_the_same_ids(layer_for):
+    """A second reference, which shares no code with the tokenizers library."""
+    text = pytest.importorskip("tensorflow_text")
+    layer = layer_for("bert-tiny")
+    vocabulary = [layer.tokenizer.id_to_token(i) for i in range(layer.tokenizer.vocabulary_size)]
+    ids = tf.range(len(vocabulary), dtype=tf.int64)
+    table = tf.lookup.StaticVocabularyTable(tf.lookup.KeyValueTensorInitializer(vocabulary, ids), 1)
+    texts = [
+        "Unbearably naïve: it's 25% off, at £3.50!",
+        "Größere Überweisungen  prüfen\tbitte\n",
+        "我想退款。Я хочу вернуть деньги",
+        "no👎 (e-mail: a_b@c.de) hahahaha",
+        "",
+        *xquad()[:200],
+    ]
+    expected = text.BertTokenizer(table, lower_case=True).tokenize(texts).merge_dims(1, 2)
+    batch = layer(texts)
+    found = tf.ragged.boolean_mask(batch["token_ids"], batch["padding_mask"] > 0)[:, 1:-1]
+    assert found.to_list() == expected[:, : layer.tokenizer.max_length - 2].to_list()
+
+
+@pytest.mark.parametrize(
+    "preset", ["bert-tiny", pytest.param("albert-base", marks=pytest.mark.slow)]
+)
+def test_a_vocabulary_that_training_has_changed(layer_for, preset):
+    published = layer_for(preset).tokenizer
+    tokenizer, _ = with_characters_of(published, ["no👎 straƍe"], published.vocabulary_size)
+    texts = ["no👎", "😀Paris👍🏽straƍe", "25°C⟿x", *STRINGS, *EDGES]
+    assert differences(TokenizerLayer(tokenizer), texts) == []
 
 
 FRAGMENTS = st.characters(codec="utf-8") | st.sampled_from(

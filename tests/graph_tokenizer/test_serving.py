@@ -56,7 +56,7 @@ def test_ops_are_tensorflows_own(layer_for):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*truncated")
+@pytest.mark.filterwarnings("ignore:.*(truncated|cannot read)")
 def test_saved_model_in_a_fresh_process(layer_for, tmp_path):
     def signature(layer):
         return tf.function(lambda text: layer(text)).get_concrete_function(TEXT)

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import models, pre_tokenizers, processors
 
+from bert_blocks.text.new_characters import with_characters_of
 from bert_blocks.text.pruning import VocabularyRanking
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks import BertConfig, build_bert
@@ -164,3 +165,16 @@ def test_bad_input():
     words = tokenizers.Tokenizer(models.WordLevel({"a": 0}, unk_token="a"))
     with pytest.raises(ValueError, match="WordLevel"):
         VocabularyRanking(Tokenizer(words), ["a"])
+
+
+@pytest.mark.parametrize("preset", ["bert-tiny", "albert-base"])
+def test_a_pruned_vocabulary_keeps_learnt_characters_and_parts_dropped_symbols(preset):
+    published = Tokenizer.from_pretrained(preset)
+    tokenizer, _ = with_characters_of(published, ["yes👍", "no👎"], published.vocabulary_size)
+    ranking = VocabularyRanking(tokenizer, ["no thanks", "yes please"])
+    small, _ = ranking.keep(ranking.used)
+    assert small.tokenize("no👎 yes👍") == tokenizer.tokenize("no👎 yes👍")
+    assert set(map(small.id_to_token, small.added_token_ids)) == {"👍", "👎"}
+    assert small.token_to_id("→") is None
+    first, *_, last = small.tokenize("no→yes")
+    assert [first, last] == small.tokenize("no yes")

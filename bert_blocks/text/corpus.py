@@ -22,6 +22,9 @@ PASSAGE_CHARACTERS = 16_000
 MAX_RECORD_CHARACTERS = 50_000_000
 _JSON_LINES = re.compile(r"\.(jsonl?|ndjson)(\.gz)?$", re.IGNORECASE)
 
+#: Paths, folders or globs.
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
 
 class Passage(NamedTuple):
     """A document or, if that is long, a run of its sentences."""
@@ -35,7 +38,7 @@ class Corpus:
 
     def __init__(
         self,
-        files: Any,
+        files: Files,
         documents: str = "blank_lines",
         text_field: str = "text",
         encoding: str | None = None,
@@ -125,7 +128,8 @@ class Corpus:
             data: Any = (
                 gzip.GzipFile(fileobj=stored) if stored.peek()[:2] == b"\x1f\x8b" else stored
             )
-            # Guessing would mean a pass over each file, and garble it for one stray byte.
+            # The encoding is not guessed: that takes a pass over each file, and one stray byte
+            # could make the guess garble all of it.
             with open_text(data, find_encoding(data, self.encoding or "utf-8")) as file:
                 yield file
 
@@ -156,7 +160,7 @@ def _last_break(text: str) -> int:
     return tail + (starts[-1] if starts else max(text[tail:].rfind(" "), 0) or len(text) - tail)
 
 
-def _find_files(files: Any) -> list[Path]:
+def _find_files(files: Files) -> list[Path]:
     found: list[Path] = []
     for entry in [files] if isinstance(files, str | os.PathLike) else files:
         if not isinstance(entry, str | os.PathLike):

@@ -26,8 +26,12 @@ class Entity:
 
 
 class Document(NamedTuple):
-    """`words` are the units that get a tag. If they are parts of the words that the user listed,
-    `parts` holds a slice of them for each of those."""
+    """A text, made ready for a tagger.
+
+    Attributes:
+        words: The units that each get a tag.
+        parts: If the user's listed words were cut into smaller units, a slice of `words` for each.
+    """
 
     text: str
     words: Words
@@ -36,6 +40,7 @@ class Document(NamedTuple):
     parts: list[slice] | None = None
 
     def found(self, by_token: bool) -> "Document":
+        """A copy whose words are found from the tokens, as `tag` finds them."""
         return self._replace(words=find_words(self.text, self.tokens, by_token))
 
     def divided(self, by_token: bool) -> "Document":
@@ -45,7 +50,7 @@ class Document(NamedTuple):
         return found._replace(parts=[slice(*pair) for pair in itertools.pairwise([0, *stops])])
 
     def word_logits(self, results: list[np.ndarray], outside: int) -> np.ndarray:
-        """A word without tokens, such as a zero-width space or one cut off, is outside."""
+        """Each word's logits. A word without tokens, such as one cut off, gets the outside tag."""
         logits = np.zeros((len(self.words.spans), results[0].shape[-1]), "float32")
         logits[:, outside] = 1e4
         logits[self.words.first_tokens >= 0] = np.concatenate(results)

@@ -1,9 +1,10 @@
 """Token sequences: their special tokens, and what to keep of those that are too long."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import tokenizers
 
 KEEP = ("head", "tail", "both")
 
@@ -25,8 +26,8 @@ class Encoding:
     position_ids: np.ndarray | None = None
 
     @classmethod
-    def from_backend(cls, encoded: Any, offsets: bool) -> "Encoding":
-        """Copies a `tokenizers.Encoding`, which is several times as large."""
+    def from_backend(cls, encoded: tokenizers.Encoding, offsets: bool) -> "Encoding":
+        """Copies a `tokenizers.Encoding`, which takes several times as much memory."""
         encoding = cls(np.array(encoded.ids, "int32"))
         if offsets:
             encoding.offsets = np.array(encoded.offsets, "int32").reshape(-1, 2)
@@ -37,8 +38,8 @@ class Encoding:
         return len(self.token_ids)
 
     def __getitem__(self, index: slice | np.ndarray) -> "Encoding":
-        arrays = (getattr(self, field.name) for field in dataclasses.fields(self))
-        return Encoding(*(array if array is None else array[index] for array in arrays))  # type: ignore[arg-type]
+        others = self.segment_ids, self.offsets, self.word_ids, self.padding_mask, self.position_ids
+        return Encoding(self.token_ids[index], *(x if x is None else x[index] for x in others))
 
 
 class Template(NamedTuple):
@@ -56,22 +57,10 @@ class Template(NamedTuple):
 
     def join(self, first: Encoding, second: Encoding | None = None) -> Encoding:
         """Adds the special tokens to one text or a pair."""
-        parts: list[Any] = [self.start, first, self.end]
-        if second is not None:
-            parts[2:2] = [self.middle, second]
-
-        def joined(field: str, filler: tuple[int, ...] | int) -> np.ndarray | None:
-            if getattr(first, field) is None:
-                return None
-            arrays = [
-                getattr(part, field) if isinstance(part, Encoding) else [filler] * len(part)
-                for part in parts
-                if isinstance(part, Encoding) or part
-            ]
-            return np.concatenate(arrays, dtype="int32")
-
-        ids = [part.token_ids if isinstance(part, Encoding) else part for part in parts]
-        token_ids = np.concatenate(ids, dtype="int32", casting="unsafe")
+        texts = [first] if second is None else [first, second]
+        between = () if second is None else (self.middle, second.token_ids)
+        parts = self.start, first.token_ids, *between, self.end
+        token_ids = np.concatenate(parts, dtype="int32", casting="unsafe")
         segment_ids = None
         if second is not None:
             segment_ids = np.zeros_like(token_ids)
@@ -79,7 +68,19 @@ class Template(NamedTuple):
         if self.summary_segment is not None:
             segment_ids = np.zeros_like(token_ids) if segment_ids is None else segment_ids
             segment_ids[-1] = self.summary_segment
-        return Encoding(token_ids, segment_ids, joined("offsets", (0, 0)), joined("word_ids", -1))
+        offsets = self._between_specials([text.offsets for text in texts], filler=0)
+        word_ids = self._between_specials([text.word_ids for text in texts], filler=-1)
+        return Encoding(token_ids, segment_ids, offsets, word_ids)
+
+    def _between_specials(self, arrays: list[np.ndarray | None], filler: int) -> np.ndarray | None:
+        """Joins an array of each text, with `filler` where the special tokens stand."""
+        parts = []
+        for before, array in zip((self.start, self.middle), arrays, strict=False):
+            if array is None:
+                return None
+            parts += [np.full((len(before), *array.shape[1:]), filler), array]
+        parts.append(np.full((len(self.end), *parts[0].shape[1:]), filler))
+        return np.concatenate(parts, dtype="int32")
 
 
 def pair_lengths(first: int, second: int, budget: int) -> tuple[int, int]:

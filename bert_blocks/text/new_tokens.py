@@ -76,7 +76,7 @@ def _warn_of_broken_words(backend: tokenizers.Tokenizer, texts: list[str]) -> No
 
 
 def _decode_with_spaces(backend: tokenizers.Tokenizer, tokens: list[str]) -> None:
-    """Gives each token back the space that it has taken."""
+    """Makes `decode` write a space before each new token, which took that space when encoded."""
     space = "▁" if "Metaspace" in json.dumps(json.loads(backend.to_str())["decoder"]) else " "
     either = "|".join(re.sub(r"([ -/:-@\[-^`{-~])", r"[\\\1]", token) for token in tokens)
     start = tokenizers.Regex(rf"\A(?=(?:{either})\z)")

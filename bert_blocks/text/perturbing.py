@@ -11,8 +11,8 @@ from bert_blocks.text.graphemes import grapheme_edges
 from bert_blocks.text.inputs import as_list, as_texts, as_word_lists, is_one_text
 from bert_blocks.text.units import UNSPACED
 
-_SPLICED = _CROPPED = 0.25  # Shares of the inputs.
-_DROPPED, _SWAPPED = 0.1, 0.15  # Shares of the words.
+_SPLICED = _CROPPED = 0.25  # The shares of inputs that are joined to another, and that are cut.
+_DROPPED, _SWAPPED = 0.1, 0.15  # The shares of words that are left out, and that are replaced.
 
 
 def perturb(
@@ -70,7 +70,7 @@ def _vary(
 
 
 def _split(text: str) -> list[str]:
-    """In scripts without spaces, each grapheme counts as a word."""
+    """Lists the words. In scripts without spaces, each grapheme counts as one."""
     if not UNSPACED.search(text):
         return text.split()
     graphemes = (text[a:b] for a, b in itertools.pairwise(grapheme_edges(text).tolist()))

@@ -13,7 +13,7 @@ from bert_blocks.text.symbols import keeps_symbols_apart, with_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 
 _ZIPF_SHIFT = 30  # The share of the piece at a rank is taken to be 1 / (rank + this).
-_EVERYDAY_RANK = 3000  # For an everyday character whose vocabulary does not say how common it is.
+_EVERYDAY_RANK = 3000  # The rank given to an everyday character, where the vocabulary has none.
 
 
 class Pieces:
@@ -50,6 +50,7 @@ class Pieces:
         return {self.ids[name] for name in names if name in self.ids}
 
     def _describe(self) -> None:
+        """Sets `texts` and `prior`, and adds to `fixed` and `parts`."""
         raise NotImplementedError
 
     def alphabet(self, characters: Iterable[str]) -> set[int]:
@@ -116,7 +117,7 @@ class _WordPieces(Pieces):
             self.prior[index] = 1 / (place + _ZIPF_SHIFT)
 
     def _is_one_word(self, text: str) -> bool:
-        """No text gives `[unused0]` or `##,`, since punctuation is split off first."""
+        """Whether the pre-tokenizer leaves it whole. It cuts `[unused0]`, so no text gives that."""
         if text.isascii() and text.isalpha():
             return True
         backend = self._tokenizer.backend
@@ -151,7 +152,7 @@ class _UnigramPieces(Pieces):
         # A score of 0 marks a piece that was listed by hand.
         self.prior[: len(scores)] = np.where(scores < 0, np.exp(scores), 0.1 / _EVERYDAY_RANK)
         self.prior[[not name for name in self.names]] = 0
-        # The cost of an unknown character is reckoned from the lowest score.
+        # The piece with the lowest score stays, since an unknown character's cost depends on it.
         self.fixed |= {int(scores.argmin()), self._model["unk_id"], *self.find("▁")} - {None}
         if self._model.get("byte_fallback"):
             self.fixed |= self.find(f"<0x{byte:02X}>" for byte in range(256))
@@ -164,10 +165,11 @@ class _UnigramPieces(Pieces):
 
     def _renamed_vocabulary(self, names: Mapping[int, str]) -> object:
         listed = dict(enumerate(self._model["vocab"]))
-        lowest = min(score for _, score in listed.values())  # So that they displace no other piece.
+        # So low a score displaces no other piece, and leaves the lowest piece what it was.
+        score = min(score for _, score in listed.values()) + 1e-3
         new = dict(enumerate(self.names)) | dict(names)
         return [
-            listed[index] if index in listed and index not in names else [new[index], lowest]
+            listed[index] if index in listed and index not in names else [new[index], score]
             for index in range(len(new))
         ]
 
@@ -214,7 +216,7 @@ def read_pieces(tokenizer: Tokenizer) -> Pieces:
 
 
 def _is_everyday(character: str) -> bool:
-    """Currency signs, and what the old Western code page or the first level of China's holds."""
+    """Whether it is a currency sign, in Windows-1252, or among GB 2312's common ideographs."""
     return (
         unicodedata.category(character) == "Sc"
         or bool(character.encode("cp1252", "ignore"))
@@ -223,7 +225,7 @@ def _is_everyday(character: str) -> bool:
 
 
 def _renumbered(processor: Any, new_ids: dict[int, int]) -> Any:
-    """A post-processor holds the ids of the tokens that it adds."""
+    """A copy of tokenizer.json's post-processor, with new ids for the tokens that it adds."""
     if processor is None:
         return None
     changed = dict(processor)

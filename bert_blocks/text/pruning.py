@@ -11,10 +11,14 @@ from bert_blocks.text.inputs import SURROGATES, as_texts
 from bert_blocks.text.pieces import Pieces, read_pieces
 from bert_blocks.text.tokenizer import Tokenizer
 
-_CHARACTER_WORTH = 30  # Without its character a word is unknown, which is worse than being split.
-_USUAL_LENGTH = 4
-_TRUST_IN_SPELLING = 0.75  # Runs of letters overlap, so their evidence is not independent.
-_FEW_PIECES = 100  # The spelling of fewer is mostly chance.
+# A single character is worth this many usual pieces: a word that lacks one becomes unknown, whereas
+# a word that lacks a longer piece is only split.
+_CHARACTER_WORTH = 30
+_USUAL_LENGTH = (
+    4  # The letters in a piece whose worth is neither raised nor lowered for its length.
+)
+_TRUST_IN_SPELLING = 0.75  # Runs of letters overlap, so their evidence is discounted.
+_FEW_PIECES = 100  # With this many seen pieces, the evidence of their spelling counts half.
 
 
 class VocabularyRanking:
@@ -33,6 +37,7 @@ class VocabularyRanking:
         strings = list({s: 0 for row in rows for s in ([row] if isinstance(row, str) else row)})
         self._pieces = pieces = read_pieces(tokenizer)
         tokenizer = tokenizer.limited(tokenizer.max_length, announce=False)
+        # How often each piece occurs, and in how many texts.
         counts, spread = np.zeros((2, len(pieces.names)))
         for (tokens,) in tokenizer.split(strings):
             ids, repeats = np.unique(tokens.token_ids, return_counts=True)
@@ -88,8 +93,10 @@ class VocabularyRanking:
 
 
 def _required(tokenizer: Tokenizer, pieces: Pieces, texts: list[str], seen: np.ndarray) -> set[int]:
+    """The ids that every size keeps, so that nothing which the texts spell becomes unknown."""
     used = np.flatnonzero(seen).tolist()
-    # The words that are unknown have characters too, and a normalizer may join characters.
+    # Characters come from the texts, which include unknown words, and also from the pieces in use,
+    # which include those that the normalizer composes.
     characters = SURROGATES.sub("", " ".join(set(string.printable).union(*texts)))
     if normalizer := tokenizer.backend.normalizer:
         characters += normalizer.normalize_str(characters)

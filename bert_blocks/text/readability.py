@@ -157,7 +157,8 @@ def strings_of(inputs: Iterable[object]) -> Iterator[str]:
 @functools.lru_cache(1 << 16)
 def script_of(letter: str) -> str:
     """The first word of the letter's Unicode name. Kana count as CJK, which they are mixed with."""
-    word = unicodedata.name(letter, "UNNAMED").split()[0]
+    plain = unicodedata.normalize("NFKC", letter)[:1] or " "  # A full-width A is a Latin letter.
+    word = unicodedata.name(plain, "UNNAMED").split()[0]
     is_cjk = word.startswith(("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC"))
     return "CJK" if is_cjk else word.title()
 

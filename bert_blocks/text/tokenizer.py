@@ -13,16 +13,16 @@ from bert_blocks.storage.atomic import PathLike, atomic_path, join
 from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
 from bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
-from bert_blocks.text.inputs import SURROGATES, Text, as_texts
+from bert_blocks.text.inputs import SURROGATES, Text, as_list, as_texts, as_word_lists
 from bert_blocks.text.readability import MOSTLY, Alphabet, advice
-from bert_blocks.text.split_words import encode_words
 from bert_blocks.text.vocabulary_files import (
     check_numbering,
     find_special_tokens,
     read_tokenizer,
 )
 
-_CHARACTERS_PER_CHUNK = 200_000  # The backend's own records are large, so few are held at once.
+# Texts are tokenized a chunk at a time, since the backend's encodings take much memory.
+_CHARACTERS_PER_CHUNK = 200_000
 
 
 class Tokenizer:
@@ -65,7 +65,11 @@ class Tokenizer:
         self.special_tokens = find_special_tokens(backend, special_tokens or {})
         self.template = _find_template(backend)
         self.allow_unreadable = allow_unreadable
-        self.learnt_tokens = [t for t in learnt_tokens if backend.token_to_id(t) is not None]
+        self.learnt_tokens = [
+            token
+            for token in dict.fromkeys(learnt_tokens)
+            if backend.token_to_id(token) is not None
+        ]
         self.alphabet = Alphabet(backend, self.unknown_token_id, self.learnt_tokens)
         self._set_limit(max_length, keep)
 
@@ -126,7 +130,8 @@ class Tokenizer:
         """The contents of a folder's two JSON files. `segments` is whether the model reads them."""
         inputs = ["input_ids", "token_type_ids", "attention_mask"]
         settings: dict[str, Any] = {
-            # This class takes tokenizer.json as it is. The families' own classes rebuild it.
+            # transformers' generic class takes tokenizer.json as it is, where a family's own class
+            # would rebuild the tokenizer and lose what training has changed.
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_max_length": self.max_length,
             "model_input_names": inputs if segments else inputs[::2],
@@ -186,7 +191,7 @@ class Tokenizer:
 
     @property
     def pad_token_id(self) -> int:
-        """GPT-2 has no padding token, and pads with its end token."""
+        """The id that pads a batch. GPT-2 has no padding token, and pads with its end token."""
         return (
             self.token_to_id(self.special_tokens.get("pad", self.special_tokens.get("eos", "")))
             or 0
@@ -198,7 +203,7 @@ class Tokenizer:
 
     @property
     def pads_left(self) -> bool:
-        """XLNet's does, so that its summary token is always in the last column."""
+        """Whether padding comes first. XLNet needs that, to find its summary in the last column."""
         return self.template.summary_segment is not None
 
     @property
@@ -252,20 +257,20 @@ class Tokenizer:
             `token_ids`, `padding_mask` and `segment_ids`, as int32 `[B, L]`.
         """
         if is_split_into_words:
-            split = encode_words(self.backend, texts)
+            split = _split_word_lists(self.backend, texts)
             encodings = [self.template.join(*self.truncate(parts)) for parts in split]
         else:
             encodings = self.encode(as_texts(texts), offsets=return_offsets or return_word_ids)
         batch = self.pad(encodings)
 
-        def stacked(name: str, filler: int, empty: tuple[int, ...]) -> np.ndarray:
-            rows = [getattr(encoding, name) for encoding in encodings]
+        def stacked(arrays: list[np.ndarray | None], filler: int, empty: list[int]) -> np.ndarray:
+            rows = list(map(np.asarray, arrays))
             return pad(rows, filler, left=self.pads_left) if rows else np.zeros(empty, "int32")
 
         if return_offsets:
-            batch["offsets"] = stacked("offsets", 0, empty=(0, 0, 2))
+            batch["offsets"] = stacked([e.offsets for e in encodings], 0, empty=[0, 0, 2])
         if return_word_ids:
-            batch["word_ids"] = stacked("word_ids", -1, empty=(0, 0))
+            batch["word_ids"] = stacked([e.word_ids for e in encodings], -1, empty=[0, 0])
         return batch
 
     def pad(self, encodings: list[Encoding], length: int | None = None) -> dict[str, np.ndarray]:
@@ -310,24 +315,25 @@ class Tokenizer:
             )
 
     def _announce_unreadable(self, texts: list[str]) -> None:
-        """Warns once for each script, at the first text that is mostly unreadable."""
+        """Gives one warning if some texts are mostly unreadable, in a script not reported yet."""
+        examples: dict[str, str] = {}
         for text in texts:
             shares = {} if text.isascii() else self.alphabet.unreadable_shares(text)
-            if sum(shares.values()) <= MOSTLY:
-                continue
-            if (script := max(shares, key=shares.__getitem__)) not in self._announced_scripts:
-                self._announced_scripts.add(script)
-                checks.announce(
-                    f"The model's vocabulary cannot read {text[:40]!r}: it becomes unknown tokens "
-                    f"or single letters, so its result means little. {advice(script)} Further "
-                    "texts in that script will not be reported."
-                )
+            if sum(shares.values()) > MOSTLY:
+                examples.setdefault(max(shares, key=shares.__getitem__), text)
+        if new := [script for script in examples if script not in self._announced_scripts]:
+            self._announced_scripts.update(new)
+            checks.announce(
+                f"The model's vocabulary cannot read {examples[new[0]][:40]!r}: it becomes unknown "
+                f"tokens or single letters, so its result means little. {advice(new[0])} Further "
+                "texts like it will not be reported."
+            )
 
     def split(self, texts: Sequence[Text], *, offsets: bool = False) -> Iterator[list[Encoding]]:
         """Yields the whole of each text's one or two parts, without special tokens."""
         encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
         for chunk in _chunks(texts):
-            # A lone surrogate is not Unicode. Its stand-in is one character too, so offsets hold.
+            # The backend refuses lone surrogates. U+FFFD is one character too, so offsets hold.
             strings = [SURROGATES.sub("\ufffd", part) for parts in chunk for part in parts]
             if self._announces and not self.allow_unreadable:
                 self._announce_unreadable(strings)
@@ -377,15 +383,44 @@ class Tokenizer:
 
 
 def _chunks(texts: Sequence[Text]) -> Iterator[list[tuple[str, ...]]]:
+    """Yields runs of texts of about `_CHARACTERS_PER_CHUNK`, each as its one or two strings."""
     chunk: list[tuple[str, ...]] = []
     characters = 0
     for text in texts:
         chunk.append((text,) if isinstance(text, str) else text)
-        characters += sum(map(len, chunk[-1])) + 20
+        characters += sum(map(len, chunk[-1])) + 20  # Even an empty text takes memory.
         if characters >= _CHARACTERS_PER_CHUNK:
             yield chunk
             chunk, characters = [], 0
     yield chunk
+
+
+def _split_word_lists(backend: tokenizers.Tokenizer, texts: Any) -> Iterator[list[Encoding]]:
+    """As `Tokenizer.split`, for a list of words, a list of such lists, or a list of pairs."""
+    rows = as_list(texts, "texts")
+    if rows and isinstance(rows[0], str | bytes):
+        rows = [rows]
+    for index, row in enumerate(rows):
+        row = as_list(row, f"texts[{index}]")
+        is_pair = len(row) == 2 and all(isinstance(p, list | tuple | np.ndarray) for p in row)
+        parts = as_word_lists(row if is_pair else [row], f"texts[{index}]")
+        yield [_encode_words(backend, words) for words in parts]
+
+
+def _encode_words(backend: tokenizers.Tokenizer, words: list[str]) -> Encoding:
+    # Byte-level BPE spells the space before a word, so words get the one that they have in a text.
+    splitter = backend.pre_tokenizer
+    spaced = isinstance(splitter, tokenizers.pre_tokenizers.ByteLevel)
+    spaces = [spaced and index > 0 and bool(word) for index, word in enumerate(words)]
+    if spaced and splitter.add_prefix_space:
+        spaces = [False] * len(words)
+    words = [" " * n + SURROGATES.sub("\ufffd", w) for n, w in zip(spaces, words, strict=True)]
+    encoded = backend.encode(words, is_pretokenized=True, add_special_tokens=False)
+    encoding = Encoding.from_backend(encoded, offsets=True)
+    encoding.offsets = np.maximum(
+        encoding.offsets - np.array(spaces, "int32")[encoding.word_ids, None], 0
+    )
+    return encoding
 
 
 def _find_template(backend: tokenizers.Tokenizer) -> Template:

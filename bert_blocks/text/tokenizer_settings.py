@@ -27,7 +27,7 @@ _DESCRIBED = {
     "Unigram": "Camembert DebertaV2 BigBird RemBert T5",
     "WordPiece": "Funnel",
 }
-# Those of them that can also be built from a SentencePiece model, by their model types.
+# The described classes that can also be built from a SentencePiece model, by their model types.
 _FROM_PIECES = {"camembert": "Camembert", "deberta-v2": "DebertaV2"}
 _GENERIC = ("PreTrained", "TokenizersBackend")
 _MODELS = {"bert": "WordPiece", "mpnet": "WordPiece", "roberta": "BPE", "gpt2": "BPE"}
@@ -62,7 +62,7 @@ def read_settings(repository: Repository, model: Settings) -> Settings:
     """Merges the files of settings as transformers does. `model` is the content of config.json."""
     repository.announce_if_unknown("tokenizer_config.json", "the casing and special tokens")
     settings = repository.read_json("tokenizer_config.json") or {}
-    if "added_tokens_decoder" not in settings:  # It took the place of the two older files.
+    if "added_tokens_decoder" not in settings:  # That key replaces the two older files.
         settings |= repository.read_json("special_tokens_map.json") or {}
     settings["tokenizer_class"] = settings.get("tokenizer_class") or model.get("tokenizer_class")
     name, is_whole = _class_name(settings), repository.has("tokenizer.json")
@@ -98,6 +98,7 @@ def _class_name(settings: Settings) -> str:
 
 
 def _group(table: dict[str, str], name: str) -> str | None:
+    """The key under which the table lists a class or a model type, in any case."""
     names = {each.lower(): group for group, members in table.items() for each in members.split()}
     return names.get(name.lower().replace("-", ""))
 
@@ -112,7 +113,12 @@ def pieces_layout(settings: Settings, model: Settings) -> str | None:
 def find_rules(
     backend: tokenizers.Tokenizer, settings: Settings, model: Settings, source: str
 ) -> str | None:
-    """A key of `_CLASSES`, `"as it is"`, or `None` if only the files can tell."""
+    """Says whose rules the tokenizer follows.
+
+    Returns:
+        A key of `_CLASSES`; `"as it is"` if tokenizer.json is to be taken unchanged; or `None` if
+        the settings do not say, so that the vocabulary must show it.
+    """
     name, found = _class_name(settings), type(backend.model).__name__
     if (described := _group(_DESCRIBED, name)) not in (None, found):
         raise _refusal(source, "tokenizer_class", settings)
@@ -125,7 +131,7 @@ def find_rules(
 def apply_text_settings(
     backend: tokenizers.Tokenizer, settings: Settings, rules: str | None
 ) -> None:
-    """Where the two files disagree, transformers follows tokenizer_config.json."""
+    """Sets case, accents and spaces from tokenizer_config.json, which overrules tokenizer.json."""
 
     def follow(part: Any, kind: type, **keys: str) -> None:
         for attribute, key in keys.items():
@@ -160,13 +166,11 @@ def apply_text_settings(
 
 def _switch_steps(backend: tokenizers.Tokenizer, wanted: list[Any], on: bool) -> None:
     """Adds or removes steps of ALBERT's normalizer, which go before the case and character maps."""
-    global_batch: Any = backend.normalizer
-    is_sequence = isinstance(global_batch, normalizers.Sequence)
-    steps = (
-        [global_batch[i] for i in range(len(global_batch))]
-        if is_sequence
-        else [global_batch] * (global_batch is not None)
-    )
+    normalizer: Any = backend.normalizer
+    if isinstance(normalizer, normalizers.Sequence):
+        steps = [normalizer[i] for i in range(len(normalizer))]
+    else:
+        steps = [] if normalizer is None else [normalizer]
     steps = [step for step in steps if not isinstance(step, tuple(map(type, wanted)))]
     later = (normalizers.Lowercase, normalizers.Precompiled)
     place = next((i for i, step in enumerate(steps) if isinstance(step, later)), len(steps))
@@ -207,7 +211,8 @@ def add_recorded_tokens(
             for token, token_id in (repository.read_json("added_tokens.json") or {}).items()
             if token not in present
         }
-    is_whole = repository.has("tokenizer.json")  # Then its ids hold, for the tokens that it has.
+    # A token that tokenizer.json has keeps its id from there, whatever the other files record.
+    is_whole = repository.has("tokenizer.json")
     unchecked = {
         i for i, t in recorded.items() if is_whole and backend.token_to_id(t.content) is not None
     }

@@ -44,35 +44,22 @@ class Units:
 
     def starts(self, text: str, tokens: Encoding) -> np.ndarray:
         """Marks the tokens that start a unit. `tokens` must have offsets."""
-        offsets: Any = tokens.offsets
-        word_ids: Any = tokens.word_ids
-        starts = np.diff(word_ids, prepend=-1) != 0
+        offsets = np.asarray(tokens.offsets)
+        starts = np.diff(np.asarray(tokens.word_ids), prepend=-1) != 0
         # In scripts without spaces, most tokenizers take a whole clause for one word.
         unspaced = [match.start() for match in UNSPACED.finditer(text)]
         if unspaced:
             starts |= np.isin(offsets[:, 0], unspaced) & (np.diff(offsets[:, 0], prepend=-1) > 0)
         if self._segmenter is not None:
-            starts &= ~self._inside_words(text)[offsets[:, 0]]
+            starts &= ~_inside_words(text, self._segmenter(text))[offsets[:, 0]]
         if self._phrases:
             self._join_phrases(text, tokens, starts)
         starts[:1] = True
         return starts
 
-    def _inside_words(self, text: str) -> np.ndarray:
-        inside, end = np.zeros(len(text) + 1, bool), 0
-        for word in self._segmenter(text):  # type: ignore[misc]
-            if not isinstance(word, str) or (start := text.find(word.strip(), end)) < 0:
-                raise ValueError(
-                    "`segmenter` must return the text's words unchanged and in order, but "
-                    f"{word!r:.40} is not in {text[end : end + 40]!r}."
-                )
-            end = start + len(word.strip())
-            inside[start + 1 : end] = True
-        return inside
-
-    def _join_phrases(self, text: str, tokens: Any, starts: np.ndarray) -> None:
-        """From the left, and the longest phrase first."""
-        ids, begins = tokens.token_ids.tolist(), tokens.offsets[:, 0]
+    def _join_phrases(self, text: str, tokens: Encoding, starts: np.ndarray) -> None:
+        """Clears `starts` inside each phrase. The leftmost phrase wins, and then the longest."""
+        ids, begins = tokens.token_ids.tolist(), np.asarray(tokens.offsets)[:, 0]
         for first in np.flatnonzero(starts).tolist():
             for length in self._lengths.get(ids[first], ()) if starts[first] else ():
                 stop = first + length
@@ -85,3 +72,17 @@ class Units:
                 if text[begins[first] : begins[first] + length] in self._unspaced:
                     starts[first + 1 : np.searchsorted(begins, begins[first] + length)] = False
                     break
+
+
+def _inside_words(text: str, words: Iterable[str]) -> np.ndarray:
+    """Marks each character that continues one of a segmenter's words."""
+    inside, end = np.zeros(len(text) + 1, bool), 0
+    for word in words:
+        if not isinstance(word, str) or (start := text.find(word.strip(), end)) < 0:
+            raise ValueError(
+                "`segmenter` must return the text's words unchanged and in order, but "
+                f"{word!r:.40} is not in {text[end : end + 40]!r}."
+            )
+        end = start + len(word.strip())
+        inside[start + 1 : end] = True
+    return inside

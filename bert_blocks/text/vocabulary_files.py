@@ -65,7 +65,7 @@ def read_tokenizer(repository: Repository) -> tuple[tokenizers.Tokenizer, Settin
 
 
 def _within_table(backend: tokenizers.Tokenizer, rows: int | None) -> tokenizers.Tokenizer:
-    """bart-large-cnn's table lacks the row of `<mask>`, which is then ordinary text."""
+    """Makes `<mask>` ordinary text if the model has no row for it, as bart-large-cnn has none."""
     if rows is None or backend.token_to_id("<mask>") != rows:
         return backend
     files = json.loads(backend.to_str())
@@ -86,7 +86,7 @@ def find_special_tokens(backend: tokenizers.Tokenizer, named: Mapping[str, str])
 
 
 def check_numbering(backend: tokenizers.Tokenizer) -> None:
-    """Saving a tokenizer walks every id up to the highest, used or not."""
+    """Refuses huge gaps between ids, since saving a tokenizer walks every id up to the highest."""
     ids = backend.get_vocab().values()
     if max(ids, default=0) > len(ids) + _MAX_UNUSED_IDS:
         raise ValueError(f"it has {len(ids)} tokens, but ids up to {max(ids)}")
@@ -127,7 +127,7 @@ def _with_usual_tokens(backend: tokenizers.Tokenizer, settings: Settings) -> lis
     """The named special tokens, and the vocabulary's own for the roles that are left."""
     tokens = tokenizer_settings.named_tokens(settings)
     usual = find_special_tokens(backend, {})
-    if usual.get("cls") == "<cls>":  # XLNet has four more.
+    if usual.get("cls") == "<cls>":  # XLNet has four more special tokens.
         more = ("<s>", "</s>", "<eop>", "<eod>")
         usual |= {token: token for token in more if backend.token_to_id(token) is not None}
     for role, token in usual.items():
@@ -191,7 +191,7 @@ def _wordpiece(path: Path, settings: Settings) -> tokenizers.Tokenizer:
 
 
 def _is_cased(tokens: list[str]) -> bool:
-    """For checkpoints that do not say. Even uncased vocabularies have a few stray capitals."""
+    """Guesses it for checkpoints that do not say. Even uncased vocabularies have a few capitals."""
     capitalized = sum(token.lstrip("▁")[:1].isupper() for token in tokens)
     return capitalized > len(tokens) / 100
 
@@ -213,7 +213,7 @@ def _unigram_proto(path: Path) -> Any:
 
 
 def _deberta_pieces(path: Path, settings: Settings) -> tokenizers.Tokenizer:
-    """It has ALBERT's special tokens, but none of its cleaning. Case is set afterwards."""
+    """Reads DeBERTa's spm.model, without ALBERT's cleaning of text. The caller sets the case."""
     proto = _unigram_proto(path)
     pieces = [(piece.piece, piece.score) for piece in proto.pieces]
     backend = tokenizers.Tokenizer(models.Unigram(pieces, proto.trainer_spec.unk_id))

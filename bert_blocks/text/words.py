@@ -22,7 +22,7 @@ class Words(NamedTuple):
     first_tokens: np.ndarray
 
     def covering(self, spans: list[Chunk]) -> list[Chunk]:
-        """The words that each sorted character span touches, but for those already taken."""
+        """The run of words that each sorted character span touches. No word is in two runs."""
         chunks, taken = [], 0
         starts, ends = np.ascontiguousarray(self.spans.T)
         for start, end, label in spans:
@@ -91,7 +91,7 @@ def find_words(text: str, tokens: Encoding, by_token: bool = False) -> Words:
 
 
 def spans_of_words(words: list[str]) -> np.ndarray:
-    """Where each lies in `" ".join(words)`."""
+    """Where each word lies in `" ".join(words)`."""
     lengths = np.array([len(word) for word in words], "int64")
     ends = np.cumsum(lengths + 1) - 1
     return np.stack([ends - lengths, ends], axis=1)

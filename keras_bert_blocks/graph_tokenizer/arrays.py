@@ -69,32 +69,34 @@ class Array:
             return Array("RESHAPE", [self, lengths], self.dtype, len(shape))
         return Array("RESHAPE", [self, shape], self.dtype, len(shape), shape=shape)
 
-    # These work along the last axis.
+    # The methods below work along the last axis.
 
     def sum(self) -> "Array":
-        return self._numbers()._reduce("SUM")
+        return _reduce("SUM", _as_numbers(self))
 
     def max(self) -> "Array":
-        return self._reduce("REDUCE_MAX")
+        return _reduce("REDUCE_MAX", self)
 
     def any(self) -> "Array":
-        return self._reduce("REDUCE_ANY")
+        return _reduce("REDUCE_ANY", self)
 
     def argmax(self) -> "Array":
         """The first of equal values wins."""
-        return Array("ARG_MAX", [self._numbers(), self.rank - 1], "int32", self.rank - 1)
+        return Array("ARG_MAX", [_as_numbers(self), self.rank - 1], "int32", self.rank - 1)
 
     def cumsum(self) -> "Array":
-        return Array("CUMSUM", [self._numbers(), self.rank - 1], "int32", self.rank)
+        return Array("CUMSUM", [_as_numbers(self), self.rank - 1], "int32", self.rank)
 
     def softmax(self) -> "Array":
         return _elementwise("SOFTMAX", self)
 
-    def _reduce(self, op: str) -> "Array":
-        return Array(op, [self, self.rank - 1], self.dtype, self.rank - 1)
 
-    def _numbers(self) -> "Array":
-        return self.astype("int32") if self.dtype == "bool" else self
+def _reduce(op: str, values: Array) -> Array:
+    return Array(op, [values, values.rank - 1], values.dtype, values.rank - 1)
+
+
+def _as_numbers(values: Array) -> Array:
+    return values.astype("int32") if values.dtype == "bool" else values
 
 
 def placeholder(dtype: str, rank: int) -> Array:
@@ -149,14 +151,14 @@ def flatnonzero(mask: Array) -> Array:
 
 
 def argsort(keys: Array) -> Array:
-    """A stable sort."""
+    """The indices that sort the keys, with equal keys in their original order."""
     ranking = Array("TOPK_V2", [0 - keys, size(keys)], "int32", 1, results=[("int32", 1)] * 2)
     return Array("RESULT", [ranking], "int32", 1, index=1)
 
 
 def add_at(indices: Array, values: Array, shape: Array) -> Array:
     """Zeros of a shape `[n]`, to which each value has been added at its index."""
-    values = values._numbers()
+    values = _as_numbers(values)
     return Array("SCATTER_ND", [indices[:, None], values, shape], values.dtype, 1)
 
 
@@ -199,7 +201,10 @@ def repeat(counts: Array) -> tuple[Array, Array]:
 
 
 def follow(reached: Array, jumps: Array, end: Any) -> Array:
-    """Adds to the mask `reached` all that `jumps` lead to from there. Every path stops at `end`."""
+    """Adds to the mask `reached` all that `jumps` lead to from there. Every path stops at `end`.
+
+    Each round doubles the length of the jumps, so a path of n steps takes log n rounds.
+    """
 
     def double(reached: Array, jumps: Array) -> tuple[Array, Array]:
         return reached | (add_at(jumps, reached, jumps.shape) > 0), jumps[jumps]
@@ -208,6 +213,8 @@ def follow(reached: Array, jumps: Array, end: Any) -> Array:
 
 
 class Function(NamedTuple):
+    """The condition or the step of a loop: its placeholders, and what it computes from them."""
+
     parameters: list[Array]
     results: list[Array]
 

@@ -17,14 +17,14 @@ from keras_bert_blocks.graph_tokenizer.arrays import Array, where
 from keras_bert_blocks.graph_tokenizer.tables import look_up, take
 
 BOUNDARY = 0x110000
-#: Plus its id, an added token.
+#: An added token stands in the text as this number plus its id.
 ADDED_TOKEN = BOUNDARY + 1
-#: In a replacement, the character that it replaces.
+#: Within a replacement, this stands for the character that is being replaced.
 SAME = -1
 #: Unicode's White_Space.
 SPACES = frozenset(filter(str.isspace, map(chr, range(0x3001)))) - set("\x1c\x1d\x1e\x1f")
 
-#: Two more values than a byte has stand for the end of a text, and of one that fills its buffer.
+#: Among bytes, `END` follows a whole text, and `FULL` one that fills its buffer and may be cut.
 END, FULL = 256, 257
 
 
@@ -148,14 +148,14 @@ def substitute(
 
 
 def for_every_character(function: Callable[[str], int]) -> np.ndarray:
-    """The function's value at each code point. One character speaks for each empty stretch."""
+    """The function's value at each code point. Each unassigned plane is probed only once."""
     points = np.array([*map(ord, probes()), BOUNDARY])
     return np.repeat([function(character) for character in probes()], np.diff(points))
 
 
 @functools.cache
 def probes() -> str:
-    """The planes that hold characters, and the edges of the private and empty ones."""
+    """The characters to try: the planes in use, and the edges of the private and empty planes."""
     planes = range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000)
     return "".join(map(chr, itertools.chain(*planes, (0xF0000, 0xFFFFE, 0x100000, 0x10FFFE))))
 

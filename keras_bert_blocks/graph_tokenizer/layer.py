@@ -12,7 +12,8 @@ from keras_bert_blocks.graph_tokenizer.tokenizing import Batch, assemble
 from keras_bert_blocks.layers.common import Tensor, serializable
 
 _ASSET = "tokenizer.json"
-_FROM_ASSETS: Any = object()  # Keras builds a layer from its config before it loads the assets.
+# Stands for the tokenizer while a file loads: Keras makes the layer before it reads the assets.
+_FROM_ASSETS: Any = object()
 
 
 @serializable
@@ -116,7 +117,7 @@ class TokenizerLayer(keras.layers.Layer):
         return {name: keras.KerasTensor(shape, "int32") for name in names}
 
     def get_config(self) -> dict[str, Any]:
-        digest = tokenizer_digest(getattr(self, "tokenizer", None))
+        digest = tokenizer_digest(None if self._reader is None else self.tokenizer)
         own = {"sequence_length": self.sequence_length, "tokenizer_digest": digest}
         return {**super().get_config(), **own}
 

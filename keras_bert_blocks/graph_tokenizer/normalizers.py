@@ -24,7 +24,7 @@ Spec = Mapping[str, Any]  # One component, as tokenizer.json describes it.
 _BY_CHARACTER = ("BertNormalizer", "Lowercase", "StripAccents", "Nmt", "NFD", "NFKD")
 # Regex dialects differ, so only the usual patterns for a run of spaces are translated.
 _RUN_OF_SPACES = re.compile(r"( |\\s)(\+|\{([1-9]),\})?")
-_LONGEST_GRAPHEME = 5  # In bytes, of those that a precompiled map sees whole.
+_LONGEST_GRAPHEME = 5  # The most bytes in a grapheme that a precompiled map looks up whole.
 
 
 def normalize(text: Characters, spec: Spec | None) -> Characters:

@@ -15,13 +15,16 @@ from keras_bert_blocks.graph_tokenizer.pre_tokenizers import Words
 from keras_bert_blocks.graph_tokenizer.tables import Trie, look_up, take
 
 _UNKNOWN_PENALTY = 10.0  # What the library takes from the lowest score for an unknown character.
-_NEVER = 2**30
+_NEVER = 2**30  # A rank or a cost that loses to every real one.
 # A search takes quadratic time, so an unbroken run of more characters or bytes is taken in parts.
 _LONGEST_RUN = 1024
 
 
 def split_into_tokens(words: Words, spec: Spec) -> tuple[Words, Array, Array]:
-    """Also returns the words, since BPE without an unknown token drops what it does not know."""
+    """Returns the words, where their tokens begin, and the ids at those places.
+
+    The words may have lost characters, since BPE without an unknown token drops those it lacks.
+    """
     match spec:
         case {"type": "WordPiece"} if spec["unk_token"] in spec["vocab"]:
             return words, *_wordpiece(words, spec)
@@ -56,6 +59,7 @@ def _wordpiece(words: Words, spec: Spec) -> tuple[Array, Array]:
 
 
 def _in_parts(begins: Array) -> Array:
+    """Adds a beginning after every `_LONGEST_RUN` characters of an unbroken run."""
     return (arrays.positions(begins) - arrays.last_where(begins)) % _LONGEST_RUN == 0
 
 

@@ -1,20 +1,23 @@
 """Constant tables that a graph looks things up in, stored compactly."""
 
 import collections
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_bert_blocks.graph_tokenizer import arrays
 from keras_bert_blocks.graph_tokenizer.arrays import Array, where
 
-_BLOCKS = (8, 16, 32, 64, 128)
+_BLOCKS = (8, 16, 32, 64, 128)  # The sizes of block that a long table may be cut into.
 _LONGEST_PLAIN_TABLE = 6000
-_LEVEL_COST = 4000  # In bytes. Each level takes six more ops, which every text waits for.
+# The bytes that another level of tables must save, since it makes every text wait for six more ops.
+_LEVEL_COST = 4000
 
 
-def take(values: Any, indices: Array) -> Array:
+def take(values: ArrayLike, indices: Array) -> Array:
     """`values[indices]` as int32, from a copy in the narrowest type that holds them."""
     stored, offset = _narrowed(np.asarray(values, "int64"))
     found = arrays.as_array(stored)[indices].astype("int32")
@@ -31,12 +34,18 @@ def _narrowed(values: np.ndarray) -> tuple[np.ndarray, int]:
     return values.astype("int32"), 0
 
 
-def look_up(keys: Any, values: Any, wanted: Array) -> Array:
-    """The value of each wanted key, or 0 for one that is not among `keys`. None is negative."""
-    keys = np.asarray(keys, "int64")
-    beyond = int(keys.max(initial=0)) + 1
-    _, levels = _smallest_levels(keys, np.asarray(values, "int64"), beyond)
+def look_up(keys: ArrayLike, values: ArrayLike, wanted: Array) -> Array:
+    """The value of each wanted key, or 0 for one that is not among `keys`. No key is negative."""
+    beyond, levels = _packed(*(np.asarray(x, "int64").tobytes() for x in (keys, values)))
     return _look_up(levels, arrays.minimum(wanted, beyond))
+
+
+@functools.lru_cache(32)
+def _packed(key_bytes: bytes, value_bytes: bytes) -> tuple[int, list[np.ndarray]]:
+    """A key above all the others, and the tables. Every export packs the same Unicode tables."""
+    keys, values = np.frombuffer(key_bytes, "int64"), np.frombuffer(value_bytes, "int64")
+    beyond = int(keys.max(initial=0)) + 1
+    return beyond, _smallest_levels(keys, values, beyond)[1]
 
 
 def _look_up(levels: list[np.ndarray], wanted: Array) -> Array:
@@ -117,8 +126,8 @@ class Trie:
     def labels(self, symbols: Array) -> Array:
         return look_up(list(self._labels), list(self._labels.values()), symbols)
 
-    def step(self, nodes: Any, labels: Array) -> Array:
-        children = take(self._bases, nodes) + labels
+    def step(self, nodes: Array | int, labels: Array) -> Array:
+        children = take(self._bases, arrays.as_array(nodes)) + labels
         return where(take(self._proofs, children) == labels, children, 0)
 
     def values(self, nodes: Array) -> Array:
@@ -126,7 +135,7 @@ class Trie:
         return take(self._values, nodes)
 
     def longest(
-        self, symbols: Array, barriers: Array | None = None, roots: Any = ROOT
+        self, symbols: Array, barriers: Array | None = None, roots: Array | int = ROOT
     ) -> tuple[Array, Array]:
         """Finds the longest entry that starts at each position.
 

@@ -73,7 +73,7 @@ def _plain_points(spec: Spec, backend: tokenizers.Tokenizer) -> list[int]:
 
 
 def _added_tokens(spec: Spec, backend: tokenizers.Tokenizer) -> tuple[dict[str, Spec], ...]:
-    """Those that are looked for before the text is normalized, and those after."""
+    """The added tokens that are looked for before the text is normalized, and those after."""
     normalized = backend.normalizer.normalize_str if backend.normalizer else str
     before = {t["content"]: t for t in spec["added_tokens"] if not t["normalized"]}
     after = {normalized(t["content"]): t for t in spec["added_tokens"] if t["normalized"]}
@@ -81,6 +81,7 @@ def _added_tokens(spec: Spec, backend: tokenizers.Tokenizer) -> tuple[dict[str, 
 
 
 def _prepare(text: Characters, spec: Spec, backend: tokenizers.Tokenizer) -> Characters:
+    """Normalizes the text, and puts one code point in the place of each added token."""
     before, after = _added_tokens(spec, backend)
     return find_added_tokens(normalize(find_added_tokens(text, before), spec["normalizer"]), after)
 
@@ -107,6 +108,7 @@ def _hide_unknown_emoji(original: Characters, tokens: Tokens, model: Spec) -> To
 
 
 def _description(backend: tokenizers.Tokenizer) -> Spec:
+    """The content of tokenizer.json."""
     try:
         return json.loads(backend.to_str())
     except Exception as error:  # The tokenizers library raises nothing more specific.
@@ -119,7 +121,7 @@ def assemble(
     """Truncates, adds the special tokens and pads, as `text.encoding` does.
 
     Args:
-        ids: Those of `Tokens`. With pairs, all the first texts come before all the second.
+        ids: `Tokens.ids`. With pairs, all the first texts come before all the second.
         sequence_length: The length to pad to. By default it is that of the longest row.
         shortest: A row with fewer tokens is given padding tokens that count as real ones.
     """
@@ -198,7 +200,7 @@ def assemble_one(ids: Array, tokenizer: Tokenizer) -> Batch:
 
 
 def _share(first: Array, second: Array, room: int) -> list[Array]:
-    """The shorter text gets up to half of the room. If that is odd, the longer gets the more."""
+    """The tokens to keep of each text. The shorter gets up to half of the room, rounded down."""
     half = where(first <= second, room // 2, room - room // 2)
     kept = minimum(first, maximum(half, room - second))
     return [kept, minimum(second, room - kept)]

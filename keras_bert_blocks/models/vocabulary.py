@@ -1,14 +1,16 @@
 """Makes a model's vocabulary ready for the text that it is about to be trained on."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 
 from bert_blocks.text.new_characters import with_characters_of
+from bert_blocks.text.pieces import read_pieces
 from bert_blocks.text.readability import check_readable, strings_of
+from bert_blocks.text.symbols import keeps_symbols_apart, with_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -47,6 +49,32 @@ def learn_to_read(model: "TaskModel", inputs: Iterable[object]) -> None:
 def added_token_ids(tokenizer: Tokenizer) -> list[int]:
     """The ids from `add_tokens` and `learn_to_read`, whose rows pretraining has not trained."""
     return tokenizer.added_token_ids
+
+
+def what_was_learnt(tokenizer: Tokenizer) -> dict[str, int] | None:
+    """What `learn_to_read` has done, to be stored with weights that are saved without a tokenizer.
+
+    Returns:
+        Each learnt token's id, or `None` if not even emoji have been parted from words.
+    """
+    if not keeps_symbols_apart(tokenizer):
+        return None
+    return {token: tokenizer.backend.token_to_id(token) for token in tokenizer.learnt_tokens}
+
+
+def with_learnt(tokenizer: Tokenizer, learnt: Mapping[str, int] | None) -> Tokenizer:
+    """Repeats what `what_was_learnt` recorded, unless its ids do not fit this vocabulary."""
+    if learnt is None:
+        return tokenizer
+    names = {i: token for token, i in learnt.items() if tokenizer.token_to_id(token) != i}
+    if names:
+        pieces = read_pieces(tokenizer)
+        if pieces.fixed & names.keys() or max(names) >= len(pieces.names) + len(names):
+            return tokenizer
+        # Another fit may have put one of these characters elsewhere. That id goes out of use.
+        moved = {index: f"[unused-{index}]" for index in pieces.find(names.values())}
+        tokenizer = pieces.renamed(moved | names)
+    return with_symbols_apart(tokenizer)
 
 
 def _starting_rows(

@@ -79,7 +79,9 @@ def test_what_holds_at_every_size(preset, texts, fraction):
             assert tokenizer.decode(ids) == whole.decode(old_ids[ids])
 
 
-@pytest.mark.parametrize("preset", KINDS)
+@pytest.mark.parametrize(
+    "preset", [KINDS[0], *(pytest.param(name, marks=pytest.mark.slow) for name in KINDS[1:])]
+)
 def test_the_result_is_an_ordinary_tokenizer(preset, tmp_path):
     tokenizer, _ = VocabularyRanking(small(preset), TEXTS).keep(600)
     assert (tokenizer.max_length, tokenizer.keep) == (300, "tail")

@@ -14,10 +14,11 @@ from bert_blocks.runtime.text_runtime import AnyLengthRuntime
 from bert_blocks.storage.atomic import PathLike
 from bert_blocks.tasks import TASKS
 from bert_blocks.tasks.custom import CustomTask, padded
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.encoding import Encoding, pad
 from bert_blocks.text.tokenizer import Tokenizer
 
-_TASKS = {**TASKS, CustomTask.name: CustomTask}
+_TASKS: dict[str, type[Task]] = {**TASKS, CustomTask.name: CustomTask}
 _MOST_THREADS = 4
 
 

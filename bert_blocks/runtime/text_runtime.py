@@ -53,7 +53,7 @@ class TextRuntime(Runtime):
         self.max_bytes: int = self._shapes["text"][0]
         self.blank = [("",) * len(self._names)]
 
-    def read(self, text: Text) -> Arrays:
+    def read(self, text: str | tuple[str, ...]) -> Arrays:
         """The outputs for a text or a pair, of which only the start may fit the buffers."""
         return self._read_bytes([utf8(part) for part in parts_of(text)])
 

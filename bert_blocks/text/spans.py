@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_blocks.text.inputs import SURROGATES, Text
+from bert_blocks.text.inputs import SURROGATES
 from bert_blocks.text.tags import TagScheme
 
 SPAN_OUTPUTS = ("spans", "span_scores")
@@ -54,7 +54,7 @@ class AnswerRule(NamedTuple):
 SpanRule = EntityRule | AnswerRule
 
 
-def parts_of(text: Text) -> tuple[str, ...]:
+def parts_of(text: str | tuple[str, ...]) -> tuple[str, ...]:
     """A text by itself, or the two texts of a pair."""
     return (text,) if isinstance(text, str) else text
 

@@ -45,7 +45,11 @@ def as_exportable(model: keras.Model, tokenizer: Tokenizer | PathLike | None) ->
         )
     if not isinstance(model, TaskModel):
         return on_cpu(lambda: OwnModel(model, tokenizer))
-    if tokenizer is not own and (own is None or own.backend.to_str() != tokenizer.backend.to_str()):
+    if (
+        tokenizer is not None
+        and tokenizer is not own
+        and (own is None or own.backend.to_str() != tokenizer.backend.to_str())
+    ):
         raise ValueError(
             "A model from `build_bert` is exported with its own tokenizer. To give it another, "
             'use `build_bert(model, task="auto", tokenizer=tokenizer)`.'

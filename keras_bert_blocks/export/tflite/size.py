@@ -19,7 +19,7 @@ from keras_bert_blocks.models import TaskModel
 
 # The bytes that describe each part's operators and tensors, measured and rounded up.
 _ENDS = 7000  # The embeddings, the pooling and the heads.
-_FAMILIARITY = 1700
+_FAMILIARITY = 2600
 _LAYER = 4000
 _UNUSUAL_LAYER = 11000  # Any layer other than BERT's own, such as one with relative attention.
 _WIDENING = 100  # The op that turns a float16 matrix into float32.
@@ -44,12 +44,13 @@ class FileSize:
         self._quantization = "float32" if quantization is None else quantization
         checks.check_choice("quantization", self._quantization, QUANTIZATIONS)
         text_file.check_task(model)
-        heads = [head for name in model.head_names if (head := getattr(model, name)) is not None]
+        heads = list(model.named_heads().values())
         self._outputs = [head.units for head in heads]
         self._pools = bool(heads) and model.text_task.parts[0].per_text
         self._pools &= model.options.get("pooling") != "mean"
         self._fixed = _without_network(model, tokenizer) + _ENDS
-        if model.text_task.has_classes:
+        self._has_familiarity = model.text_task.has_classes
+        if self._has_familiarity:
             self._outputs.append(self._outputs[0])  # Familiarity has a centre for each class.
             self._fixed += _FAMILIARITY
 
@@ -75,6 +76,8 @@ class FileSize:
             tally.bytes += 8 * width * config.head_norm
         for units in self._outputs:
             tally.dense(width, units, is_output=True)
+        if self._has_familiarity:
+            tally.bytes += config.vocabulary_size  # A byte for each token says if it is readable.
         return self._fixed + 4 * rest + tally.total()
 
 

@@ -6,6 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from bert_blocks.tasks.shared.familiarity import Familiarity, distance_quantiles, unit_length
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from keras_bert_blocks.export.tflite import export_tflite, load_tflite
 from keras_bert_blocks.export.tflite.size import FileSize
 from tests.export.tflite.common import LONG, SHORT, parsed, put_on_grid, random_inputs, wide_model
@@ -117,7 +118,9 @@ def test_the_size_is_known_beforehand(tmp_path, task, quantization, overrides):
         random = np.random.default_rng(0)
         centres = unit_length(random.normal(size=(model.head.units, 256)).astype("float32"))
         distances = distance_quantiles(random.random(50))
-        model._familiarity = Familiarity(centres, distances, model._stamp())
+        readable = random.integers(2, size=5000, dtype="uint8")
+        familiarity = Familiarity(centres, distances, readable=readable)
+        model.adopt_record(FitRecord(familiarity=familiarity))
     report = export_tflite(model, tmp_path / "m.tflite", quantization=quantization, inputs="text")
 
     other = wide_model(task, **overrides)  # Of another shape.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tokenizers
+from numpy.typing import ArrayLike
 
 KEEP = ("head", "tail", "both")
 
@@ -58,8 +59,8 @@ class Template(NamedTuple):
     def join(self, first: Encoding, second: Encoding | None = None) -> Encoding:
         """Adds the special tokens to one text or a pair."""
         texts = [first] if second is None else [first, second]
-        between = () if second is None else (self.middle, second.token_ids)
-        parts = self.start, first.token_ids, *between, self.end
+        between: list[ArrayLike] = [] if second is None else [self.middle, second.token_ids]
+        parts: list[ArrayLike] = [self.start, first.token_ids, *between, self.end]
         token_ids = np.concatenate(parts, dtype="int32", casting="unsafe")
         segment_ids = None
         if second is not None:

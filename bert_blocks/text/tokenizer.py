@@ -36,7 +36,8 @@ class Tokenizer:
         keep: The part of a longer text to keep: `"head"`, `"tail"` or `"both"`.
         allow_unreadable: Whether to take text that the vocabulary cannot read without a warning,
             and to train on it. It can also be set as an attribute.
-        learnt_tokens: The characters that `fit` has put into the vocabulary.
+        learnt_tokens: The characters that `fit` has put into the vocabulary. The attribute of
+            this name maps each to its id.
 
     Example:
 
@@ -65,11 +66,11 @@ class Tokenizer:
         self.special_tokens = find_special_tokens(backend, special_tokens or {})
         self.template = _find_template(backend)
         self.allow_unreadable = allow_unreadable
-        self.learnt_tokens = [
-            token
-            for token in dict.fromkeys(learnt_tokens)
-            if backend.token_to_id(token) is not None
-        ]
+        self.learnt_tokens = {
+            token: token_id
+            for token in learnt_tokens
+            if (token_id := backend.token_to_id(token)) is not None
+        }
         self.alphabet = Alphabet(backend, self.unknown_token_id, self.learnt_tokens)
         self._set_limit(max_length, keep)
 
@@ -173,7 +174,8 @@ class Tokenizer:
         self, backend: tokenizers.Tokenizer, learnt_tokens: Sequence[str] = ()
     ) -> "Tokenizer":
         """Returns a tokenizer with the same settings, for a changed copy of the backend."""
-        settings = self._settings() | {"learnt_tokens": [*self.learnt_tokens, *learnt_tokens]}
+        settings = self._settings()
+        settings["learnt_tokens"] = [*self.learnt_tokens, *learnt_tokens]
         return Tokenizer(backend, **settings).limited(self.max_length, announce=self._announces)
 
     @property
@@ -219,7 +221,7 @@ class Tokenizer:
         """The ids of the ordinary tokens that were added or learnt after pretraining."""
         added = self.backend.get_added_tokens_decoder()
         ids = {token_id for token_id, token in added.items() if not token.special}
-        return sorted(ids.union(map(self.backend.token_to_id, self.learnt_tokens)))
+        return sorted(ids.union(self.learnt_tokens.values()))
 
     @property
     def special_token_ids(self) -> list[int]:
@@ -365,7 +367,7 @@ class Tokenizer:
             "max_length": self.max_length,
             "keep": self.keep,
             "allow_unreadable": self.allow_unreadable,
-            "learnt_tokens": self.learnt_tokens,
+            "learnt_tokens": list(self.learnt_tokens),
         }
         return {name: value for name, value in settings.items() if value}
 

@@ -1,15 +1,18 @@
 """The tokenizer as a Keras layer."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 
 from bert_blocks import checks
 from bert_blocks.text.cloning import find_tokenizer, tokenizer_digest
 from bert_blocks.text.tokenizer import Tokenizer
-from keras_bert_blocks.graph_tokenizer.tokenizing import Batch, assemble
+from keras_bert_blocks.graph_tokenizer.tokenizing import assemble
 from keras_bert_blocks.layers.common import Tensor, serializable
+
+if TYPE_CHECKING:  # Other backends import TensorFlow only when a layer is made.
+    from keras_bert_blocks.graph_tokenizer.to_tensorflow import Reader
 
 _ASSET = "tokenizer.json"
 # Stands for the tokenizer while a file loads: Keras makes the layer before it reads the assets.
@@ -53,7 +56,7 @@ class TokenizerLayer(keras.layers.Layer):
         self._allow_non_tensor_positional_args = True
         self.supports_jit = False
         self.sequence_length = sequence_length
-        self._reader: Any = None
+        self._reader: Reader | None = None
         if tokenizer is not _FROM_ASSETS:
             self._set_tokenizer(tokenizer)
         self.built = True
@@ -90,19 +93,15 @@ class TokenizerLayer(keras.layers.Layer):
                 "`TokenizerLayer(tokenizer)`."
             )
         parts = keras.tree.flatten(texts)
-        arrays, known = self._read(parts)
+        is_pair, length = len(parts) == 2, self.sequence_length
+        arrays = assemble(self._reader.tokens.ids, self.tokenizer, is_pair, length)
+        known = self._reader(parts, arrays, length)
         batch = {name: known[array] for name, array in arrays.inputs.items()}
         if parts[0].shape.rank == 0:
             batch = {name: value[0] for name, value in batch.items()}
         if keras.backend.backend() != "tensorflow" and tf.executing_eagerly():
             return {name: keras.ops.array(value.numpy()) for name, value in batch.items()}
         return batch
-
-    def _read(self, parts: Any) -> tuple[Batch, dict[Any, Tensor]]:
-        """The batch's arrays, and the tensors of its inputs and of all that they were made from."""
-        ids, is_pair = self._reader.tokens.ids, len(parts) == 2
-        batch = assemble(ids, self.tokenizer, is_pair, self.sequence_length)
-        return batch, self._reader(parts, batch, self.sequence_length)
 
     def compute_output_spec(self, texts: Any) -> dict[str, keras.KerasTensor]:
         parts = keras.tree.flatten(texts)

@@ -46,20 +46,13 @@ def learn_to_read(model: "TaskModel", inputs: Iterable[object]) -> None:
         variable.assign(table)
 
 
-def added_token_ids(tokenizer: Tokenizer) -> list[int]:
-    """The ids from `add_tokens` and `learn_to_read`, whose rows pretraining has not trained."""
-    return tokenizer.added_token_ids
-
-
 def what_was_learnt(tokenizer: Tokenizer) -> dict[str, int] | None:
     """What `learn_to_read` has done, to be stored with weights that are saved without a tokenizer.
 
     Returns:
         Each learnt token's id, or `None` if not even emoji have been parted from words.
     """
-    if not keeps_symbols_apart(tokenizer):
-        return None
-    return {token: tokenizer.backend.token_to_id(token) for token in tokenizer.learnt_tokens}
+    return dict(tokenizer.learnt_tokens) if keeps_symbols_apart(tokenizer) else None
 
 
 def with_learnt(tokenizer: Tokenizer, learnt: Mapping[str, int] | None) -> Tokenizer:
@@ -93,7 +86,7 @@ def _starting_rows(
     for character in characters:
         name = "" if character.isalpha() else unicodedata.name(character, "").lower()
         ids = tokenizer.backend.encode(name, add_special_tokens=False).ids
-        meaning = table[ids or [tokenizer.unknown_token_id]].mean(axis=0) - centre
+        meaning = table[ids or [tokenizer.unknown_token_id or 0]].mean(axis=0) - centre
         noise = np.random.RandomState(ord(character)).standard_normal(len(centre))
         rows.append(centre + length * _unit(_unit(meaning) + _unit(noise)))
     return np.array(rows)

@@ -147,7 +147,7 @@ class Runner:
     def is_outdated(self) -> bool:
         """Whether a layer has changed its dtype since the first use, as `quantize` makes it do."""
         if not self._layers:
-            self._layers = sublayers(self.model)
+            self._layers = [self.model, *sublayers(self.model)]
             self._policies = [layer.dtype_policy for layer in self._layers]
         pairs = zip(self._layers, self._policies, strict=True)
         return any(layer.dtype_policy is not policy for layer, policy in pairs)

@@ -60,6 +60,7 @@ def test_text_with_nothing_readable_that_the_data_had_is_never_familiar():
 
 def test_more_examples_of_some_classes_keep_the_others_familiar():
     model = build_bert(bot(), task="auto")
+    model.compile(learning_rate=1e-4)  # With no pretraining, a faster one would forget the rest.
     fit(model, *topics(["people", "places"], PAIRS_OF_LETTERS[3:6]))
     texts, labels = topics(["praise", "blame"], PAIRS_OF_LETTERS[7::50])
     assert [result.label for result in model.classify(texts)] == labels
@@ -86,22 +87,33 @@ def test_a_second_fit_holds_out_only_examples_that_were_never_trained_on(tmp_pat
 
 def test_fitting_again_on_the_same_examples_makes_it_no_surer_and_no_stricter():
     model, (texts, _) = build_bert(bot(), task="auto"), topics(WORDS, PAIRS_OF_LETTERS[11::30])
+    model.compile(learning_rate=1e-4)
     before = model.classify(texts)
     with warnings.catch_warnings(action="error", category=UserWarning):
         fit(model, *topics(WORDS, PAIRS_OF_LETTERS[::40]))
     after = model.classify(texts)
     doubts = [1 - np.mean([result.score for result in each]) for each in (before, after)]
     assert doubts[1] > doubts[0] / 2
-    assert np.mean([result.familiarity < 0.05 for result in after]) < 0.15
+    turned_away = [np.mean([x.familiarity < 0.05 for x in each]) for each in (before, after)]
+    assert turned_away[1] <= turned_away[0] + 0.05
 
 
-@pytest.mark.parametrize(("class_weight", "expected"), [(None, 0.05), ("balanced", 0.5)])
+@pytest.mark.parametrize(
+    ("class_weight", "expected"),
+    [(None, 0.05), pytest.param("balanced", 0.5, marks=pytest.mark.slow)],
+)
 def test_probabilities_follow_the_frequencies_unless_balanced(class_weight, expected):
     texts = [f"{pair} {letter}" for letter in "ab" for pair in PAIRS_OF_LETTERS]
     np.random.default_rng(0).shuffle(texts)  # So the text says nothing of the label.
     model = untrained(["common", "rare"])
     with warnings.catch_warnings(action="ignore"):
-        fit(model, texts[:1000], ["common"] * 950 + ["rare"] * 50, class_weight=class_weight)
+        fit(
+            model,
+            texts[:1000],
+            ["common"] * 950 + ["rare"] * 50,
+            class_weight=class_weight,
+            batch_size=200,
+        )
     mean = np.mean([result.scores["rare"] for result in model.classify(texts[1000:])])
     assert mean == pytest.approx(expected, rel=0.35)
 
@@ -147,11 +159,12 @@ def test_a_folder_whose_weights_were_replaced_loses_familiarity_and_holds_no_tex
         assert build_bert(tmp_path / "ours", task="auto").classify("good").familiarity is None
 
 
+@pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
 def test_checkpoints_taken_in_an_automatic_fit_are_calibrated_and_leave_it_alone(tmp_path):
     data = topics(WORDS, PAIRS_OF_LETTERS[::40])
     held_out, texts = topics(WORDS, PAIRS_OF_LETTERS[100:600:20]), ["good good a", "ann", ""]
     savers = [
-        keras.callbacks.ModelCheckpoint(tmp_path / "last.keras", save_freq=9),
+        keras.callbacks.ModelCheckpoint(tmp_path / "last.keras", save_best_only=True),
         keras.callbacks.ModelCheckpoint(tmp_path / "last.weights.h5", save_weights_only=True),
     ]
     fit(model := untrained(), *data, validation_data=held_out, callbacks=savers)
@@ -174,16 +187,15 @@ def test_a_fit_that_fails_before_its_first_step_spends_no_examples():
 
 
 def test_the_commonest_class_of_balanced_data_is_its_true_share():
-    texts = ["a", "b", "c", "d", "e", "f"]  # Nothing ties them to their labels.
-    with pytest.warns(UserWarning, match="commonest class") as caught:
-        for seed in range(3):
-            model = tiny_model(seed=seed, num_layers=1, pooling="mean")
-            fit(model, texts, ["negative", "positive"] * 3)
-    said = [str(each.message) for each in caught if "commonest" in str(each.message)]
-    assert all("against 50%" in message for message in said)
+    texts = ["a", "b", "c", "d", "e", "f"]
+    model = tiny_model(num_layers=1, pooling="mean")
+    model.head.output_dense.set_weights([np.zeros((16, 2)), np.array([0.0, 1.0])])
+    model.head.trainable = False  # It always gives the second class.
+    with pytest.warns(UserWarning, match="commonest class.* 50% of the time, against 50%"):
+        fit(model, texts, ["negative", "positive"] * 3, sample_weight=np.ones(6))
 
 
-@pytest.mark.parametrize("added", [[], ["filmplot"]])
+@pytest.mark.parametrize("added", [pytest.param([], marks=pytest.mark.slow), ["filmplot"]])
 def test_few_examples_leave_a_pretrained_token_table_alone_but_for_added_tokens(added):
     base = tiny_model("encoder", num_layers=1)
     model = build_bert(base, task="regression", add_tokens=added)

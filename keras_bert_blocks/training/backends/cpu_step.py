@@ -36,5 +36,5 @@ class CpuRunner(TensorFlowRunner):
         return self.model.is_ready_made and all(
             type(layer).__module__.partition(".")[0] in ("keras", "keras_bert_blocks")
             and vars(layer).keys().isdisjoint(_HOOKS)
-            for layer in sublayers(self.model)
+            for layer in (self.model, *sublayers(self.model))
         )

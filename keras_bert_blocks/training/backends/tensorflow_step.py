@@ -98,7 +98,8 @@ class TensorFlowRunner(Runner):
         """Traced, since a few eager ops for each weight would double the time of a small call."""
         if "sample" not in self._functions:
             weights = self.model.weights
-            self._functions["sample"] = tf.function(lambda: sample_values(weights), autograph=False)
+            traced = tf.function(lambda: sample_values(weights), autograph=False)
+            self._functions["sample"] = traced.get_concrete_function()
         return self._functions["sample"]().numpy()
 
     def call(self, method: Callable[..., T], *arguments: Any) -> T:

@@ -16,8 +16,9 @@ names = json.loads(path.with_suffix(".labels.json").read_bytes())
 run = Interpreter(model_path=str(path)).get_signature_runner()
 
 for text in texts:
-    data = text.encode()[: names["max_bytes"]]
-    outputs = run(text=np.frombuffer(data.ljust(names["max_bytes"], b"\0"), "uint8"))
+    data, room = text.encode(), names["max_bytes"]
+    data = data[-room:] if names.get("long_text") == "tail" else data[:room]
+    outputs = run(text=np.frombuffer(data.ljust(room, b"\0"), "uint8"))
     if "scores" in outputs:
         scores = outputs["scores"][0]
         print(f"{names['labels'][scores.argmax()]}\t{scores.max():.4f}\t{text}")

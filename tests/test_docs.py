@@ -15,7 +15,7 @@ import keras_bert_blocks
 from bert_blocks.cli import commands as cli
 from tests.helpers import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {name: getattr(keras_bert_blocks, name) for name in keras_bert_blocks.__all__}
 EXAMPLES = ROOT / "examples"
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -39,13 +40,15 @@ from keras_bert_blocks.models.keras_export import export_with_keras
 from keras_bert_blocks.models.outline import outline
 from keras_bert_blocks.models.recipe import Rate, Recipe
 from keras_bert_blocks.models.text_source import TextSource
+from keras_bert_blocks.models.vocabulary import what_was_learnt, with_learnt
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.objectives import Outputs, outputs_of
 
 #: Of .keras files. Version 4 keeps the `FitRecord` among the weights, in place of two assets.
 FORMAT_VERSION = 4
-_TOKENIZER_FILE, _RECORD_KEY = "tokenizer.json", "fit_record"
+_TOKENIZER_FILE = "tokenizer.json"
+_RECORD_KEY, _CHARACTERS_KEY = "fit_record", "learnt_characters"
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 #: Is entered around a save, and is told whether it may change the weights that are saved.
@@ -458,15 +461,20 @@ class TaskModel(DistributedModel):
         super().compile_from_config(self.recipe.take_from_config(config))
 
     def save_own_variables(self, store: Any) -> None:
-        """The record goes among the weights, so that `save_weights` keeps it too."""
+        """What training has taught goes among the weights, so that `save_weights` keeps it too."""
         super().save_own_variables(store)
+        learnt = self.tokenizer and what_was_learnt(self.tokenizer)
         store[_RECORD_KEY] = np.frombuffer(self.current_record().to_bytes(), "uint8")
+        store[_CHARACTERS_KEY] = np.frombuffer(json.dumps(learnt).encode(), "uint8")
 
     def load_own_variables(self, store: Any) -> None:
-        names = list(store.keys())
-        super().load_own_variables({name: store[name] for name in names if name != _RECORD_KEY})
-        if _RECORD_KEY in names:
-            self.fit_record = FitRecord.from_bytes(np.asarray(store[_RECORD_KEY]).tobytes())
+        saved = {name: store[name] for name in list(store.keys())}
+        if _RECORD_KEY in saved:  # Formats 1 to 3 have neither of these.
+            self.fit_record = FitRecord.from_bytes(np.asarray(saved.pop(_RECORD_KEY)).tobytes())
+            learnt = json.loads(np.asarray(saved.pop(_CHARACTERS_KEY)).tobytes())
+            if self.tokenizer is not None and learnt is not None:
+                self.tokenizer = with_learnt(self.tokenizer, learnt)
+        super().load_own_variables(saved)
 
     def save_assets(self, folder: str) -> None:
         if self.tokenizer is not None:

@@ -106,7 +106,9 @@ def _served_familiarity(
     if learnt.readable is None:
         return share
     readable = ops.cast(ops.take(learnt.readable, inputs["token_ids"], axis=0), "float32")
-    return share * ops.max(readable * ops.cast(inputs["padding_mask"], "float32"), axis=1)
+    if (mask := inputs.get("padding_mask")) is not None:  # A file that takes text has no padding.
+        readable *= ops.cast(mask, "float32")
+    return share * ops.max(readable, axis=1)
 
 
 def unit_length(vectors: Tensor) -> Tensor:

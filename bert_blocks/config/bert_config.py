@@ -5,7 +5,6 @@ from typing import Any
 
 from bert_blocks import checks
 from bert_blocks.config import layer_rules
-from bert_blocks.config.layer_rules import attention_width as attention_width
 from bert_blocks.config.parameters import count_parameters
 from bert_blocks.config.presets import PRESETS
 
@@ -22,8 +21,6 @@ _CHOICES = {
 #: Options of the plain encoder's layers. MobileBERT's, XLNet's and decoders have none of them.
 LAYER_OPTIONS = """rotary_base local_rotary_base attention_window gated_feed_forward use_bias
     embedding_norm relative_attention conv_kernel_size"""
-_NEWER = f"""{LAYER_OPTIONS} head_dim attention_pattern head_norm relative_buckets
-    max_relative_distance skips_padding_id"""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -215,10 +212,6 @@ class BertConfig:
     def has_bert_layers(self) -> bool:
         """Whether the layers compute as BERT's do, but for masks and the places of the norms."""
         return self.block == "transformer" and not self.changed(LAYER_OPTIONS)
-
-    @property
-    def fits_format_1(self) -> bool:
-        return not self.changed(_NEWER)
 
     def changed(self, names: str) -> list[str]:
         """Which of the fields in `names`, separated by spaces, differ from their defaults."""

@@ -102,9 +102,6 @@ class MultiHeadSelfAttention(TracedBlock):
         self.output_dense = self._dense("output_dense", all_heads, width, use_bias=bias)
         self.weights_dropout = self._dropout("dropout", self.dropout)
 
-    def __call__(self, *args: Any, scope: Any = None, **kwargs: Any) -> Any:  # SCOPE
-        return super().__call__(*args, **kwargs, **(scope or {}))  # SCOPE
-
     def call(
         self,
         inputs: Tensor,

@@ -21,7 +21,7 @@ from keras_bert_blocks.layers.common import (
     shaped_like,
     width_of,
 )
-from keras_bert_blocks.layers.inputs import Inputs, checked_inputs
+from keras_bert_blocks.layers.inputs import Inputs, check_order, checked_inputs
 from keras_bert_blocks.layers.positions import positions_skipping, sinusoids
 
 
@@ -291,6 +291,7 @@ class BertEmbeddings(Block):
         training: bool | None = None,
         token_embeddings: Tensor | None = None,
     ) -> Tensor:
+        check_order(inputs, training)
         named = {
             "token_embeddings": token_embeddings,
             "segment_ids": segment_ids,
@@ -341,7 +342,7 @@ class BertEmbeddings(Block):
         """ALBERT sums and normalizes at the narrow width E, and only then projects to H."""
         return self.token_embedding.project(rows)
 
-    def compute_mask(self, inputs: Inputs, previous_mask: Inputs = None) -> Tensor | None:
+    def compute_mask(self, inputs: Inputs, previous_mask: Any = None) -> Tensor | None:
         named = standard_inputs(inputs)
         if "padding_mask" in named:
             return ops.cast(named["padding_mask"], "bool")

@@ -1,4 +1,4 @@
-"""Checks on what an embedding layer or an encoder is called with, before Keras converts it."""
+"""Checks on what an embedding layer or an encoder is called with."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,10 +20,9 @@ Inputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
 
 def checked_inputs(inputs: Inputs, masks_zero: bool = False) -> Inputs:
-    """Refuses text, and makes sure that a list in another library's order is not misread.
+    """Refuses text, and makes a dict of a list of `keras.Input`s whose names say what they are.
 
-    A list of `keras.Input`s whose names say what they are becomes a dict. Any other list must be
-    `[token_ids, padding_mask, segment_ids]`, and is refused if its values show that it is not.
+    It belongs in `__call__`, because `call` is given tensors that have lost those names.
 
     Args:
         inputs: What the layer is being called with.
@@ -34,14 +33,11 @@ def checked_inputs(inputs: Inputs, masks_zero: bool = False) -> Inputs:
             "This layer takes token ids, not text. Call it on `model.tokenizer(texts)`, or in a "
             "Keras model on `TokenizerLayer(model.tokenizer)(texts)`."
         )
-    if not is_list_of_inputs(inputs) or len(inputs) not in (2, 3):
-        return inputs
-    if not any(isinstance(x, keras.KerasTensor) for x in inputs):
-        _check_order(inputs[0], inputs[1])
+    if not is_list_of_inputs(inputs) or len(inputs) > 3:
         return inputs
     roles = roles_from_names([x.name if isinstance(x, keras.KerasTensor) else "" for x in inputs])
     if roles is None:
-        return inputs  # The values are checked when the model runs.
+        return inputs  # `check_order` will see the values when the model runs.
     if "padding_mask" not in roles and not masks_zero:
         checks.announce(
             f"Going by their names, the inputs are {roles}. None is a `padding_mask`, so padding "
@@ -50,13 +46,27 @@ def checked_inputs(inputs: Inputs, masks_zero: bool = False) -> Inputs:
     return dict(zip(roles, inputs, strict=True))
 
 
-def _check_order(token_ids: Tensor, padding_mask: Tensor) -> None:
+def check_order(inputs: Inputs, training: bool | None) -> None:
+    """Refuses a list whose values show that it does not start with `[token_ids, padding_mask]`.
+
+    If the values are not known yet, the graph that is being traced checks them whenever it runs.
+    """
+    if not isinstance(inputs, Sequence) or not is_list_of_inputs(inputs) or len(inputs) < 2:
+        return
+    token_ids, padding_mask = inputs[:2]
     ids, mask = known_values(token_ids), known_values(padding_mask)
     if ids is not None and mask is not None:
         if ids.size and ids.shape == mask.shape:
             check_list_order(list(ids), list(mask))
-    elif keras.backend.backend() == "tensorflow" and padding_mask.dtype != "bool":
+    elif keras.backend.standardize_dtype(padding_mask.dtype) == "bool":
+        return  # Neither segment ids nor token ids are booleans.
+    elif keras.backend.backend() == "tensorflow":
         _assert_order_in_graph(token_ids, padding_mask)
+    elif keras.backend.backend() == "jax" and training:
+        import jax
+
+        # Only in training, because a graph with a callback cannot be exported.
+        jax.debug.callback(check_order, [token_ids, padding_mask], None)
 
 
 def _assert_order_in_graph(token_ids: Tensor, padding_mask: Tensor) -> None:

@@ -205,9 +205,6 @@ class TransformerEncoder(Stack):
             "rotary_base": local_base if is_local else self.rotary_base,
         }
 
-    def with_distances(self, scope: Any, inputs: Tensor) -> Any:  # SCOPE
-        return scope | {"distances": self.distances and self.distances(inputs)}  # SCOPE
-
     def call(
         self,
         inputs: Tensor,

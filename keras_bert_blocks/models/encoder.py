@@ -26,7 +26,7 @@ from keras_bert_blocks.layers.common import (
     serializable,
 )
 from keras_bert_blocks.layers.depths import set_depth
-from keras_bert_blocks.layers.inputs import Inputs, checked_inputs
+from keras_bert_blocks.layers.inputs import Inputs, check_order, checked_inputs
 from keras_bert_blocks.layers.lora import add_adapters, freeze_all_but_adapters
 from keras_bert_blocks.layers.stack import Stack, StackOutputs
 from keras_bert_blocks.layers.transformer_decoder import DecoderEmbeddings, TransformerDecoder
@@ -89,7 +89,6 @@ class BertEncoder(keras.Model):
     ) -> None:
         check_lora_rank(lora_rank, config)
         trainable = kwargs.pop("trainable", True)  # It is set last, when there are weights.
-        initialize = not kwargs.pop("_about_to_load", not initialize)  # OLDNAME
         is_auto = dtype == "auto"
         super().__init__(dtype=fastest_policy(config.hidden_dim) if is_auto else dtype, **kwargs)
         self._dtype_is_auto = is_auto
@@ -156,10 +155,12 @@ class BertEncoder(keras.Model):
         is_xlnet = self.config.block == "xlnet"
         return ("memory", "permutation_mask", "target_positions") if is_xlnet else ()
 
-    def named_inputs(self, inputs: Inputs, extra: tuple[str, ...] = ()) -> NamedInputs:
+    def named_inputs(
+        self, inputs: Inputs, extra: tuple[str, ...] = (), training: bool | None = None
+    ) -> NamedInputs:
         """Turns any form of `inputs` into a dict, which may also have the names in `extra`."""
-        known = (*extra, *self.extra_inputs, TOKEN_EMBEDDINGS)
-        named = standard_inputs(checked_inputs(inputs), known)
+        check_order(inputs, training)
+        named = standard_inputs(inputs, (*extra, *self.extra_inputs, TOKEN_EMBEDDINGS))
         if (vectors := named.get(TOKEN_EMBEDDINGS)) is None:
             return named
         width = self.embeddings.token_embedding.embeddings.shape[1]
@@ -188,8 +189,8 @@ class BertEncoder(keras.Model):
         cache: KeyValueCache | None = None,
         few_outputs: bool = False,
     ) -> dict[str, Tensor]:
-        named = self.named_inputs(inputs)
-        wanted = {
+        named = self.named_inputs(inputs, training=training)
+        wanted: dict[str, Any] = {
             "output_positions": output_positions,
             "return_hidden_states": return_hidden_states,
             "return_attention_scores": return_attention_scores,
@@ -248,11 +249,6 @@ class BertEncoder(keras.Model):
         return (stack or self.transformer)(
             x, sequence_ids=tokens.get("sequence_ids"), training=training, **arguments
         )
-
-    def _encode(
-        self, inputs: Any, training: Any, _: Any, wanted: Any, stack: Any
-    ) -> Any:  # OLDNAME
-        return self.encode(inputs, stack=stack, training=training, **wanted)  # OLDNAME
 
     def _decoder_inputs(self, inputs: NamedInputs) -> NamedInputs:
         """The `decoder_` inputs without that prefix, or else the encoder's, one place later."""

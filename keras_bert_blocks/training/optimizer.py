@@ -1,6 +1,6 @@
 """BERT's optimizer recipe."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 from keras import ops
@@ -10,7 +10,7 @@ from keras_bert_blocks.layers.common import Tensor, serializable
 from keras_bert_blocks.layers.depths import depths_of
 
 #: A number, or a schedule that gives one for each update.
-Rate = float | keras.optimizers.schedules.LearningRateSchedule
+Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 
 # The token table uses this share of Adam's epsilon. A rare token's gradient is about as small as
 # the full epsilon, which would slow its learning and cost a point of F1 on CoNLL. Other weights

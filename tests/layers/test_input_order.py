@@ -13,7 +13,7 @@ MASK = (IDS > 0).astype("int32")
 NAMED = {"token_ids": IDS, "padding_mask": MASK, "segment_ids": SEGMENTS}
 REFUSAL = r"\[token_ids, padding_mask, segment_ids\], but the second looks like segment ids"
 on_tensorflow = pytest.mark.skipif(
-    keras.backend.backend() != "tensorflow", reason="only its graphs can check their values"
+    keras.backend.backend() != "tensorflow", reason="traces a TensorFlow graph"
 )
 
 
@@ -106,19 +106,24 @@ def test_a_graph_with_unnamed_inputs_checks_each_batch(takers):
             graph(*wrong[:2])
 
 
+def test_a_stock_fit_on_unnamed_inputs_is_stopped(takers):
+    model = functional(takers["embeddings"], [None, None])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    model.fit([IDS, MASK], np.zeros((2, 7, 8)), verbose=0)
+    with pytest.raises(Exception, match=REFUSAL):  # Each backend wraps it in an error of its own.
+        model.fit([IDS, SEGMENTS], np.zeros((2, 7, 8)), verbose=0)
+
+
 @on_tensorflow
 @pytest.mark.slow
-def test_that_check_stops_a_fit_and_does_not_hinder_exports(takers, tmp_path):
+def test_the_check_in_a_graph_does_not_hinder_exports(takers, tmp_path):
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
     model = functional(takers["encoder"], [None, None])
-    model.compile("sgd", "mse")
-    with pytest.raises(tf.errors.InvalidArgumentError, match=REFUSAL):
-        model.fit([IDS, SEGMENTS], np.zeros((2, 16)), verbose=0)
     model.export(tmp_path / "saved", verbose=False)
     content = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "saved")).convert()
-    run = Interpreter(model_content=content).get_signature_runner("serve")
+    run = Interpreter(model_content=content).get_signature_runner()
     (outputs,) = run(
         **dict(zip(sorted(run.get_input_details()), [IDS, MASK], strict=True))
     ).values()

@@ -43,9 +43,6 @@ class Convolution(Block):
         self.dense_dropout = self._dropout("dropout", self.dropout)
         self.norm = self._norm("norm", width, self.epsilon, self.use_bias)
 
-    def __call__(self, *args: Any, scope: Any = None, **kwargs: Any) -> Any:  # SCOPE
-        return super().__call__(*args, **kwargs, **(scope or {}))  # SCOPE
-
     def call(
         self,
         inputs: Tensor,

@@ -1,3 +1,0 @@
-"""To be deleted with the lines marked SCOPE."""
-
-AttentionScope = dict

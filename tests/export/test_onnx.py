@@ -36,6 +36,7 @@ def test_a_classifier_matches_keras(family, tmp_path):
     assert_runs_alike(model, tmp_path / "m.onnx", dict)
 
 
+@pytest.mark.slow
 def test_a_model_made_of_the_layers_matches_keras(tmp_path):
     model = sequential()
     model(np.ones((1, 3), "int32"))  # Keras exports only a model that has been called.

@@ -137,6 +137,7 @@ def test_half_precision_exports_in_float32_and_the_model_is_unchanged(dtype, tmp
     assert np.array_equal(after, before)
 
 
+@pytest.mark.slow
 def test_int8_at_the_models_own_length(tmp_path):
     model = sequential(length=16)
     report = export_tflite(model, tmp_path / "m.tflite", tokenizer=TOKENIZER, quantization="int8")

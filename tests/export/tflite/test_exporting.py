@@ -58,7 +58,7 @@ def earlier(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("quantization", [None, "int8"])
+@pytest.mark.parametrize("quantization", [pytest.param(None, marks=pytest.mark.slow), "int8"])
 def test_a_faulty_conversion_is_an_error(earlier, monkeypatch, quantization):
     convert, other = exporting.convert, wide_model("regression", seed=1)
     monkeypatch.setattr(exporting, "convert", lambda model, *a, **k: convert(other, *a, **k))

@@ -81,18 +81,13 @@ def test_a_static_file_suits_the_gpu_delegate(exported, task, capsys):
     assert "GPU COMPATIBILITY WARNING" not in analysis
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
         {"num_segments": 0, "pooler": False, "position_type": "sinusoidal"},
-        pytest.param(
-            {"num_segments": 1, "position_offset": 2, "activation": "gelu_approximate"},
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(
-            {"bottleneck_dim": 8, "num_feed_forwards": 2, "embedding_dim": 4, "activation": "relu"},
-            marks=pytest.mark.slow,
-        ),
+        {"num_segments": 1, "position_offset": 2, "activation": "gelu_approximate"},
+        {"bottleneck_dim": 8, "num_feed_forwards": 2, "embedding_dim": 4, "activation": "relu"},
     ],
     ids=["distilbert", "roberta", "mobilebert"],
 )
@@ -103,11 +98,12 @@ def test_every_family_has_the_same_three_inputs_in_order(exported, overrides):
     assert_matches(report.path, model, [(2, 9)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("quantization", "width"),
     [
-        pytest.param(None, 4, marks=pytest.mark.slow),
-        pytest.param("float16", 2, marks=pytest.mark.slow),
+        (None, 4),
+        ("float16", 2),
         ("int8", 1),
     ],
 )
@@ -138,6 +134,7 @@ def test_a_dynamic_graph_cuts_long_text_as_the_model_does(exported, keep):
     assert_close(signature(report.path)(**whole)["embedding"], model(cut))
 
 
+@pytest.mark.slow
 def test_mixed_precision_under_a_strategy_exports_in_float32(tmp_path):
     with mirrored(2).scope():
         model = wide_model("regression", dtype="mixed_float16")

@@ -98,16 +98,15 @@ def test_a_model_off_the_grid_is_rounded_with_a_warning(tmp_path):
     assert report.size_bytes <= FileSize(model, model.tokenizer, "int4")(model.config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "quantization", "overrides"),
     [
         ("classification", "int4", {"labels": 77, "pooling": "mean", "head_dim": 32}),
-        pytest.param("intent_slots", "int8", {"pre_norm": True}, marks=pytest.mark.slow),
-        pytest.param(
-            "question_answering", "float16", {"embedding_dim": 64}, marks=pytest.mark.slow
-        ),
-        pytest.param("regression", "float32", {"sharing": "all"}, marks=pytest.mark.slow),
-        pytest.param("multi_label", "int8", XLNET, marks=pytest.mark.slow),
+        ("intent_slots", "int8", {"pre_norm": True}),
+        ("question_answering", "float16", {"embedding_dim": 64}),
+        ("regression", "float32", {"sharing": "all"}),
+        ("multi_label", "int8", XLNET),
     ],
 )
 def test_the_size_is_known_beforehand(tmp_path, task, quantization, overrides):

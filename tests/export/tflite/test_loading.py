@@ -47,6 +47,7 @@ def test_a_file_answers_as_its_model_does(exported, task):
         assert_close(found, expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_static_file_reads_long_text_in_windows_of_its_length(exported):
     _, report = exported("question_answering", "float32", 16)
     loaded = load_tflite(report.path)

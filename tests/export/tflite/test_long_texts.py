@@ -42,7 +42,7 @@ def text_file(exported, task, long_text, **options):
     ("task", "long_text", "options"),
     [
         ("classification", "tail", {}),
-        ("classification", "windows", {}),
+        pytest.param("classification", "windows", {}, marks=slow),
         pytest.param("classification", "head", {}, marks=slow),
         pytest.param("classification", "both", {}, marks=slow),
         pytest.param("classification", "windows", XLNET, marks=slow),
@@ -60,7 +60,8 @@ def test_an_embedder(exported):
     assert_close(loaded.embed(TEXTS), model.embed(TEXTS), 1e-4)
 
 
-@pytest.mark.parametrize("long_text", ["both", pytest.param("windows", marks=slow)])
+@pytest.mark.parametrize("long_text", ["both", "windows"])
+@slow
 def test_pairs(tmp_path, long_text):
     model, path = wide_model("regression", long_text=long_text), tmp_path / "m.tflite"
     export_tflite(model, path, inputs="text", sample_texts=PAIRS[:1])
@@ -210,7 +211,8 @@ def test_a_saved_tagger(tmp_path, shape):
     assert_close(outputs["logits"], model.predict(TEXTS, verbose=0), 1e-4)
 
 
-@pytest.mark.parametrize("allow_none", [True, pytest.param(False, marks=slow)])
+@pytest.mark.parametrize("allow_none", [True, False])
+@slow
 def test_saved_answers(tmp_path, allow_none):
     model = wide_model("question_answering", allow_no_answer=allow_none)
     questions, contexts = zip(*PAIRS, strict=True)

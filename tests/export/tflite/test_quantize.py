@@ -64,6 +64,7 @@ def test_changed_labels_are_counted_and_warned_of(tmp_path, monkeypatch):
     assert report.largest_difference == pytest.approx(np.abs(found - expected).max(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_width_that_cannot_be_rotated(exported):
     model, report = exported("embedding", "int8", hidden_dim=40, intermediate_dim=72)
     assert mean_cosine(report.path, model) > 0.9995

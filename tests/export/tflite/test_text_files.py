@@ -14,7 +14,7 @@ from tokenizers import pre_tokenizers
 from bert_blocks.text import offsets
 from keras_bert_blocks import Distiller, Tokenizer, build_bert, export_tflite, load_tflite
 from keras_bert_blocks.graph_tokenizer import spans, tokenizing
-from tests.export.tflite.common import LONG, SHORT, parsed, quick_only, signature, wide_model
+from tests.export.tflite.common import LONG, SHORT, parsed, signature, wide_model
 from tests.graph_tokenizer.common import AWKWARD, padded, random_texts
 from tests.helpers import FIXTURES, XLNET, assert_close, examples, tiny_tokenizer
 
@@ -176,7 +176,8 @@ def test_intents_with_slots(tmp_path):
         assert found[name] == expected[name]
 
 
-@pytest.mark.parametrize("allow_none", quick_only([False, True], True))
+@pytest.mark.parametrize("allow_none", [False, True])
+@pytest.mark.slow
 def test_answers(text_file, allow_none):
     options = {"long_text": "head", "allow_no_answer": allow_none, "max_answer_length": 4}
     model, report = text_file("question_answering", **options)
@@ -313,6 +314,7 @@ def test_characters_that_are_read_differently_are_listed(tmp_path, monkeypatch):
     assert r"read differently    '\xeb'" in str(report)
 
 
+@pytest.mark.slow
 def test_a_graph_that_decodes_wrongly_is_not_written(tmp_path, monkeypatch):
     real = spans._find_words
     monkeypatch.setattr(spans, "_find_words", lambda places, by_token: real(places, not by_token))

@@ -9,6 +9,7 @@ from bert_blocks.config.layer_rules import attention_width, check_rotary_width
 from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Shape,
+    Size,
     Tensor,
     TracedBlock,
     arguments_of,
@@ -135,34 +136,20 @@ class MultiHeadSelfAttention(TracedBlock):
         needs_all_scores = return_attention_scores or attention_mask is not None
         scorer = self._choose_scorer(needs_all_scores, few_outputs, cache, distances, training)
 
-        # Project.
+        # Project, rotate, extend the cache, score, output.
         query, key, value = scorer.project(inputs, output_positions)
-
-        # Rotate.
         if self.rotary_base:
-            if position_ids is None:
-                position_ids = ops.arange(length, dtype="int32")
-                if cache is not None:
-                    position_ids += cache.length("key", scorer.token_axis)
-            query_ids = position_ids
-            if output_positions is not None and scorer.picks_queries:
-                query_ids = pick_positions(
-                    ops.reshape(position_ids, (-1, length)), output_positions
-                )
+            picked = output_positions if scorer.picks_queries else None
+            query_ids, key_ids = _rotary_positions(position_ids, length, cache, picked)
             query = rotate(query, self.rotary_base, query_ids, scorer.token_axis)
-            key = rotate(key, self.rotary_base, position_ids, scorer.token_axis)
-
-        # Extend the cache, so that the queries read the earlier tokens too.
+            key = rotate(key, self.rotary_base, key_ids, scorer.token_axis)
         if cache is not None:
             key = cache.extend("key", key, scorer.token_axis)
             value = cache.extend("value", value, scorer.token_axis)
             visibility = visibility.after(cache)
-
-        # Score the keys, and mix the values by those scores.
         mixed, weights = scorer.attend(query, key, value, visibility)
-
-        # Output.
         outputs = join_heads(mixed, self.num_heads, self.output_dense)
+
         outputs = pick_mask(outputs, keras_mask, output_positions)
         return (outputs, weights) if return_attention_scores else outputs
 
@@ -186,3 +173,16 @@ class MultiHeadSelfAttention(TracedBlock):
         if few_outputs and FoldedScorer.can_fold(self.query_key_value):
             return FoldedScorer(*parts)
         return Scorer(*parts)
+
+
+def _rotary_positions(
+    position_ids: Tensor | None, length: Size, cache: KeyValueCache | None, picked: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The positions of a call's queries, which may be only the `picked` tokens, and of its keys."""
+    if position_ids is None:
+        position_ids = ops.arange(length, dtype="int32")
+        if cache is not None:
+            position_ids += cache.length("padding_mask", axis=1)
+    if picked is None:
+        return position_ids, position_ids
+    return pick_positions(ops.reshape(position_ids, (-1, length)), picked), position_ids

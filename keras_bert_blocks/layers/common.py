@@ -170,7 +170,10 @@ def pick(x: Tensor | None, positions: Tensor | None) -> Tensor:
 
 
 def pick_mask(outputs: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
-    """Gives `outputs`, computed at `positions` only, the matching part of a Keras mask."""
+    """Gives `outputs`, computed at `positions` only, the matching part of a Keras mask.
+
+    Without this, Keras would attach the inputs' whole mask to them, which has another length.
+    """
     if mask is None or positions is None:
         return outputs
     picked = pick_positions(mask[:, :, None], positions)[:, :, 0]

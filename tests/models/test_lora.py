@@ -16,6 +16,7 @@ from keras_bert_blocks import (
 )
 from keras_bert_blocks.layers.lora import adapted_layers
 from keras_bert_blocks.models.auto.plan import make_plan
+from keras_bert_blocks.training.any_optimizer import peak_rate
 from tests.helpers import (
     NEWER_LAYERS,
     SHAPES,
@@ -116,8 +117,9 @@ def test_no_gradient_as_large_as_a_kernel_is_computed(model):
 def test_freezing_and_rates():
     model = tiny_model(lora_rank=2, hidden_dim=384, num_layers=2)
     full = tiny_model(hidden_dim=384, num_layers=1)
-    assert model._peak_rate() == pytest.approx(10 * full._peak_rate())
-    assert make_plan(model, 1000).rate == pytest.approx(10 * make_plan(full, 1000).rate)
+    assert peak_rate(model.optimizer) == pytest.approx(10 * peak_rate(full.optimizer))
+    rates = [make_plan(each.recipe, 1000).rate for each in (model, full)]
+    assert rates[0] == pytest.approx(10 * rates[1])
     for encoder in (model.encoder, full.encoder):
         count = len(encoder.trainable_weights)
         encoder.freeze(1)

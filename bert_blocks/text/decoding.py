@@ -12,6 +12,7 @@ _BYTE_ORDER_MARKS = {
     "utf-8-sig": (codecs.BOM_UTF8,),
 }
 _BLOCK_BYTES = 2**16
+_LONG_ASCII = re.compile(rb"(?<![\t-~])([\t-~]{30})[\t-~]+([\t-~]{30})")
 
 #: Finds the bytes that `open_text` could not decode, and NUL, which no text holds.
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")
@@ -28,7 +29,10 @@ def find_encoding(stream: IO[bytes], named: str | None) -> str:
         return named or "utf-8"
     import chardet  # Imported late, so that `load_tflite` starts fast.
 
-    data = stream.read()
+    # chardet scores only the first 16 KB, whatever `max_bytes` is. ASCII reads the same in every
+    # code page, so long stretches of it are cut down to their ends, to leave room for the rest.
+    # The file's start stays whole, since English with a few curly quotes needs that much context.
+    data = stream.read(200) + _LONG_ASCII.sub(rb"\1\2", stream.read())
     stream.seek(0)
     found = chardet.detect(data, max_bytes=len(data), prefer_superset=True, compat_names=False)
     return found["encoding"] or "utf-8"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+from bert_blocks.checks import announce
 from bert_blocks.files.columns import NAME_LABEL, SPANS, Columns, holds_words
 from bert_blocks.files.examples import Examples, with_negatives
 from bert_blocks.files.formats import open_records, tidies_text
@@ -99,10 +100,9 @@ def read_examples(
         inputs = list(map(with_negatives, inputs, (as_texts(r, negatives) for r in records)))
     targets, labels = found.read_columns(records, label, inputs) if label else (None, None)
     if empty := [r for r in records if any(is_blank(r[column]) for column in text)]:
-        warnings.warn(
+        announce(
             f"{empty[0].where}: the text is empty ({len(empty)} such rows in all). "
-            "They are kept; fill them in or remove them.",
-            stacklevel=2,
+            "They are kept; fill them in or remove them."
         )
     return Examples(inputs, targets, labels, found.name)
 

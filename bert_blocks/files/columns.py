@@ -1,9 +1,9 @@
 """Which columns hold the text and the labels. The usual names are written as `key` gives them."""
 
 import re
-import warnings
 from collections.abc import Sequence
 
+from bert_blocks.checks import announce
 from bert_blocks.files.records import Record, key, listing, show, spelling
 from bert_blocks.files.values import unpack
 
@@ -59,6 +59,12 @@ _LABELS = [
     | ANSWERS,
 ]
 _KNOWN: set[str] = set().union(*_TEXTS, *_LABELS, *_PAIRS, *_LOOSE_PAIRS)
+# The names that compete for each role in a file: an input, a label, or a text to generate.
+_ROLES = [
+    _SOURCES.union(*_TEXTS, *_PAIRS, *_LOOSE_PAIRS),
+    SLOT_COLUMNS.union(*_LABELS),
+    _TARGETS,
+]
 # Row ids, and what Label Studio notes about each annotation.
 _ROW_ID = re.compile(
     r"(|idx?|index|#|no\.?|uu?id|guid|unnamed: ?\d+|.*[ _]id|__index_level_\d+__"
@@ -92,10 +98,12 @@ class Columns:
     def __init__(self, path: str, names: Sequence[str]) -> None:
         self.path = path
         self._by_spelling = {spelling(name): name for name in names}
-        # Beside a column that is called "text", one called "texto" is just another column.
+        # Where a translation competes with an English name, as 标签 does with "category", the
+        # header is taken to be English, and the other names get no meaning.
+        translated = {key(name) for name in names if key(name) != spelling(name)}
+        is_english = any(role & translated and role & self._by_spelling.keys() for role in _ROLES)
         self._keys = {
-            name: spelt if key(name) in self._by_spelling else key(name)
-            for spelt, name in self._by_spelling.items()
+            name: spelt if is_english else key(name) for spelt, name in self._by_spelling.items()
         }
         #: Each column's name as the file has it, by its `key`.
         self.names = {meaning: name for name, meaning in self._keys.items()}
@@ -171,10 +179,9 @@ class Columns:
             negatives = map(key, self.negatives(text))
             found = _unexplained(free, set().union(*_TEXTS, *_PAIRS, negatives))
             if len(found) == 1:
-                warnings.warn(
+                announce(
                     f"{self.path}: the labels are taken from {show(found[0])}, the only column "
-                    f"left. {NAME_LABEL} to confirm it.",
-                    stacklevel=2,
+                    f"left. {NAME_LABEL} to confirm it."
                 )
         if len(found) > 1:
             raise self.error(
@@ -185,19 +192,17 @@ class Columns:
 
     def warn_of_negatives(self, text: Sequence[str], label: Sequence[str]) -> None:
         if unused := [name for name in self.negatives(text) if name not in label]:
-            warnings.warn(
+            announce(
                 f"{self.path}: the negatives in {listing(unused)} are not used. Only the task "
-                '"embedding" trains on them, and only without a label column.',
-                stacklevel=3,
+                '"embedding" trains on them, and only without a label column.'
             )
 
     def warn_of_slots(self, text: Sequence[str], label: Sequence[str]) -> None:
         unused = _best(self._without([*text, *label]), [SLOT_COLUMNS])
         if unused and len(text) == 1 and label and "intent" in self.names:
-            warnings.warn(
+            announce(
                 f"{self.path}: the slots in {listing(unused)} are not used. To learn intents and "
-                'slots together, set task to "intent_slots" (--task on the command line).',
-                stacklevel=3,
+                'slots together, set task to "intent_slots" (--task on the command line).'
             )
 
     def negatives(self, text: Sequence[str]) -> list[str]:

@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from bert_blocks.checks import announce
 from bert_blocks.files.examples import sort_labels
 from bert_blocks.files.records import Record, listing, show
 from bert_blocks.files.values import as_label, as_list, is_number
@@ -40,19 +40,17 @@ def label_names(records: Sequence[Record], targets: Sequence[list[str]]) -> list
     )
     words = [name for name in first if not is_number(name)]
     if mostly_numbers and words:
-        warnings.warn(
+        announce(
             f"{first[words[0]].where}: most labels are numbers, yet {listing(words)} is read as a "
-            "label too. Correct or remove such rows if it is not one.",
-            stacklevel=2,
+            "label too. Correct or remove such rows if it is not one."
         )
     spellings: dict[str, str] = {}
     for name, record in first.items():
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         if (other := spellings.setdefault(plain, name)) != name:
-            warnings.warn(
+            announce(
                 f"{record.where}: {show(name)} and {show(other)} are read as two labels. "
-                "Spell them alike if they are one.",
-                stacklevel=2,
+                "Spell them alike if they are one."
             )
     return sort_labels(first)
 

@@ -1,11 +1,11 @@
 """Rows of cells to records: finds the header and checks each row against it."""
 
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile, islice
 from typing import Any
 
+from bert_blocks.checks import announce
 from bert_blocks.files.columns import NAME_TEXT, count_known
 from bert_blocks.files.headerless import (
     BY_POSITION,
@@ -76,7 +76,7 @@ def table_records(rows: Iterable[Row], named: Sequence[str]) -> Iterator[Record]
         header, start = _unnamed_header(top, named)
     if index:
         title = listing(cell for _, cells in top[:index] for cell in filled(cells))
-        warnings.warn(f"{where} is the header. Skipped the title above it: {title}.", stacklevel=2)
+        announce(f"{where} is the header. Skipped the title above it: {title}.")
 
     for where, cells in chain(top[start:], rows):
         if cells == [""] and len(header) > 1:
@@ -91,9 +91,7 @@ def table_records(rows: Iterable[Row], named: Sequence[str]) -> Iterator[Record]
             raise ValueError(f"{where}: the header is repeated. Remove this row.")
         yield Record(where, header, cells)
     if any(map(_TOTAL.fullmatch, _names(filled(cells)[:1]))):
-        warnings.warn(
-            f"{where} is read as an example. Remove it if it is a row of totals.", stacklevel=2
-        )
+        announce(f"{where} is read as an example. Remove it if it is a row of totals.")
 
 
 def _unnamed_header(top: Sequence[Row], named: Sequence[str]) -> tuple[tuple[str, ...], int]:

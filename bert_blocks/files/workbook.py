@@ -1,12 +1,12 @@
 """Excel workbooks to rows of cells."""
 
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from bert_blocks.checks import announce
 from bert_blocks.files.decoding import check_size
 from bert_blocks.files.records import Unreadable, listing, show
 from bert_blocks.files.tables import HEADER_ROWS, Row, filled, find_header
@@ -49,9 +49,7 @@ def workbook_rows(path: Path, named: Sequence[str], verbatim: bool) -> list[Row]
     if not tables:
         return []
     if others := [title for title in sheets if title != tables[0]]:
-        warnings.warn(
-            f"{path}: read the sheet {show(tables[0])} and skipped {listing(others)}.", stacklevel=2
-        )
+        announce(f"{path}: read the sheet {show(tables[0])} and skipped {listing(others)}.")
     return [(at, [_line_ends(cell, verbatim) for cell in row]) for at, row in sheets[tables[0]]]
 
 

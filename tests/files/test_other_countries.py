@@ -49,6 +49,25 @@ def test_a_csv_as_excel_saves_it(write, encoding, copies):
         assert read_examples(path).inputs == list(iter_inputs(path)) == texts
 
 
+@pytest.mark.parametrize("gap", [0, 400], ids=["together", "scattered"])
+@pytest.mark.parametrize("encoding", REQUESTS)
+def test_a_csv_that_is_mostly_ascii(write, encoding, gap):
+    english = [f"Where is my order number {number}?" for number in range(1000)]
+    texts = english + [text for own in REQUESTS[encoding] * 3 for text in (own, *english[:gap])]
+    path = write("a.csv", "\r\n".join(["text", *texts]).encode(encoding))
+    with pytest.warns(UserWarning, match="is not UTF-8"):
+        assert list(iter_inputs(path)) == texts
+
+
+@pytest.mark.parametrize("rows", [0, 20, 1000])
+def test_english_with_one_windows_apostrophe(write, rows):
+    english = [f"Where is my order number {number}?" for number in range(rows)]
+    curly = "I don’t know where my parcel is and nobody on the phone could tell me anything at all."
+    texts = [*english, curly, *english]
+    with pytest.warns(UserWarning, match="is not UTF-8"):
+        assert list(iter_inputs(write("a.txt", "\r\n".join(texts).encode("cp1252")))) == texts
+
+
 @pytest.mark.parametrize("text", ["a ~{abcd~} b", '<meta charset="koi8-r"> é', "\ufffd"])
 def test_utf8_that_resembles_another_encoding_stays_utf8(write, text):
     assert read_examples(write("a.txt", text)).inputs == [text]
@@ -171,6 +190,25 @@ def test_a_name_and_its_translation_are_two_columns(write):
     assert (examples.inputs, examples.targets) == (["你好"], ["问候"])
     with pytest.raises(ValueError, match="cannot tell which column holds the labels"):
         read_examples(write("b.csv", "文本,类别,分类\n你好,a,b\n"))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "text,category,标签",
+        "review,label,文本",
+        "title,label,内容",
+        "text,label,问题",
+        "text,label,Kontext",
+        "text,intent,实体",
+        "text,sentiment,Thema",
+    ],
+)
+def test_a_translation_never_displaces_an_english_name(write, header):
+    path = write("a.csv", f"{header}\na,x,p\nb,y,q\n")
+    examples = read_examples(path)
+    assert (examples.inputs, examples.targets) == (["a", "b"], ["x", "y"])
+    assert list(iter_inputs(path)) == ["a", "b"]
 
 
 def test_a_first_word_that_is_a_usual_name_makes_no_header(write):

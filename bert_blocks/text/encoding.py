@@ -84,6 +84,11 @@ class Template(NamedTuple):
         return np.concatenate(parts, dtype="int32")
 
 
+def normalized(backend: tokenizers.Tokenizer, text: str) -> str:
+    """The text as the tokenizer sees it before splitting it, such as in lowercase."""
+    return backend.normalizer.normalize_str(text) if backend.normalizer else text
+
+
 def pair_lengths(first: int, second: int, budget: int) -> tuple[int, int]:
     """Shares `budget` tokens between two texts by cutting the longer, as transformers does."""
     if first + second <= budget:

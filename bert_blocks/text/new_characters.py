@@ -5,20 +5,44 @@ They take the ids of pieces that the vocabulary can spare, so the token table ke
 
 import collections
 import itertools
+import json
+import string
 from collections.abc import Iterator
 
 import numpy as np
 import tokenizers
 
 from bert_blocks import checks
+from bert_blocks.text.encoding import normalized
 from bert_blocks.text.inputs import SURROGATES
 from bert_blocks.text.offsets import mend_offsets
 from bert_blocks.text.pieces import Pieces, read_pieces
 from bert_blocks.text.symbols import with_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 
-# Pieces that text does give are replaced only until this share of the vocabulary is learnt.
+# New characters displace real pieces only until they make up this share of the vocabulary.
 _MOST_LEARNT = 0.01
+
+
+def for_training(tokenizer: Tokenizer) -> Tokenizer:
+    """Makes the changes that suit any training text. Returns `tokenizer` if it has them already.
+
+    Symbols are parted from words. If the vocabulary has small letters but no capitals, text is
+    lowercased: bert-base-chinese is published without that step, so it cannot read "SIM".
+    """
+    normalizer = tokenizer.backend.normalizer
+    if (
+        isinstance(normalizer, tokenizers.normalizers.BertNormalizer)
+        and not normalizer.lowercase
+        and all(tokenizer.token_to_id(letter) is not None for letter in string.ascii_lowercase)
+        and all(tokenizer.token_to_id(letter) is None for letter in string.ascii_uppercase)
+        and not tokenizer.has_python_parts
+    ):
+        file = json.loads(tokenizer.backend.to_str())
+        # Unless `strip_accents` is set, lowercasing would also strip accents.
+        file["normalizer"] |= {"lowercase": True, "strip_accents": bool(normalizer.strip_accents)}
+        tokenizer = tokenizer.rebuilt(file)
+    return with_symbols_apart(tokenizer)
 
 
 def with_characters_of(
@@ -35,8 +59,8 @@ def with_characters_of(
     kinds = tokenizers.models.WordPiece, tokenizers.models.Unigram
     if not isinstance(tokenizer.backend.model, kinds) or tokenizer.has_python_parts:
         return tokenizer, {}
-    tokenizer = with_symbols_apart(tokenizer)
-    unknown_words, used = _read(tokenizer, texts)
+    tokenizer = for_training(tokenizer)
+    unknown_words, used = _survey(tokenizer, texts)
     if not unknown_words:
         return tokenizer, {}
     pieces = read_pieces(tokenizer)
@@ -59,10 +83,10 @@ def with_characters_of(
     return tokenizer, {index: name[-1] for index, name in names.items()}
 
 
-def _read(tokenizer: Tokenizer, texts: list[str]) -> tuple[collections.Counter[str], set[int]]:
+def _survey(tokenizer: Tokenizer, texts: list[str]) -> tuple[collections.Counter[str], set[int]]:
     """Counts the normalized stretches that become unknown tokens, and lists the ids in use."""
     tokenizer = tokenizer.limited(tokenizer.max_length, announce=False)
-    unknown_id, normalizer = tokenizer.unknown_token_id, tokenizer.backend.normalizer
+    unknown_id = tokenizer.unknown_token_id
     used: set[int] = set()
     affected = []
     for text, (tokens,) in zip(texts, tokenizer.split(texts), strict=True):
@@ -74,14 +98,15 @@ def _read(tokenizer: Tokenizer, texts: list[str]) -> tuple[collections.Counter[s
         mend_offsets(tokenizer, text, tokens)
         for start, end in np.asarray(tokens.offsets)[tokens.token_ids == unknown_id].tolist():
             if (word := text[start:end]).strip() != tokenizer.special_tokens["unk"]:
-                words.update((normalizer.normalize_str(word) if normalizer else word).split())
+                words.update(normalized(tokenizer.backend, word).split())
     return words, used
 
 
 def _spare_ids(tokenizer: Tokenizer, pieces: Pieces, rows: int, used: set[int]) -> Iterator[int]:
-    """Yields the ids that no text gives, and then those of the rarest pieces.
+    """Yields the ids that tokenizing never produces, and then those of the rarest pieces.
 
-    The words that had one of those rare pieces are then spelled with shorter ones.
+    No id that the training text `used` is among them, so its words keep their tokens. Other words
+    that had one of the rare pieces are then spelled with shorter ones.
     """
     needed = used | pieces.fixed | set(tokenizer.added_token_ids)
     room = int(_MOST_LEARNT * rows) - len(tokenizer.learnt_tokens)

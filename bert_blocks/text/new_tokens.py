@@ -10,6 +10,7 @@ import tokenizers
 from tokenizers import decoders
 
 from bert_blocks import checks
+from bert_blocks.text.encoding import normalized
 from bert_blocks.text.inputs import SURROGATES
 from bert_blocks.text.tokenizer import Tokenizer
 
@@ -41,7 +42,7 @@ def with_tokens(tokenizer: Tokenizer, tokens: list[str]) -> tuple[Tokenizer, dic
     known = []
     for token in dict.fromkeys(tokens):
         pieces = old.encode(f" {token}", add_special_tokens=False).ids
-        if not (text := _normalized(old, token)).strip() or not pieces:
+        if not (text := normalized(old, token)).strip() or not pieces:
             raise ValueError(f"The tokenizer drops all of {token!a}, so it cannot be added.")
         is_whole = len(pieces) == 1 and pieces[0] not in tokenizer.special_token_ids
         if is_whole or text in new or old.token_to_id(token) is not None:
@@ -58,11 +59,7 @@ def with_tokens(tokenizer: Tokenizer, tokens: list[str]) -> tuple[Tokenizer, dic
     sources = {backend.token_to_id(token): pieces for token, pieces in new.values()}
     if takes_space and new and backend.decoder is not None:
         _decode_with_spaces(backend, list(map(backend.id_to_token, sources)))
-    return tokenizer.with_backend(backend), sources
-
-
-def _normalized(backend: tokenizers.Tokenizer, text: str) -> str:
-    return text if backend.normalizer is None else backend.normalizer.normalize_str(text)
+    return tokenizer.rebuilt(json.loads(backend.to_str())), sources
 
 
 def _warn_of_broken_words(backend: tokenizers.Tokenizer, texts: list[str]) -> None:

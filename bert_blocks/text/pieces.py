@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
+from bert_blocks.text.encoding import normalized
 from bert_blocks.text.symbols import keeps_symbols_apart, with_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 
@@ -22,8 +23,8 @@ class Pieces:
     Attributes:
         names: The pieces as the vocabulary writes them. An id with no piece has `""`.
         texts: What each stands for, with a space first if it starts a word.
-        prior: How common the tokenizer takes each to be, up to a factor. It is 0 if no text
-            gives the piece.
+        prior: How common the tokenizer takes each to be, up to a factor. It is 0 if tokenizing
+            never produces the piece.
         fixed: The ids that the tokenizer cannot do without.
         parts: The ids that must be kept for a piece to be made, if there are any.
     """
@@ -66,14 +67,13 @@ class Pieces:
         return {character for character in word if character not in self.ids}
 
     def unreachable(self) -> Iterable[int]:
-        """The ids of the pieces that no text gives."""
+        """The ids of the pieces that tokenizing never produces, such as `[unused0]`."""
         return ()
 
     def renamed(self, names: Mapping[int, str]) -> Tokenizer:
         """The same tokenizer with new pieces at these ids, which may continue past the last."""
         file = self._file | {"model": self._model | {"vocab": self._renamed_vocabulary(names)}}
-        backend = tokenizers.Tokenizer.from_str(json.dumps(file))
-        return self._tokenizer.with_backend(backend, list(names.values()))
+        return self._tokenizer.rebuilt(file, list(names.values()))
 
     def _renamed_vocabulary(self, names: Mapping[int, str]) -> object:
         # Added tokens are listed too. Otherwise they would be numbered anew, after the new pieces.
@@ -92,7 +92,7 @@ class Pieces:
             "added_tokens": [t | {"id": new_ids[t["id"]]} for t in self._file["added_tokens"]],
             "post_processor": _renumbered(self._file["post_processor"], new_ids),
         }
-        smaller = self._tokenizer.with_backend(tokenizers.Tokenizer.from_str(json.dumps(file)))
+        smaller = self._tokenizer.rebuilt(file)
         # The symbols that were dropped are now unknown, so the rule must part them from words too.
         return with_symbols_apart(smaller) if keeps_symbols_apart(smaller) else smaller
 
@@ -117,11 +117,11 @@ class _WordPieces(Pieces):
             self.prior[index] = 1 / (place + _ZIPF_SHIFT)
 
     def _is_one_word(self, text: str) -> bool:
-        """Whether the pre-tokenizer leaves it whole. It cuts `[unused0]`, so no text gives that."""
+        """Whether the pre-tokenizer leaves a text whole. If not, it can never be one piece."""
         if text.isascii() and text.isalpha():
             return True
         backend = self._tokenizer.backend
-        text = backend.normalizer.normalize_str(text) if backend.normalizer else text
+        text = normalized(backend, text)
         return not backend.pre_tokenizer or len(backend.pre_tokenizer.pre_tokenize_str(text)) == 1
 
     def alphabet(self, characters: Iterable[str]) -> set[int]:

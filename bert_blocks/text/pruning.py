@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.text.encoding import normalized
 from bert_blocks.text.inputs import SURROGATES, as_texts
 from bert_blocks.text.pieces import Pieces, read_pieces
 from bert_blocks.text.tokenizer import Tokenizer
@@ -14,9 +15,7 @@ from bert_blocks.text.tokenizer import Tokenizer
 # A single character is worth this many usual pieces: a word that lacks one becomes unknown, whereas
 # a word that lacks a longer piece is only split.
 _CHARACTER_WORTH = 30
-_USUAL_LENGTH = (
-    4  # The letters in a piece whose worth is neither raised nor lowered for its length.
-)
+_USUAL_LENGTH = 4  # A piece with fewer letters is worth more, and one with more is worth less.
 _TRUST_IN_SPELLING = 0.75  # Runs of letters overlap, so their evidence is discounted.
 _FEW_PIECES = 100  # With this many seen pieces, the evidence of their spelling counts half.
 
@@ -28,7 +27,7 @@ class VocabularyRanking:
         fewest: The smallest size. It holds the special and added tokens, and spells printable
             ASCII and the characters of the texts.
         used: From this size on, the texts are tokenized as before.
-        useful: Beyond this size there are only pieces of other scripts, or that no text gives.
+        useful: Beyond this size there are only pieces of other scripts, and placeholders.
     """
 
     def __init__(self, tokenizer: Tokenizer, texts: Iterable[str]) -> None:
@@ -52,7 +51,7 @@ class VocabularyRanking:
         # Each seen piece gives up the same part of one sighting to pay for that.
         novelty = counts[spread == 1].sum() / (counts.sum() + 1)
         known = counts * (1 - (spread == 1).sum() / (seen.sum() + 1) / np.maximum(spread, 1))
-        shares = (1 - novelty) * _normalized(known) + novelty * _normalized(prior * ~seen)
+        shares = (1 - novelty) * _as_shares(known) + novelty * _as_shares(prior * ~seen)
 
         # Witten-Bell: the prior weighs as much as one sighting of each piece that was seen.
         # Short pieces count for more, as the words that lose their own pieces fall back on them.
@@ -68,7 +67,7 @@ class VocabularyRanking:
                 worth[part] = max(worth[part], worth[index])
         order = np.lexsort((sizes, -worth))  # In a tie, a piece comes after its shorter parts.
         self._order = order[sizes[order] > 0]
-        self._coverage = np.cumsum(_normalized(shares[self._order]))
+        self._coverage = np.cumsum(_as_shares(shares[self._order]))
         self.fewest = int(np.isinf(worth).sum())
         self.used = max(self.fewest, int(np.flatnonzero(seen[self._order])[-1]) + 1)
         self.useful = int(np.count_nonzero(worth))
@@ -98,8 +97,7 @@ def _required(tokenizer: Tokenizer, pieces: Pieces, texts: list[str], seen: np.n
     # Characters come from the texts, which include unknown words, and also from the pieces in use,
     # which include those that the normalizer composes.
     characters = SURROGATES.sub("", " ".join(set(string.printable).union(*texts)))
-    if normalizer := tokenizer.backend.normalizer:
-        characters += normalizer.normalize_str(characters)
+    characters += normalized(tokenizer.backend, characters)
     characters += "".join(pieces.texts[index] for index in used if index not in pieces.fixed)
     required = (
         pieces.fixed | pieces.find(tokenizer.learnt_tokens) | pieces.alphabet(set(characters))
@@ -136,7 +134,7 @@ def _adapted_prior(pieces: Pieces, seen: np.ndarray) -> np.ndarray:
     prior = pieces.prior * ordinary * (shares[script] > 0)
     prior *= _likeness(letters, owners, seen, prior > 0, script)
     totals = np.bincount(script, prior)
-    return _normalized(prior * shares[script] / np.where(totals, totals, 1)[script])
+    return _as_shares(prior * shares[script] / np.where(totals, totals, 1)[script])
 
 
 def _likeness(
@@ -175,5 +173,5 @@ def _script(character: str) -> str:
     return ""
 
 
-def _normalized(weights: np.ndarray) -> np.ndarray:
+def _as_shares(weights: np.ndarray) -> np.ndarray:
     return weights / (weights.sum() or 1)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import tokenizers
 
 from bert_blocks import checks
+from bert_blocks.text.encoding import normalized
 
 if TYPE_CHECKING:
     from bert_blocks.text.tokenizer import Tokenizer
@@ -53,35 +54,28 @@ class Alphabet:
         self._backend = backend
         self._unknown_id = unknown_id
         self._learnt = set(learnt)
-        self._readable: set[str] = set()
-        self._unreadable: dict[str, str] = {}  # Each letter's script.
+        self._scripts: dict[str, str | None] = {}  # What `_unreadable_script` has answered.
 
     def unreadable_shares(self, text: str) -> dict[str, float]:
         """The share of the text's letters that is unreadable, by script."""
-        if not (doubtful := set(text) - self._readable):
+        characters = set(text)
+        for character in characters.difference(self._scripts):
+            self._scripts[character] = self._unreadable_script(character)
+        if not any(map(self._scripts.get, characters)):
             return {}
-        for character in doubtful.difference(self._unreadable):
-            if script := self._unreadable_script(character):
-                self._unreadable[character] = script
-            else:
-                self._readable.add(character)
-        shares: dict[str, float] = collections.defaultdict(float)
-        if not doubtful <= self._readable:
-            counts = collections.Counter(filter(str.isalpha, text))
-            weights = {letter: count * _weight(letter) for letter, count in counts.items()}
-            total = sum(weights.values())
-            for letter in sorted(doubtful - self._readable):
-                shares[self._unreadable[letter]] += weights[letter] / total
-        return shares
+        weights: collections.Counter[str | None] = collections.Counter()
+        for letter in filter(str.isalpha, text):
+            weights[self._scripts[letter]] += _weight(letter)
+        return {script: weight / weights.total() for script, weight in weights.items() if script}
 
     def _unreadable_script(self, character: str) -> str | None:
+        """The script of a letter that cannot be read, and `None` for any other character."""
         if not character.isalpha():
             return None
         encoded = self._backend.encode(character, add_special_tokens=False)
         if self._unknown_id in encoded.ids:
             return script_of(character)
-        normalizer = self._backend.normalizer
-        letter = (normalizer.normalize_str(character) if normalizer else character).strip()[:1]
+        letter = normalized(self._backend, character).strip()[:1]
         if letter.isascii() or self._learnt.intersection(encoded.tokens):
             return None
         return script_of(letter) if self._is_foreign(script_of(letter)) else None

@@ -32,12 +32,12 @@ _BEFORE_A_WORD = f"(?={WORD_START})"
 def with_symbols_apart(tokenizer: Tokenizer) -> Tokenizer:
     """Returns a tokenizer with the rule that suits its vocabulary: itself, if it has that."""
     steps = _steps(tokenizer)
-    if (rule := _rule(tokenizer)) is None or steps[:1] == [rule]:
+    if (rule := _rule(tokenizer)) is None or steps[:1] == [rule] or tokenizer.has_python_parts:
         return tokenizer
     others = [step for step in steps if symbol_pattern(step) is None]
     file = json.loads(tokenizer.backend.to_str())
     file["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [rule, *others]}
-    return tokenizer.with_backend(tokenizers.Tokenizer.from_str(json.dumps(file)))
+    return tokenizer.rebuilt(file)
 
 
 def keeps_symbols_apart(tokenizer: Tokenizer) -> bool:

@@ -170,10 +170,9 @@ class Tokenizer:
         other._set_limit(max_length, keep or self.keep, announce)
         return other
 
-    def with_backend(
-        self, backend: tokenizers.Tokenizer, learnt_tokens: Sequence[str] = ()
-    ) -> "Tokenizer":
-        """Returns a tokenizer with the same settings, for a changed copy of the backend."""
+    def rebuilt(self, file: Mapping[str, Any], learnt_tokens: Sequence[str] = ()) -> "Tokenizer":
+        """Returns a tokenizer with the same settings, from a changed copy of its tokenizer.json."""
+        backend = tokenizers.Tokenizer.from_str(json.dumps(file))
         settings = self._settings()
         settings["learnt_tokens"] = [*self.learnt_tokens, *learnt_tokens]
         return Tokenizer(backend, **settings).limited(self.max_length, announce=self._announces)
@@ -194,14 +193,11 @@ class Tokenizer:
     @property
     def pad_token_id(self) -> int:
         """The id that pads a batch. GPT-2 has no padding token, and pads with its end token."""
-        return (
-            self.token_to_id(self.special_tokens.get("pad", self.special_tokens.get("eos", "")))
-            or 0
-        )
+        return self._id_for("pad", "eos") or 0
 
     @property
     def end_token_id(self) -> int | None:
-        return self.token_to_id(self.special_tokens.get("eos", self.special_tokens.get("sep", "")))
+        return self._id_for("eos", "sep")
 
     @property
     def pads_left(self) -> bool:
@@ -210,11 +206,16 @@ class Tokenizer:
 
     @property
     def mask_token_id(self) -> int | None:
-        return self.token_to_id(self.special_tokens.get("mask", ""))
+        return self._id_for("mask")
 
     @property
     def unknown_token_id(self) -> int | None:
-        return self.token_to_id(self.special_tokens.get("unk", ""))
+        return self._id_for("unk")
+
+    def _id_for(self, *roles: str) -> int | None:
+        """The id of the special token in the first of these roles that has one."""
+        tokens = filter(None, map(self.special_tokens.get, roles))
+        return next(map(self.token_to_id, tokens), None)
 
     @property
     def added_token_ids(self) -> list[int]:
@@ -227,9 +228,7 @@ class Tokenizer:
     def special_token_ids(self) -> list[int]:
         added = self.backend.get_added_tokens_decoder()
         ids = {token_id for token_id, token in added.items() if token.special}
-        return sorted(
-            ids | {self.token_to_id(token) or 0 for token in self.special_tokens.values()}
-        )
+        return sorted(ids | {self._id_for(role) or 0 for role in self.special_tokens})
 
     def token_to_id(self, token: str) -> int | None:
         return self.backend.token_to_id(token)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tokenizers
 
+from bert_blocks.text.encoding import normalized
 from bert_blocks.text.symbols import EMOJI, symbol_pattern
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.graph_tokenizer import arrays, characters
@@ -62,11 +63,10 @@ def tokenize_bytes(data: Array, text: Characters, backend: tokenizers.Tokenizer)
 
 def _plain_points(spec: Spec, backend: tokenizers.Tokenizer) -> list[int]:
     """The one code point that each byte becomes wherever it stands, or -1."""
-    normalized = backend.normalizer.normalize_str if backend.normalizer else str
     before, after = ({token[:1] for token in tokens} for tokens in _added_tokens(spec, backend))
     points = [-1] * characters.END + [characters.BOUNDARY] * 2
     for byte in range(128):
-        result = normalized(chr(byte))
+        result = normalized(backend, chr(byte))
         if len(result) == 1 and chr(byte) not in before and result not in after:
             points[byte] = ord(result)
     return points
@@ -74,9 +74,8 @@ def _plain_points(spec: Spec, backend: tokenizers.Tokenizer) -> list[int]:
 
 def _added_tokens(spec: Spec, backend: tokenizers.Tokenizer) -> tuple[dict[str, Spec], ...]:
     """The added tokens that are looked for before the text is normalized, and those after."""
-    normalized = backend.normalizer.normalize_str if backend.normalizer else str
     before = {t["content"]: t for t in spec["added_tokens"] if not t["normalized"]}
-    after = {normalized(t["content"]): t for t in spec["added_tokens"] if t["normalized"]}
+    after = {normalized(backend, t["content"]): t for t in spec["added_tokens"] if t["normalized"]}
     return before, after
 
 
@@ -99,7 +98,7 @@ def _split(original: Characters, prepared: Characters, spec: Spec) -> Tokens:
 
 
 def _hide_unknown_emoji(original: Characters, tokens: Tokens, model: Spec) -> Tokens:
-    """Empties their ranges of characters, as `text.offsets.split_with_offsets` does."""
+    """Empties unknown emoji's ranges, to keep them out of spans, as `split_with_offsets` does."""
     unknown_id = model["unk_id"] if "unk_id" in model else model["vocab"][model["unk_token"]]
     is_hidden = characters.matches(original.points[tokens.starts], EMOJI)
     is_hidden &= tokens.ids == unknown_id

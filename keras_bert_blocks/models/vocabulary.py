@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import keras
 import numpy as np
 
-from bert_blocks.text.new_characters import with_characters_of
+from bert_blocks.text.new_characters import for_training, with_characters_of
 from bert_blocks.text.pieces import read_pieces
 from bert_blocks.text.readability import check_readable, strings_of
-from bert_blocks.text.symbols import keeps_symbols_apart, with_symbols_apart
+from bert_blocks.text.symbols import keeps_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _SAMPLED_ROWS = 2000  # Enough to measure the centre and the spread of a token table.
 
 
-def learn_to_read(model: "TaskModel", inputs: Iterable[object]) -> None:
+def learn_to_read(model: "TaskModel", inputs: Iterable[object], is_whole: bool = True) -> None:
     """Parts emoji from the words that they touch, and gives unknown characters ids and rows.
 
     The result depends only on the model and on which texts there are, so every worker and every
@@ -31,14 +31,18 @@ def learn_to_read(model: "TaskModel", inputs: Iterable[object]) -> None:
     Args:
         inputs: Strings, pairs or lists of words. Given only token ids, the tokenizer that made
             them stays as it is.
+        is_whole: Whether these are all of the inputs. From a sample, no character is learnt,
+            since it could displace a piece that the other inputs need.
 
     Raises:
         ValueError: If the vocabulary cannot read most of the text.
     """
-    if (old := model.tokenizer) is None or not (texts := list(strings_of(inputs))):
+    if model.tokenizer is None or not (texts := list(strings_of(inputs))):
         return
+    old = for_training(model.tokenizer)
     check_readable(old, texts)
-    model.tokenizer, characters = with_characters_of(old, texts, model.config.vocabulary_size)
+    rows = model.config.vocabulary_size
+    model.tokenizer, characters = with_characters_of(old, texts if is_whole else [], rows)
     if characters:
         variable = model.encoder.embeddings.token_embedding.embeddings
         table = np.array(keras.ops.convert_to_numpy(variable))
@@ -67,13 +71,13 @@ def with_learnt(tokenizer: Tokenizer, learnt: Mapping[str, int] | None) -> Token
         # Another fit may have put one of these characters elsewhere. That id goes out of use.
         moved = {index: f"[unused-{index}]" for index in pieces.find(names.values())}
         tokenizer = pieces.renamed(moved | names)
-    return with_symbols_apart(tokenizer)
+    return for_training(tokenizer)
 
 
 def _starting_rows(
     characters: Iterable[str], table: np.ndarray, tokenizer: Tokenizer
 ) -> np.ndarray:
-    """Rows as long as the table's usual ones, which are part meaning and part seeded noise.
+    """New characters' embeddings: half meaning and half seeded noise, at the table's usual norm.
 
     A symbol means the words of its Unicode name, such as "thumbs down sign". A letter's name says
     nothing of its use, so it means what the unknown token does. The noise keeps characters with

@@ -49,6 +49,20 @@ def test_the_commonest_characters_get_the_room_and_the_rest_are_named(preset):
 
 
 @pytest.mark.parametrize("preset", KINDS)
+def test_the_rarest_pieces_stay_if_the_training_text_has_them(preset):
+    old, emoji = full(preset), "😂😃😄😅😆😇"
+    pieces = [old.decode([number]).lstrip("#") for number in range(600)]
+    words = [start + piece for piece in pieces if piece.isalpha() for start in ("", "q")]
+    careless, _ = with_characters_of(old, [emoji], 600)
+    displaced = [word for word in words if careless.tokenize(word) != old.tokenize(word)]
+    assert displaced
+    assert careless.unknown_token_id not in careless(displaced)["token_ids"]
+    careful, learnt = with_characters_of(old, [emoji, *displaced], 600)
+    assert set(learnt.values()) == set(emoji)
+    assert ids(careful, displaced) == ids(old, displaced)
+
+
+@pytest.mark.parametrize("preset", KINDS)
 def test_what_was_learnt_can_be_repeated(preset):
     texts = ["no👎", "😀where👍 straƍe"]
     trained, _ = with_characters_of(full(preset), ["👍 👎 straƍe"], 600)

@@ -246,6 +246,18 @@ def test_readable_text_is_not_refused(preset, texts):
     assert "cannot read" not in begin_fit(model_for(preset), texts)
 
 
+@pytest.mark.filterwarnings("ignore:Skipping variable loading")
+def test_a_vocabulary_without_capitals_reads_them_as_small_letters(tmp_path):
+    model, fresh = model_for("bert-base-chinese"), model_for("bert-base-chinese")
+    assert "cannot read" not in begin_fit(model, ["VIP", "WHERE IS MY SIM卡"])
+    model.save_weights(tmp_path / "model.weights.h5")
+    fresh.load_weights(tmp_path / "model.weights.h5")
+    model.save_pretrained(tmp_path)
+    wanted = ids(published("bert-base-chinese"), "apple id和gps [MASK] が")
+    for tokenizer in (model.tokenizer, fresh.tokenizer, Tokenizer.from_pretrained(tmp_path)):
+        assert ids(tokenizer, "Apple ID和GPS [MASK] が") == wanted
+
+
 @pytest.mark.filterwarnings("ignore:.*only enough text")
 @pytest.mark.parametrize("kind", ["wordpiece", "unigram", "bpe"])
 def test_a_small_vocabulary_reads_the_script_that_it_was_trained_on(kind, tmp_path):

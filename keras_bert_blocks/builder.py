@@ -8,20 +8,21 @@ from typing import Any, Literal, TypeAlias, overload
 import keras
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest
 from bert_blocks.config.bert_config import FIELDS, BertConfig
 from bert_blocks.config.presets import PRESETS
 from bert_blocks.storage.atomic import PathLike
 from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks import check_task
 from bert_blocks.tasks.shared.labels import label_lists, label_names
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.new_tokens import check_new_tokens, with_tokens
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.backbones import Backbone, is_backbone
-from keras_bert_blocks.checkpoints.families import HEADS
 from keras_bert_blocks.checkpoints.growth import stored_sizes
 from keras_bert_blocks.checkpoints.limits import check_memory
 from keras_bert_blocks.checkpoints.reader import Checkpoint
-from keras_bert_blocks.checkpoints.source import ModelSource, Source
+from keras_bert_blocks.checkpoints.source import LabelOrder, ModelSource, Source
 from keras_bert_blocks.models import TASKS
 from keras_bert_blocks.models.classification import TextClassifier
 from keras_bert_blocks.models.embedding import TextEmbedder
@@ -42,7 +43,6 @@ _OPTIONS = dict.fromkeys(
     name for model in TASKS.values() for name in model.task_class.default_options
 )
 _ARGUMENTS = ("task", "labels", "pretrained", "tokenizer", "max_length", "dtype", "revision")
-_ADAPTING = ("lora_rank", "add_tokens")
 
 Origin: TypeAlias = PathLike | BertConfig | keras.Model
 
@@ -79,7 +79,7 @@ def build_bert(
     source: Origin,
     *,
     task: str = "encoder",
-    labels: Any = None,
+    labels: Nest = None,
     pretrained: bool = True,
     tokenizer: Tokenizer | PathLike | None = None,
     max_length: int | None = None,
@@ -126,19 +126,20 @@ def build_bert(
     """
     # Cheap checks come first, so that a typing mistake does not cost a download.
     checks.check_choice("task", task, [*TASKS, "auto"])
-    checks.check_keywords(overrides, [*FIELDS, *_OPTIONS, *_ARGUMENTS, *_ADAPTING])
+    checks.check_keywords(overrides, [*FIELDS, *_OPTIONS, *_ARGUMENTS, "lora_rank", "add_tokens"])
     add_tokens = check_new_tokens(() if add_tokens is None else add_tokens)
     dtype = dtype if dtype == "auto" else keras.dtype_policies.get(dtype)
     origin = _open_source(source, pretrained, revision)
-    model_class = TASKS[origin.task if task == "auto" else task]
+    model_class = TASKS[origin.task.name if task == "auto" else task]
+    task_class = model_class.task_class
     config = origin.config.replace(**{k: v for k, v in overrides.items() if k in FIELDS})
-    check_task(model_class.task_class, config)
+    check_task(task_class, config)
     check_memory(origin.name, config)
     check_lora_rank(lora_rank, config)
 
-    use_head, labels, label_orders = _match_head(origin, model_class.task, labels)
+    use_head, labels, label_orders = _match_head(origin, task_class, labels)
     labels = model_class.check_labels(labels)
-    options = origin.settings(model_class.task)
+    options = origin.settings(task_class)
     inherited_length = options.pop("max_length", None)
     loads_weights = pretrained and not isinstance(source, BertConfig)
     if loads_weights and config.max_sequence_length > origin.config.max_sequence_length:
@@ -154,14 +155,14 @@ def build_bert(
             _check_vocabulary(origin, tokenizer)
     if add_tokens:
         config, tokenizer = _add_tokens(origin, config, tokenizer, add_tokens)
-    if tokenizer is not None and model_class.task_class.default_options["long_text"] == "head":
+    if tokenizer is not None and task_class.default_options["long_text"] == "head":
         options.setdefault("long_text", tokenizer.keep)
     given = {name: value for name, value in overrides.items() if name not in FIELDS}
     has_pooling = issubclass(model_class, WholeTextModel)
     preset = PRESETS.get(source) if isinstance(source, str) else None
     if has_pooling and (pooling := preset.pooling if preset else origin.pooling):
         options["pooling"] = pooling
-    options = model_class.task_class.choose_options(config, options, given)
+    options = task_class.choose_options(config, options, given)
     if has_pooling:  # A head that was trained on another summary of the text is of no use.
         use_head &= options["pooling"] == (origin.pooling or "cls")
     max_length = model_class.check_length(config, tokenizer, max_length, options)
@@ -188,17 +189,17 @@ def _add_tokens(
 ) -> tuple[BertConfig, Tokenizer]:
     if tokenizer is None:
         raise ValueError(f"`add_tokens` needs a tokenizer, and {origin.name} brings none.")
-    TaskModel.check_length(config, tokenizer, None, {})  # It must fit the table before it grows.
+    TaskModel.check_length(config, tokenizer, None, {})  # The tokenizer must fit the old table.
     tokenizer, origin.new_tokens = with_tokens(tokenizer, tokens)
     size = max(config.vocabulary_size, tokenizer.vocabulary_size)
     return config.replace(vocabulary_size=size), tokenizer
 
 
 def _check_vocabulary(origin: Source, tokenizer: Tokenizer) -> None:
-    """A few tokens may differ, as when unused ones have been given a use."""
+    """Refuses another vocabulary. A few tokens may differ, as when spare ones have been renamed."""
     try:
         own = origin.tokenizer()
-    except ValueError:  # That may be why another was given.
+    except ValueError:  # The source's own is damaged, which may be why another was given.
         return
     theirs = tokenizer.backend.get_vocab().items()
     if own and len(theirs & own.backend.get_vocab().items()) < len(theirs) / 2:
@@ -208,12 +209,12 @@ def _check_vocabulary(origin: Source, tokenizer: Tokenizer) -> None:
         )
 
 
-def own_labels(source: Any, task: str) -> Any:
+def own_labels(source: Origin, task: str) -> Nest:
     """The labels of the source's head, if it has one that suits `task`."""
-    return _match_head(_open_source(source, True, None), task, None)[1]
+    return _match_head(_open_source(source, True, None), TASKS[task].task_class, None)[1]
 
 
-def _open_source(source: Any, pretrained: bool, revision: str | None) -> Source:
+def _open_source(source: Origin, pretrained: bool, revision: str | None) -> Source:
     is_path = isinstance(source, str | os.PathLike)
     is_file = is_path and str(source).endswith(".keras")
     if revision is not None and (is_file or not is_path):
@@ -236,32 +237,32 @@ def _open_source(source: Any, pretrained: bool, revision: str | None) -> Source:
     return Checkpoint(Repository(source, revision))
 
 
-def _match_head(origin: Source, task: str, labels: Any) -> tuple[bool, Any, list[Any]]:
+def _match_head(
+    origin: Source, task: type[Task], labels: Nest
+) -> tuple[bool, Nest, list[LabelOrder]]:
     """Returns whether the source's heads fit, the labels, and the order of each one's outputs."""
-    # Pretraining checkpoints often do not declare theirs.
-    if TASKS[task].task_class.scores_vocabulary:
-        return HEADS.get(origin.task) == HEADS[task] or isinstance(origin, Checkpoint), labels, []
-    if HEADS.get(task, task) != HEADS.get(origin.task, origin.task):
-        return False, labels, []
-    if (task == "regression") != (origin.task == "regression"):
+    ours, theirs = (each.transformers_head or each.name for each in (task, origin.task))
+    if task.scores_vocabulary:  # Checkpoints often have such a head without declaring it.
+        return ours == theirs or isinstance(origin, Checkpoint), labels, []
+    if ours != theirs or (task.output_kind == "values") != (origin.task.output_kind == "values"):
         return False, labels, []
     if labels is None:
         return True, origin.labels, []
     if not isinstance(origin.labels, dict):
         fits, names, order = _match_labels(labels, origin.labels or ["0"])
         return fits, names, [order]
-    labels = TASKS[task].check_labels(labels)
+    labels = TASKS[task.name].check_labels(labels)
     matches = [_match_labels(labels[part], own) for part, own in origin.labels.items()]
     if not all(fits for fits, _, _ in matches):
         return False, labels, []
     return True, labels, [order for _, _, order in matches]
 
 
-def _match_labels(labels: Any, own: list[str]) -> tuple[bool, list[str], list[int] | None]:
+def _match_labels(labels: Nest, own: list[str]) -> tuple[bool, list[str], LabelOrder]:
     names = label_names(labels)
     if len(names) != len(own):
         return False, names, None
-    if not hasattr(labels, "__iter__"):  # A count.
+    if not isinstance(labels, Iterable):  # A count.
         return True, own, None
     for spell in (str, str.casefold):
         wanted, found = list(map(spell, names)), list(map(spell, own))

@@ -7,7 +7,7 @@ import pytest
 from bert_blocks.storage.hub import Repository
 from keras_bert_blocks import BertConfig, build_bert
 from keras_bert_blocks.checkpoints.reader import Checkpoint
-from tests.helpers import TINY, assert_close, examples, run_python, tiny_model, tiny_tokenizer
+from tests.helpers import TINY, assert_close, run_python, tiny_model, tiny_tokenizer
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,8 @@ def test_another_model_gives_a_copy_of_its_encoder():
     with pytest.warns(UserWarning, match="is new"):
         model = build_bert(source, task="classification", labels=["negative", "positive"])
     assert_close(model.encoder(tokens), before, 0)
-    model.fit(*examples("classification"), verbose=0)
+    for weight in model.weights:
+        weight.assign(weight + 0.1)
     assert_close(source.encoder(tokens), before, 0)
     assert not np.allclose(model.encoder(tokens)["pooled_output"], before["pooled_output"])
 
@@ -80,6 +81,7 @@ assert 'torch' not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_without_a_network_a_cached_model_works_and_another_says_why_not():
     model = build_bert("bert-tiny", task="masked_lm")
 

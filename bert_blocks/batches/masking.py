@@ -1,14 +1,11 @@
 """Hides tokens for a masked language model to predict."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import GlobalBatch
+from bert_blocks.batches.rows import GlobalBatch, Nest
 from bert_blocks.batches.token_rows import PositionRows
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.tokenizer import Tokenizer
@@ -23,9 +20,9 @@ MASKINGS = ("token", *_SPAN_WEIGHTS)
 
 
 class Masker:
-    """BERT's rule: choose a share of the tokens, and hide 80%, garble 10% and leave 10% of them.
+    """BERT's rule: choose a share of the tokens, then mask 80%, randomize 10% and keep 10%.
 
-    Except with `masking="token"`, it chooses whole runs of equal `word_ids`.
+    Except with `masking="token"`, it chooses whole words, which are runs of equal `word_ids`.
     """
 
     def __init__(self, tokenizer: Tokenizer, rate: float, masking: str = "token") -> None:
@@ -56,19 +53,19 @@ class Masker:
             positions = np.sort(random.permutation(candidates)[:count])
         else:
             positions = self._choose_spans(encoding.word_ids, eligible, count, random)
-        fate = random.random(len(positions))
+        draws = random.random(len(positions))
         if self.masking == "span":  # SpanBERT treats all of a span alike.
-            fate = fate[np.cumsum(np.diff(positions, prepend=-2) > 1) - 1]
+            draws = draws[np.cumsum(np.diff(positions, prepend=-2) > 1) - 1]
         token_ids = encoding.token_ids.copy()
-        token_ids[positions[fate < 0.8]] = self.mask_token_id
-        garbled = positions[fate >= 0.9]
-        token_ids[garbled] = random.choice(self._ordinary_ids, len(garbled))
+        token_ids[positions[draws < 0.8]] = self.mask_token_id
+        randomized = positions[draws >= 0.9]
+        token_ids[randomized] = random.choice(self._ordinary_ids, len(randomized))
         return dataclasses.replace(encoding, token_ids=token_ids), positions
 
     def _choose_spans(
         self, word_ids: np.ndarray, eligible: np.ndarray, budget: int, random: np.random.Generator
     ) -> np.ndarray:
-        """Draws each span's length before its place, so that long ones are not lost to crowding."""
+        """Draws each span's length before its place, or long spans would rarely find room."""
         starts = np.flatnonzero(np.diff(word_ids, prepend=word_ids[0] - 1))
         free = np.logical_and.reduceat(eligible, starts).tolist()
         edges = [*starts.tolist(), len(word_ids)]
@@ -94,7 +91,7 @@ class Masker:
 class MaskedRows(PositionRows):
     """Rows that are masked anew in every epoch. `weights` holds one number for each row."""
 
-    def __init__(self, encodings: list[Encoding], masker: Masker, weights: Any = None) -> None:
+    def __init__(self, encodings: list[Encoding], masker: Masker, weights: Nest = None) -> None:
         super().__init__(encodings, None, None, weights)
         self._masker = masker
 
@@ -102,11 +99,10 @@ class MaskedRows(PositionRows):
     def has_targets(self) -> bool:
         return True
 
-    def example(self, row: int, global_batch: GlobalBatch) -> tuple[Encoding, Any, Any, Any]:
+    def example(self, row: int, global_batch: GlobalBatch) -> tuple[Encoding, Nest, Nest, Nest]:
         original = self.encodings[row]
-        masked, positions = self._masker(
-            original, np.random.default_rng([*global_batch.seed, global_batch.offset + row])
-        )
+        random = np.random.default_rng([*global_batch.seed, global_batch.offset + row])
+        masked, positions = self._masker(original, random)
         weights = None if self.weights is None else np.full(len(positions), self.weights[row])
         return masked, positions, original.token_ids[positions], weights
 

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from bert_blocks.text.encoding import Encoding
 
 #: Inputs that tell a task model where each of its results lies in a packed batch.
 READ_INPUTS = ("read_positions", "read_index")
+#: The encoder's inputs, and for each sequence the indices of its wanted states in the encoder's
+#: output, flattened to `[rows * positions, H]`.
+Packed = tuple[dict[str, np.ndarray], list[np.ndarray]]
 
 
 def place(lengths: list[int], few_shapes: bool = False) -> list[tuple[int, int]]:
@@ -25,7 +29,7 @@ def place(lengths: list[int], few_shapes: bool = False) -> list[tuple[int, int]]
         counts = {min(_round_up(count, 2), len(lengths)) for count in counts}
     for count in sorted(counts):
         places, rows = best.copy(), [(0, row) for row in range(count)]
-        for index in longest_first:  # Each goes into the emptiest row.
+        for index in longest_first:  # Each sequence goes into the emptiest row.
             start, row = rows[0]
             places[index] = row, start
             heapq.heapreplace(rows, (start + lengths[index], row))
@@ -35,7 +39,7 @@ def place(lengths: list[int], few_shapes: bool = False) -> list[tuple[int, int]]
 
 
 def _round_up(size: int, bits: int) -> int:
-    """To a number with that many significant bits."""
+    """Rounds up to a number with that many significant bits."""
     step = 1 << max(size.bit_length() - bits, 0)
     return -(-size // step) * step
 
@@ -55,11 +59,11 @@ def _cost(rows: int, width: int) -> float:
 
 def pack(
     encodings: list[Encoding],
-    reads: list[np.ndarray] | None,
+    reads: Sequence[np.ndarray] | None,
     width: int | None = None,
     rows: list[int] | None = None,
     few_shapes: bool = False,
-) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+) -> Packed:
     """Packs a batch.
 
     Args:
@@ -69,10 +73,6 @@ def pack(
         rows: If given, the row of each sequence.
         few_shapes: Whether to round the sizes up. CPU kernels are generated anew for each shape,
             which takes a small model longer than the padding does.
-
-    Returns:
-        The encoder's inputs, and for each sequence the indices of its wanted states in the
-        encoder's output, flattened to `[rows * positions, H]`.
     """
     lengths = [len(encoding) for encoding in encodings]
     if width is None:
@@ -87,12 +87,12 @@ def pack(
     inputs = {name: np.zeros((row_count, width), "int32") for name in names}
     for number, (encoding, (row, start)) in enumerate(zip(encodings, places, strict=True), 1):
         span = row, slice(start, start + len(encoding))
+        positions, mask = encoding.position_ids, encoding.padding_mask
+        inputs["token_ids"][span] = encoding.token_ids
+        inputs["segment_ids"][span] = 0 if encoding.segment_ids is None else encoding.segment_ids
+        inputs["position_ids"][span] = np.arange(len(encoding)) if positions is None else positions
         inputs["sequence_ids"][span] = number
-        inputs["position_ids"][span] = np.arange(len(encoding))
-        inputs["padding_mask"][span] = 1
-        for name in ("token_ids", "segment_ids", "position_ids", "padding_mask"):
-            if (values := getattr(encoding, name)) is not None:
-                inputs[name][span] = values
+        inputs["padding_mask"][span] = 1 if mask is None else mask
 
     if reads is None:
         spans = zip(places, lengths, strict=True)

@@ -1,11 +1,11 @@
 """Pairs whose two texts are encoded apart and then compared."""
 
 import functools
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, checksum, fill, power_of_two, take_rows
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, checksum, fill, power_of_two
 from bert_blocks.batches.token_rows import SequenceRows
 from bert_blocks.text.encoding import Encoding
 
@@ -25,8 +25,8 @@ class PairRows(SequenceRows):
         self,
         firsts: list[Encoding],
         seconds: list[Encoding],
-        targets: Any,
-        weights: Any,
+        targets: Nest,
+        weights: Nest,
         negatives: list[list[Encoding]] | None = None,
     ) -> None:
         truth = [None] * len(firsts) if targets is None else targets
@@ -36,7 +36,7 @@ class PairRows(SequenceRows):
         self._most_negatives = max(map(len, self.negatives), default=0)
         self.static_width = max([self.static_width, *map(len, self._passages(range(len(self))))])
 
-    def _passages(self, rows: Any) -> list[Encoding]:
+    def _passages(self, rows: Collection[int]) -> list[Encoding]:
         negatives = [negative for row in rows for negative in self.negatives[row]]
         return [self.seconds[row] for row in rows] + negatives
 
@@ -54,7 +54,7 @@ class PairRows(SequenceRows):
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
         rows, real = fill(indices, global_batch)
         if self.targets is None:
-            others, y, competes = self._contest(rows, global_batch)
+            others, y, competes = self._candidates(rows, global_batch)
         else:
             others, y = [self.seconds[row] for row in rows], self.targets[rows]
         encodings = [self.encodings[row] for row in rows] + others
@@ -64,11 +64,11 @@ class PairRows(SequenceRows):
             x |= {"candidates": second, "competes": competes}
         else:
             x["second"] = second
-        return Batch(x, y, take_rows(self.weights, rows), real)
+        return Batch(x, y, None if self.weights is None else self.weights[rows], real)
 
-    def _contest(
+    def _candidates(
         self, rows: np.ndarray, global_batch: GlobalBatch
-    ) -> tuple[list[Encoding], Any, Any]:
+    ) -> tuple[list[Encoding], np.ndarray, np.ndarray]:
         """The candidates, each row's partner among them, and which of them compete with it."""
         passages = {_key(passage): passage for passage in self._passages(global_batch.indices)}
         places = {key: place for place, key in enumerate(passages)}
@@ -92,5 +92,5 @@ class PairRows(SequenceRows):
 
 
 def _key(encoding: Encoding) -> bytes:
-    """Texts are the same if the model cannot tell them apart."""
+    """Two texts count as the same if they have the same tokens."""
     return encoding.token_ids.tobytes()

@@ -1,21 +1,21 @@
 """A stream of masked pretraining examples from text files."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.masking import Masker
-from bert_blocks.batches.rows import checksum
-from bert_blocks.batches.sentence_pairs import NO_LABEL, Cutter, first_donors
+from bert_blocks.batches.rows import Nest, checksum
+from bert_blocks.batches.sentence_pairs import NO_LABEL, Cutter, Sequence, first_donors
 from bert_blocks.text.corpus import Corpus
 from bert_blocks.text.encoding import Encoding, pad
 from bert_blocks.text.tokenizer import Tokenizer
+
+T = TypeVar("T")
 
 
 class Example(NamedTuple):
@@ -44,13 +44,12 @@ class ExampleStream:
         order = np.random.default_rng(self.seed).permutation(len(self.corpus.paths))
         self._paths = [self.corpus.paths[number] for number in order]
         opening = self.corpus.passages(self._paths)
-        some = (
-            first_donors(opening) if self.cutter.task == "next" else itertools.islice(opening, 64)
-        )
-        self._donors = list(self.cutter.tokenize(some))
+        is_next = self.cutter.task == "next"
+        sample = first_donors(opening) if is_next else itertools.islice(opening, 64)
+        self._donors = list(self.cutter.tokenize(sample))
         if not self._donors:
             raise ValueError(f"The tokenizer finds no tokens in the start of {self.corpus.name}.")
-        if self.cutter.task == "next" and len({donor.document for donor in self._donors}) < 2:
+        if is_next and len({donor.document for donor in self._donors}) < 2:
             raise ValueError(
                 "Next-sentence prediction takes its wrong sentences from other documents, but "
                 f"{self.corpus.name} holds only one. Put a blank line between documents, or pass "
@@ -69,10 +68,13 @@ class ExampleStream:
                 "tokens are unknown. Use a model for its language, or `Tokenizer.train`."
             )
 
-    def sequences(self, epoch: int, worker: int = 0, workers: int = 1) -> Iterator[Any]:
+    def sequences(self, epoch: int, worker: int = 0, workers: int = 1) -> Iterator[Sequence]:
         """Each worker reads all the text, but tokenizes only the passages dealt to it."""
         passages = itertools.islice(self.corpus.passages(self._paths), worker, None, workers)
-        cuts, choices = self._random(0, 0, worker), self._random(1, self._round(epoch), worker)
+        cuts, choices = (
+            self._random(0, 0, worker),
+            self._random(1, self._masking_epoch(epoch), worker),
+        )
         return self.cutter.sequences(self.cutter.tokenize(passages), self._donors, cuts, choices)
 
     def examples(
@@ -81,30 +83,30 @@ class ExampleStream:
         numbered = enumerate(self.sequences(epoch, worker, workers))
         size = self.shuffle_buffer if shuffle else 1
         for number, (tokens, label, _) in _shuffled(numbered, size, self._random(2, epoch, worker)):
-            random = self._random(3, self._round(epoch), worker, number)
+            random = self._random(3, self._masking_epoch(epoch), worker, number)
             masked, positions = self.masker(tokens, random)
             yield Example(masked, positions, tokens.token_ids[positions], label)
 
-    def _round(self, epoch: int) -> int:
+    def _masking_epoch(self, epoch: int) -> int:
         return 0 if self.static_masking else epoch
 
-    def _random(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, *purpose])
+    def _random(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
 
     def identity(self) -> dict[str, Any]:
-        """Leaves out the paths, which may differ between machines."""
+        """What a resumed run must agree on. The paths are left out, since machines may differ."""
         names = ("sequence_length", "shuffle_buffer", "static_masking", "seed")
         opening = [a for d in self._donors for a in (d.tokens.token_ids, d.tokens.word_ids)]
         return {
-            **{name: getattr(self, name) for name in names},
+            **{name: vars(self)[name] for name in names},
             "file sizes": checksum([np.array([path.stat().st_size for path in self._paths])]),
             "opening tokens": checksum(opening),
             "masking": [self.masker.masking, self.masker.rate],
             "sentence pairs": self.cutter.task,
         }
 
-    def batch(self, examples: list[Example], by_output: bool) -> tuple[Any, Any, Any]:
-        """Pads to the static shape. What is added has no weight."""
+    def batch(self, examples: list[Example], by_output: bool) -> tuple[Nest, Nest, Nest]:
+        """Returns padded inputs, targets and weights, which `by_output` puts in dicts by name."""
         nothing = np.zeros(0, "int32")
         filler = Example(Encoding(nothing), nothing, nothing, NO_LABEL)
         tokens, positions, targets, labels = zip(
@@ -126,7 +128,7 @@ class ExampleStream:
         return x, ys, all_weights
 
 
-def _shuffled(items: Iterator[Any], size: int, random: np.random.Generator) -> Iterator[Any]:
+def _shuffled(items: Iterator[T], size: int, random: np.random.Generator) -> Iterator[T]:
     held = list(itertools.islice(items, size))
     for item in items:
         slot = random.integers(size)

@@ -4,7 +4,7 @@ import itertools
 import math
 import zlib
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,25 +18,25 @@ Nest: TypeAlias = Any
 class Batch(NamedTuple):
     """One replica's share of a step. `mask` is false for entries that only fill out its shape."""
 
-    x: Any
-    y: Any = None
-    sample_weight: Any = None
-    mask: Any = None
+    x: Nest
+    y: Nest = None
+    sample_weight: Nest = None
+    mask: Nest = None
 
 
 class GlobalBatch(NamedTuple):
-    """One global batch, before it is shared out."""
+    """The rows of one step, before they are shared out among the replicas."""
 
     rows: "Rows"
     indices: np.ndarray
     #: Seeds random choices such as masking, so that they do not depend on the replica count.
     seed: tuple[int, ...] = (0,)
-    #: The rows that every replica's batch must have, or `None` if shapes may vary.
+    #: The number of rows that every replica's batch must have, or `None` if shapes may vary.
     size: int | None = None
     replica_count: int = 1
-    #: The rows that came before `rows` in a stream.
+    #: How many rows came before `rows` in a stream.
     offset: int = 0
-    #: The rows in a full batch. The last one may have fewer.
+    #: How many rows a full batch has. The last one may have fewer.
     batch_size: int = 1
     #: Whether this one batch is all of the data.
     is_alone: bool = False
@@ -54,9 +54,9 @@ class Rows:
     #: Each row's token count, if that decides its cost.
     lengths: np.ndarray | None = None
     #: Each example's target as the task's metrics want it.
-    truth: Any = None
+    truth: Nest = None
 
-    def __init__(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:
+    def __init__(self, x: Nest, y: Nest = None, sample_weight: Nest = None) -> None:
         self._arrays = (x, y, sample_weight)
 
     def __len__(self) -> int:
@@ -75,11 +75,11 @@ class Rows:
         padded, mask = fill(indices, global_batch)
         return Batch(*take_rows(self._arrays, padded))._replace(mask=mask)
 
-    def unbatch(self, outputs: Any, indices: np.ndarray) -> list[Any]:
+    def unbatch(self, outputs: Nest, indices: np.ndarray) -> list[Nest]:
         """Splits the model's outputs for `indices` into one result for each row."""
         return [take_rows(outputs, row) for row in range(len(indices))]
 
-    def merge(self, results: dict[int, Any]) -> dict[int, Any]:
+    def merge(self, results: dict[int, Nest]) -> dict[int, Nest]:
         """Turns results by row number into results by example number."""
         return results
 
@@ -124,13 +124,13 @@ class Batcher:
         return self.one_pass(next(self._passes))
 
     def skip_epoch(self) -> None:
-        """Reading past the finished steps puts any stream back where it was, shuffling and all."""
+        """Passes over a finished epoch. A stream is read, so that its shuffling moves on too."""
         batches = self.training_epoch()
         if self.step_limit or not self.passes_are_independent:
             deque(batches, maxlen=0)
 
     def fixed_epoch(self) -> Iterator[GlobalBatch]:
-        """The same batches every time."""
+        """The batches of a validation run, which are the same every time."""
         return itertools.islice(self.one_pass(), self.step_limit)
 
     def peek(self) -> GlobalBatch:
@@ -149,7 +149,7 @@ class Batcher:
 
 
 class MemoryBatcher(Batcher):
-    """`order` is `"given"`, `"shuffled"` or `"longest first"`."""
+    """Batches rows in memory. `order` is `"given"`, `"shuffled"` or `"longest first"`."""
 
     def __init__(self, rows: Rows, order: str, batch_size: int, step_limit: int | None) -> None:
         super().__init__(batch_size, step_limit)
@@ -175,7 +175,7 @@ class MemoryBatcher(Batcher):
 
 
 class MixedBatcher(Batcher):
-    """Each pass has all the batches of both, in random turns. It starts with one of `main`."""
+    """Interleaves the batches of two batchers at random. A pass starts with one of `main`."""
 
     def __init__(self, main: Batcher, extra: Batcher, step_limit: int | None) -> None:
         super().__init__(main.batch_size, step_limit)
@@ -198,7 +198,7 @@ class MixedBatcher(Batcher):
 
 
 def power_of_two(size: int) -> int:
-    """The smallest that is at least `size`."""
+    """The smallest power of two that is at least `size`."""
     return 1 << int(size - 1).bit_length()
 
 
@@ -212,7 +212,7 @@ def fill(indices: np.ndarray, global_batch: GlobalBatch) -> tuple[np.ndarray, np
     return np.concatenate([indices, filler]), np.arange(size) < len(indices)
 
 
-def map_arrays(function: Any, nest: Any, *others: Any) -> Any:
+def map_arrays(function: Callable[..., Nest], nest: Nest, *others: Nest) -> Nest:
     """Applies `function` to the leaves of dicts, lists and tuples of one form. `None` stays."""
     if isinstance(nest, Mapping):
         return {k: map_arrays(function, nest[k], *(other[k] for other in others)) for k in nest}
@@ -222,8 +222,8 @@ def map_arrays(function: Any, nest: Any, *others: Any) -> Any:
     return parts if isinstance(nest, list) else getattr(nest, "_make", tuple)(parts)
 
 
-def leaves(nest: Any) -> list[Any]:
-    """In Keras's order, on which the checksums in training checkpoints depend."""
+def leaves(nest: Nest) -> list[Nest]:
+    """Flattens a nest in Keras's order, on which the checksums in training checkpoints depend."""
     if isinstance(nest, Mapping):
         nest = [nest[name] for name in (nest if isinstance(nest, OrderedDict) else sorted(nest))]
     if not isinstance(nest, list | tuple):
@@ -231,7 +231,7 @@ def leaves(nest: Any) -> list[Any]:
     return [leaf for part in nest for leaf in leaves(part)]
 
 
-def take_rows(nest: Any, index: Any) -> Any:
+def take_rows(nest: Nest, index: Nest) -> Nest:
     return map_arrays(lambda array: array[index], nest)
 
 
@@ -247,11 +247,11 @@ def split_rows(columns: Nest, fraction: float) -> tuple[Nest, Nest]:
     return take_rows(columns, slice(cut)), take_rows(columns, slice(cut, None))
 
 
-def count_rows(nest: Any) -> int:
+def count_rows(nest: Nest) -> int:
     return len(next(leaf for leaf in leaves(nest) if leaf is not None))
 
 
-def checksum(arrays: list[Any]) -> int:
+def checksum(arrays: Iterable[Nest]) -> int:
     total = 0
     for array in arrays:
         if array is not None:
@@ -261,7 +261,7 @@ def checksum(arrays: list[Any]) -> int:
     return total
 
 
-def check_same_count(x: Any, y: Any, sample_weight: Any) -> None:
+def check_same_count(x: Nest, y: Nest, sample_weight: Nest) -> None:
     count = count_rows(x)
     for name, nest in {"x": x, "y": y, "sample_weight": sample_weight}.items():
         for array in leaves(nest):

@@ -1,12 +1,11 @@
 """Cuts documents into pretraining sequences: pairs of sentence runs, or packed sentences."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from bert_blocks.text.corpus import PASSAGE_CHARACTERS, Passage
 from bert_blocks.text.encoding import Encoding
@@ -17,8 +16,8 @@ from bert_blocks.text.units import Units
 SENTENCE_TASKS = ("next", "order", None)
 FOLLOWS, DOES_NOT_FOLLOW, NO_LABEL = 0, 1, -1
 _SHORT_SHARE = 0.1  # As in BERT and ALBERT, so that short texts are not new in fine-tuning.
-_DONORS = 256
-_NEARBY = 50  # Documents this close together are often parts of one work.
+_DONORS = 256  # A donor is a passage that wrong next sentences are taken from.
+_NEARBY = 50  # Documents this close together are often parts of one work, so make poor donors.
 _LINE_BREAKS = re.compile(r"\n\s+|[^\S\n]\n\s*")
 _SPACES = re.compile(r"[^\S\n]{2,}|\t")
 
@@ -64,24 +63,24 @@ class Cutter:
                 texts = list(map(as_later_sentence, texts))
             encoded = self._tokenizer.split([t.replace("\n", " ") for t in texts], offsets=True)
             for passage, text, (tokens,) in zip(group, texts, encoded, strict=True):
-                if len(tokens):
+                if tokens.offsets is not None and len(tokens):
                     starts = self._units.starts(text, tokens)
                     words = Encoding(tokens.token_ids, word_ids=starts.cumsum(dtype="int32"))
-                    yield Sentences(passage.document, words, self._edges(text, tokens, starts))
+                    edges = self._edges(text, tokens.offsets, starts)
+                    yield Sentences(passage.document, words, edges)
 
-    def _edges(self, text: str, tokens: Any, starts: np.ndarray) -> list[int]:
+    def _edges(self, text: str, offsets: np.ndarray, starts: np.ndarray) -> list[int]:
         """Long sentences are cut between words, so that any two fit a pair and nothing is lost."""
         longest = self._room if self.task is None else self._room // 2
-        found = np.searchsorted(tokens.offsets[:, 1], sentence_starts(text), "right")
+        found = np.searchsorted(offsets[:, 1], sentence_starts(text), "right")
         edges = [0]
-        for edge in [*found.tolist(), len(tokens)]:
-            if edge < len(tokens) and not starts[edge]:
+        for edge in [*found.tolist(), len(offsets)]:
+            if edge < len(offsets) and not starts[edge]:
                 continue
             while edge - edges[-1] > longest:
                 word_starts = np.flatnonzero(starts[edges[-1] + 1 : edges[-1] + longest + 1])
-                edges.append(
-                    edges[-1] + (int(word_starts[-1]) + 1 if len(word_starts) else longest)
-                )
+                step = int(word_starts[-1]) + 1 if len(word_starts) else longest
+                edges.append(edges[-1] + step)
             if edge > edges[-1]:
                 edges.append(edge)
         return edges
@@ -90,17 +89,17 @@ class Cutter:
         self,
         passages: Iterable[Sentences],
         donors: list[Sentences],
-        cuts: np.random.Generator,
-        choices: np.random.Generator,
+        cuts: Generator,
+        choices: Generator,
     ) -> Iterator[Sequence]:
-        """`cuts` alone decides how many there are. `donors` are other documents to start with."""
+        """Only `cuts` affects how many sequences there are, so epochs can differ in `choices`."""
         if self.task is None:
             yield from self._packed(passages)
             return
         donors = list(donors)
         for passage in passages:
             if self.task == "next":
-                _offer(donors, passage, choices)
+                _add_donor(donors, passage, choices)
             far = _far_from(passage, donors) if self.task == "next" else []
             first = 0
             while first < len(passage.edges) - 1:
@@ -120,23 +119,23 @@ class Cutter:
         first: int,
         stop: int,
         donors: list[Sentences],
-        cuts: Any,
-        choices: Any,
+        cuts: Generator,
+        choices: Generator,
     ) -> tuple[list[Encoding], int, int]:
-        """Also returns where to go on from: as in BERT, replaced sentences are used next."""
+        """Returns a pair, its label and where to go on. As in BERT, replaced text is used next."""
         if stop - first == 1 or not donors:
             return [passage.run(first, stop)], NO_LABEL, stop
         middle = int(cuts.integers(first + 1, stop))
         start, rest = passage.run(first, middle), passage.run(middle, stop)
         if cuts.random() < 0.5:
             return [start, rest], FOLLOWS, stop
-        # By length, as if any sentence of theirs were drawn, so that headings are not favoured.
+        # Donors are drawn in proportion to their length, so that headings are not favoured.
         sizes = np.cumsum([donor.edges[-1] for donor in donors])
         donor = donors[np.searchsorted(sizes, choices.integers(sizes[-1]), "right")]
-        # It gets about the length of the run that it replaces, or length would give it away.
+        # The wrong run is about as long as the right one, or its length would give the label away.
         wanted = min(len(rest) + _half_sentence(donor), self._room - len(start))
         latest = np.searchsorted(donor.edges, len(donor.tokens) - len(rest), "right")
-        place = int(choices.integers(max(latest, 1)))
+        place = int(choices.integers(max(int(latest), 1)))
         other = donor.run(place, donor.run_from(place, wanted))
         return [start, other[: self._room - len(start)]], DOES_NOT_FOLLOW, middle
 
@@ -145,11 +144,11 @@ class Cutter:
         template = self._tokenizer.template
         ids = np.array(template.end[:1], "int32")
         separator = Encoding(ids, word_ids=np.full_like(ids, -1))
-        parts: list[Any] = []
+        parts: list[Encoding] = []
         used = document = 0
 
         def joined() -> Sequence:
-            ids, words = ([getattr(p, name) for p in parts] for name in ("token_ids", "word_ids"))
+            ids, words = zip(*((part.token_ids, part.word_ids) for part in parts), strict=True)
             tokens = Encoding(np.concatenate(ids), word_ids=np.concatenate(words))
             return Sequence(template.join(tokens), NO_LABEL, document)
 
@@ -169,7 +168,7 @@ class Cutter:
 
 
 def as_later_sentence(text: str) -> str:
-    """Byte-level tokens show the space before a sentence, so its lack would give the order away."""
+    """Adds a leading space. Byte-level tokens show it, so its lack would mark a first sentence."""
     return " " + text.lstrip()
 
 
@@ -178,7 +177,7 @@ def _half_sentence(passage: Sentences) -> int:
 
 
 def _order_pair(
-    passage: Sentences, first: int, stop: int, random: Any
+    passage: Sentences, first: int, stop: int, random: Generator
 ) -> tuple[list[Encoding], int]:
     if stop - first == 1:
         return [passage.run(first, stop)], NO_LABEL
@@ -187,7 +186,7 @@ def _order_pair(
     return (parts, FOLLOWS) if random.random() < 0.5 else (parts[::-1], DOES_NOT_FOLLOW)
 
 
-def _offer(donors: list[Sentences], passage: Sentences, random: np.random.Generator) -> None:
+def _add_donor(donors: list[Sentences], passage: Sentences, random: Generator) -> None:
     """Keeps a bounded sample of recent passages, of which no document has over half."""
     if len(donors) < _DONORS:
         donors.append(passage)
@@ -202,7 +201,7 @@ def _far_from(passage: Sentences, donors: list[Sentences]) -> list[Sentences]:
 
 
 def first_donors(passages: Iterable[Passage]) -> list[Passage]:
-    """The start of each of the first few documents. Long ones are read past only to find two."""
+    """The first passage of each of the corpus's first documents: at least two, if it has two."""
     found: dict[int, Passage] = {}
     for count, passage in enumerate(passages):
         found.setdefault(passage.document, passage)

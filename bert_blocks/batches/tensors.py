@@ -1,11 +1,12 @@
 """Inputs that the user has tokenized."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from collections.abc import Iterable, Mapping, Sized
+from typing import Protocol
 
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest
 from bert_blocks.config.input_names import (
     check_list_order,
     holds_text,
@@ -30,33 +31,31 @@ class InputLimits(Protocol):
     def block(self) -> str | None: ...
 
 
-def is_encoded(example: Any) -> bool:
-    """Whether it is an `Encoding`, or a pair of them."""
+def is_encoded(example: object) -> bool:
+    """Whether an example is an `Encoding`, or a pair of them."""
     return isinstance(example[0] if isinstance(example, tuple) and example else example, Encoding)
 
 
-def is_tokenized(x: Any) -> bool:
+def is_tokenized(x: Nest) -> bool:
     """Whether `x` is a dict or list of tensors, or rows of token ids, rather than text."""
     if holds_text(x):
         return False
     if isinstance(x, Mapping) or is_list_of_inputs(x):
         return True
-    if hasattr(x, "iloc") or isinstance(x, str | bytes) or not hasattr(x, "__len__"):
+    is_pandas, is_scalar = hasattr(x, "iloc"), getattr(x, "ndim", 1) == 0
+    if is_pandas or is_scalar or isinstance(x, str | bytes) or not isinstance(x, Sized):
         return False
-    if getattr(x, "ndim", 1) == 0 or not len(x):
-        return False
-    first = x[0] if hasattr(x, "__getitem__") else None
+    first = x[0] if len(x) and hasattr(x, "__getitem__") else None
     if isinstance(first, str | bytes) or is_encoded(first) or first is None:
         return False
     if isinstance(first, list | tuple) and first and isinstance(first[0], str):
-        return False  # It may be ragged, as a query with a list of negatives is.
+        return False  # Texts may be ragged, as a query with its negatives is, and make no array.
     array = _as_array(first)
-    return array.dtype.kind in "iu" or (
-        array.size > 0 and array.ndim > 0 and array.dtype.kind == "f"
-    )
+    is_row_of_floats = array.size > 0 and array.ndim > 0 and array.dtype.kind == "f"
+    return array.dtype.kind in "iu" or is_row_of_floats
 
 
-def as_encodings(x: Any, config: InputLimits, pad_token_id: int | None) -> list[Encoding]:
+def as_encodings(x: Nest, config: InputLimits, pad_token_id: int | None) -> list[Encoding]:
     """Checks tensors, padded or not, against the model, and splits them into rows."""
     named = standard_inputs(x, extra=("offsets",))
     named.pop("offsets", None)
@@ -86,17 +85,15 @@ def as_encodings(x: Any, config: InputLimits, pad_token_id: int | None) -> list[
             "Some rows of `token_ids` end in the padding token, but there is no `padding_mask`, "
             "so the model reads the padding as text."
         )
-    return [
-        Encoding(**dict(zip(columns, row, strict=True)))
-        for row in zip(*columns.values(), strict=True)
-    ]
+    examples = zip(*columns.values(), strict=True)
+    return [Encoding(**dict(zip(columns, example, strict=True))) for example in examples]
 
 
-def _as_array(values: Any) -> np.ndarray:
+def _as_array(values: Nest) -> np.ndarray:
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
-def _integer_rows(name: str, values: Any, limit: int) -> list[np.ndarray]:
+def _integer_rows(name: str, values: Nest, limit: int) -> list[np.ndarray]:
     if hasattr(values, "to_list") and not hasattr(values, "iloc"):
         values = values.to_list()  # A ragged tensor.
     is_whole = hasattr(values, "__array__") or not isinstance(values, Iterable)

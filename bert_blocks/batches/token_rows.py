@@ -2,15 +2,15 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bert_blocks.batches.packing import pack
+from bert_blocks.batches.packing import Packed, pack
 from bert_blocks.batches.rows import (
     Batch,
     GlobalBatch,
+    Nest,
     Rows,
     checksum,
     fill,
@@ -22,6 +22,10 @@ from bert_blocks.text.encoding import Encoding, pad
 
 _WIDTH_STEP = 8  # Accelerators like multiples of 8.
 _NARROWEST_BUCKET = 16
+#: The input whose presence makes a model return `{"output": ..., "summary": ...}`.
+WITH_SUMMARY = "with_summary"
+#: For each sequence, the positions whose states the head reads. `None` stands for all of them.
+Reads = Sequence[np.ndarray] | None
 
 
 class TokenRows(Rows):
@@ -47,12 +51,12 @@ class TokenRows(Rows):
     def __init__(
         self,
         encodings: list[Encoding],
-        targets: Any = None,
-        weights: Any = None,
+        targets: Nest = None,
+        weights: Nest = None,
         *,
         owners: np.ndarray | None = None,
-        combine: Callable[[int, list[Any]], Any] | None = None,
-        truth: Any = None,
+        combine: Callable[[int, list[Nest]], Nest] | None = None,
+        truth: Nest = None,
     ) -> None:
         self.given_lengths = [len(encoding) for encoding in encodings]
         self.encodings = [_without_trailing_padding(encoding) for encoding in encodings]
@@ -64,11 +68,11 @@ class TokenRows(Rows):
         self.truth = truth
         self.static_width = int(self.lengths.max(initial=1))
         self.streamed = False
-        self._widest_bucket = 0
+        self._width_limit = 0
 
     def fit_static_width(self, limit: int, streamed: bool) -> None:
         """Sets the width of static batches. A stream's later batches may need all of `limit`."""
-        self.streamed, self._widest_bucket = streamed, limit
+        self.streamed, self._width_limit = streamed, limit
         if streamed and self.encodings and self.encodings[0].padding_mask is not None:
             self.static_width = max(self.given_lengths)  # The user has chosen a padded length.
         else:
@@ -80,7 +84,7 @@ class TokenRows(Rows):
         if not (global_batch.size and global_batch.bucketed):
             return global_batch.size and self.static_width
         bucket = power_of_two(max(self._longest(global_batch.indices), _NARROWEST_BUCKET))
-        return min(bucket, max(self.static_width, self._widest_bucket))
+        return min(bucket, max(self.static_width, self._width_limit))
 
     def _longest(self, rows: np.ndarray) -> int:
         return int(self.lengths[rows].max())
@@ -95,16 +99,14 @@ class TokenRows(Rows):
     def example_count(self) -> int:
         return int(self.owners[-1]) + 1 if len(self) else 0
 
-    def by_example(self, values: Any) -> list[np.ndarray]:
+    def by_example(self, values: Nest) -> list[np.ndarray]:
         """Splits a value for each row into an array for each example."""
         return np.split(np.asarray(values), np.flatnonzero(np.diff(self.owners)) + 1)
 
-    def _pack(
-        self, encodings: list[Encoding], reads: Any, global_batch: GlobalBatch
-    ) -> tuple[Any, Any]:
+    def pack(self, encodings: list[Encoding], reads: Reads, global_batch: GlobalBatch) -> Packed:
         return pack(encodings, reads, self.padded_width(global_batch), few_shapes=self.few_shapes)
 
-    def _thinned(self, row: int, global_batch: GlobalBatch) -> Encoding:
+    def _after_token_dropout(self, row: int, global_batch: GlobalBatch) -> Encoding:
         if not self.token_dropout:
             return self.encodings[row]
         chances = np.random.default_rng([*global_batch.seed, row]).random(self.lengths[row])
@@ -112,9 +114,9 @@ class TokenRows(Rows):
         return self.encodings[row][chances >= self.token_dropout]
 
     def _inputs(self, rows: np.ndarray, global_batch: GlobalBatch) -> dict[str, np.ndarray]:
-        encodings = [self._thinned(row, global_batch) for row in rows]
+        encodings = [self._after_token_dropout(row, global_batch) for row in rows]
         summaries = np.array([[len(each) - 1] for each in encodings]) * self.summary_is_last
-        x, found = self._pack(encodings, list(summaries), global_batch)
+        x, found = self.pack(encodings, list(summaries), global_batch)
         return {**x, "read_index": np.concatenate(found, dtype="int32")}
 
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
@@ -122,11 +124,11 @@ class TokenRows(Rows):
         y, weights = take_rows((self.targets, self.weights), rows)
         return Batch(self._inputs(rows, global_batch), y, weights, real)
 
-    def from_full_output(self, row: int, output: Any) -> Any:
+    def from_full_output(self, row: int, output: Nest) -> Nest:
         """Turns the model's output for one unpacked row into what `unbatch` would give."""
         return output
 
-    def merge(self, results: dict[int, Any]) -> dict[int, Any]:
+    def merge(self, results: dict[int, Nest]) -> dict[int, Nest]:
         merged = {}
         for example, group in itertools.groupby(range(len(self)), self.owners.tolist().__getitem__):
             rows = list(group)
@@ -135,25 +137,23 @@ class TokenRows(Rows):
         return merged
 
     def fingerprint(self) -> int:
-        extras = [
-            part if isinstance(part, list) else [part] for part in (self.targets, self.weights)
-        ]
-        ids = [encoding.token_ids for encoding in self.encodings]
-        return checksum([self.lengths, *ids, *itertools.chain(*extras)])
+        arrays = [self.lengths, *(encoding.token_ids for encoding in self.encodings)]
+        for column in (self.targets, self.weights):
+            arrays += column if isinstance(column, list) else [column]
+        return checksum(arrays)
 
 
 class SequenceRows(TokenRows):
     """For a head that reads whole sequences, `[B, L, H]`, and has one target for each."""
 
     def _inputs(self, rows: np.ndarray, global_batch: GlobalBatch) -> dict[str, np.ndarray]:
-        return self._sequence_inputs(
-            [self._thinned(row, global_batch) for row in rows], global_batch
-        )
+        encodings = [self._after_token_dropout(row, global_batch) for row in rows]
+        return self._sequence_inputs(encodings, global_batch)
 
     def _sequence_inputs(
         self, encodings: list[Encoding], global_batch: GlobalBatch
     ) -> dict[str, np.ndarray]:
-        x, found = self._pack(encodings, None, global_batch)
+        x, found = self.pack(encodings, None, global_batch)
         for index, encoding in zip(found, encodings, strict=True):
             if encoding.padding_mask is not None:
                 index[encoding.padding_mask == 0] = -1
@@ -169,7 +169,7 @@ class PositionRows(TokenRows):
     """
 
     def __init__(
-        self, encodings: list[Encoding], reads: list[np.ndarray] | None, *args: Any, **kwargs: Any
+        self, encodings: list[Encoding], reads: Reads, *args: Nest, **kwargs: Nest
     ) -> None:
         super().__init__(encodings, *args, **kwargs)
         self.reads = reads
@@ -184,14 +184,14 @@ class PositionRows(TokenRows):
             counts = self.lengths if self.reads is None else map(len, self.reads)
             self.weights = list(map(np.full, counts, example_weights[self.owners]))
 
-    def example(self, row: int, global_batch: GlobalBatch) -> tuple[Encoding, Any, Any, Any]:
+    def example(self, row: int, global_batch: GlobalBatch) -> tuple[Encoding, Nest, Nest, Nest]:
         """A row's tokens, positions, targets and weights."""
         columns = (self.reads, self.targets, self.weights)
         reads, targets, weights = (column and column[row] for column in columns)
         return self.encodings[row], reads, targets, weights
 
     def static_reads(self, global_batch: GlobalBatch) -> int:
-        """The reads that every row of a static batch has room for."""
+        """How many reads every row of a static batch has room for."""
         width = self.padded_width(global_batch) or self.static_width
         if self.streamed or self.reads is None:
             return width
@@ -200,19 +200,19 @@ class PositionRows(TokenRows):
         return min(self.most_reads, width) if global_batch.bucketed else self.most_reads
 
     def _pack_rows(
-        self, rows: np.ndarray, encodings: list[Encoding], reads: Any, global_batch: GlobalBatch
-    ) -> Any:
-        return self._pack(encodings, reads, global_batch)
+        self, rows: np.ndarray, encodings: list[Encoding], reads: Reads, global_batch: GlobalBatch
+    ) -> Packed:
+        return self.pack(encodings, reads, global_batch)
 
     def pack_reads(
         self,
         rows: np.ndarray,
         encodings: list[Encoding],
-        reads: Any,
+        reads: Reads,
         global_batch: GlobalBatch,
         most: int,
-    ) -> tuple[Any, Any]:
-        """As `pack`. In a static batch, every row has room for `most` reads."""
+    ) -> Packed:
+        """Packs the rows' `encodings`. In a static batch, every row has room for `most` reads."""
         x, found = self._pack_rows(rows, encodings, reads, global_batch)
         if global_batch.size and reads is not None:
             x["read_positions"] = pad(list(x["read_positions"]), 0, most)
@@ -221,41 +221,103 @@ class PositionRows(TokenRows):
 
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
         rows, _ = fill(indices, global_batch)
-        encodings, reads, targets, weights = zip(
-            *(self.example(r, global_batch) for r in rows), strict=True
-        )
+        examples = (self.example(row, global_batch) for row in rows)
+        encodings, positions, targets, weights = zip(*examples, strict=True)
+        reads = None if positions[0] is None else positions
         most = max(self.static_reads(global_batch), 1)
-        x, found = self.pack_reads(
-            rows, list(encodings), None if reads[0] is None else reads, global_batch, most
-        )
+        x, found = self.pack_reads(rows, list(encodings), reads, global_batch, most)
         count = sum(map(len, found[: len(indices)]))
         total = global_batch.size * most if global_batch.size else max(count, 1)
-        index, y, sample_weight = (listed(each, count, total) for each in (found, targets, weights))
+        index, y, sample_weight = (
+            end_to_end(each, count, total) for each in (found, targets, weights)
+        )
         x["read_index"] = index.astype("int32")
         return Batch(x, y, sample_weight, np.arange(total) < count)
 
-    def unbatch(self, outputs: Any, indices: np.ndarray) -> list[Any]:
-        counts = (
-            self.lengths[indices] if self.reads is None else [len(self.reads[i]) for i in indices]
-        )
+    def unbatch(self, outputs: Nest, indices: np.ndarray) -> list[Nest]:
+        counts = [self.lengths[i] if self.reads is None else len(self.reads[i]) for i in indices]
         ends = np.cumsum(counts, dtype="int64")
         return [
             self._restore_length(row, take_rows(outputs, slice(end - count, end)))
             for row, count, end in zip(indices, counts, ends, strict=True)
         ]
 
-    def from_full_output(self, row: int, output: Any) -> Any:
+    def from_full_output(self, row: int, output: Nest) -> Nest:
         wanted = slice(self.lengths[row]) if self.reads is None else self.reads[row]
         return self._restore_length(row, take_rows(output, wanted))
 
-    def _restore_length(self, row: int, result: Any) -> Any:
+    def _restore_length(self, row: int, result: Nest) -> Nest:
         if self.reads is not None or self.given_lengths[row] == self.lengths[row]:
             return result
         return map_arrays(lambda array: pad([array], 0, self.given_lengths[row])[0], result)
 
 
-def listed(parts: Any, count: int, total: int) -> Any:
-    """The first `count` entries of all the rows, end to end and filled out to `total`."""
+class SourceRows(PositionRows):
+    """For a decoder, whose inputs are `encodings`. Each is packed in the row of its source."""
+
+    def __init__(self, sources: list[Encoding], *decoder_columns: Nest) -> None:
+        super().__init__(*decoder_columns)
+        self.sources = PositionRows(sources, None)
+
+    def token_count(self, indices: np.ndarray) -> float:
+        return super().token_count(indices) + self.sources.token_count(indices)
+
+    def fit_static_width(self, limit: int, streamed: bool) -> None:
+        super().fit_static_width(limit, streamed)
+        self.sources.few_shapes = self.few_shapes
+        self.sources.fit_static_width(limit, streamed)
+
+    def _pack_rows(
+        self, rows: np.ndarray, encodings: list[Encoding], reads: Reads, global_batch: GlobalBatch
+    ) -> Packed:
+        sources = [self.sources.encodings[row] for row in rows]
+        source, places = self.sources.pack(sources, None, global_batch)
+        shared_rows = [int(index[0]) // source["token_ids"].shape[1] for index in places]
+        x, found = pack(encodings, reads, self.padded_width(global_batch), shared_rows)
+        read = {name: x.pop(name) for name in ("read_positions",) if name in x}
+        return source | read | {f"decoder_{name}": values for name, values in x.items()}, found
+
+    def fingerprint(self) -> int:
+        return checksum([np.array([super().fingerprint(), self.sources.fingerprint()])])
+
+
+class WrappedRows(Rows):
+    """The base of rows that add something to the batches of other `rows`."""
+
+    ragged = True
+
+    def __init__(self, rows: TokenRows) -> None:
+        self.rows, self.lengths = rows, rows.lengths
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def example_count(self) -> int:
+        return self.rows.example_count()
+
+    def fingerprint(self) -> int:
+        return self.rows.fingerprint()
+
+
+class SummaryRows(WrappedRows):
+    """Pairs each example's result with the vectors that sum up its windows, `[windows, H]`."""
+
+    def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
+        batch = self.rows.collate(indices, global_batch)
+        return batch._replace(x={**batch.x, WITH_SUMMARY: batch.x["read_index"]})
+
+    def unbatch(self, outputs: Nest, indices: np.ndarray) -> list[Nest]:
+        results = self.rows.unbatch(outputs["output"], indices)
+        return list(zip(results, outputs["summary"], strict=False))  # Filler rows come last.
+
+    def merge(self, results: dict[int, Nest]) -> dict[int, Nest]:
+        merged = self.rows.merge({row: result for row, (result, _) in results.items()})
+        summaries = self.rows.by_example([results[row][1] for row in range(len(self))])
+        return {example: (result, summaries[example]) for example, result in merged.items()}
+
+
+def end_to_end(parts: Nest, count: int, total: int) -> Nest:
+    """Joins the rows' entries, keeps the first `count`, and pads them with zeros to `total`."""
     return None if parts[0] is None else pad([np.concatenate(parts)[:count]], 0, total)[0]
 
 
@@ -263,6 +325,6 @@ def _without_trailing_padding(encoding: Encoding) -> Encoding:
     if encoding.padding_mask is None:
         return encoding
     real = np.flatnonzero(encoding.padding_mask)
-    if not len(real):  # With nothing to attend to, it would attend to its neighbours in the row.
+    if not len(real):  # A sequence that is all padding would attend to the others in its row.
         return dataclasses.replace(encoding[:1], padding_mask=np.ones(1, "int32"))
     return encoding[: real[-1] + 1]

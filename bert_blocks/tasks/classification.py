@@ -6,18 +6,17 @@ from typing import Any, overload
 
 import numpy as np
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.files import label_cells
-from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, only_item, unpack
 from bert_blocks.tasks.multi_label import MultiLabelClassification
 from bert_blocks.tasks.shared import reports, scores
 from bert_blocks.tasks.shared.labels import LabelIndex, as_classes, finite_numbers, label_names
-from bert_blocks.tasks.shared.named_scores import Scores, named_scores
-from bert_blocks.tasks.shared.task import (
-    softmax,
-)
-from bert_blocks.tasks.shared.whole_text import WholeTextTask
+from bert_blocks.tasks.shared.reports import Report
+from bert_blocks.tasks.shared.task import softmax
+from bert_blocks.tasks.shared.types import ClassWeight, Inputs, UserData
+from bert_blocks.tasks.shared.whole_text import Scores, WholeTextTask, named_scores
 from bert_blocks.text.inputs import Text, as_texts, is_one_text
 
 
@@ -38,6 +37,7 @@ class Classification:
 class ClassificationTask(WholeTextTask):
     name = "classification"
     export_output, export_activation, label_output = "scores", "softmax", "label"
+    output_kind, problem_type = "classes", "single_label_classification"
     has_classes = True
     #: What the compiled loss needs: class `"indices"`, one-hot `"rows"`, or `None` for either.
     target_form: str | None = None
@@ -49,9 +49,9 @@ class ClassificationTask(WholeTextTask):
     def classify(
         self: Any, texts: Iterable[Text], *, batch_size: int | None = None
     ) -> list[Classification]: ...
-    def classify(self, texts: Any, *, batch_size: int | None = None) -> Any:
+    def classify(self, texts: UserData, *, batch_size: int | None = None) -> Any:
         """Returns a `Classification` for a text or pair, or a list of them for a list."""
-        rows = self.rows(self.as_inputs(texts), None, None, None, "predict")
+        rows = self.prediction_rows(self.as_inputs(texts))
         results = [self.decode(*found) for found in self.model.infer_familiar(rows, batch_size)]
         return results[0] if is_one_text(texts) else results
 
@@ -82,7 +82,7 @@ class ClassificationTask(WholeTextTask):
     ) -> list[Classification | MultiLabelClassification]: ...
     def zero_shot(
         self,
-        texts: Any,
+        texts: UserData,
         labels: Any,
         *,
         template: str = "This example is {}.",
@@ -104,19 +104,17 @@ class ClassificationTask(WholeTextTask):
         found = self.for_each(pairs, batch_size, lambda logits: logits)
         results: list[Any] = []
         for logits in np.reshape(found, (len(strings), len(names), len(self.labels))):
-            alone = multi_label or len(names) == 1
-            chances = (
-                softmax(logits[:, [against, entails]])[:, 1]
-                if alone
-                else softmax(logits[:, entails])
-            )
+            if multi_label or len(names) == 1:  # Each label is judged by itself.
+                chances = softmax(logits[:, [against, entails]])[:, 1]
+            else:
+                chances = softmax(logits[:, entails])
             by_label = dict(zip(names, chances.tolist(), strict=True))
             ranked = sorted(names, key=lambda name: -by_label[name])
-            results.append(
-                MultiLabelClassification([n for n in ranked if by_label[n] > 0.5], by_label)
-                if multi_label
-                else Classification(ranked[0], by_label[ranked[0]], by_label)
-            )
+            if multi_label:
+                applying = [name for name in ranked if by_label[name] > 0.5]
+                results.append(MultiLabelClassification(applying, by_label))
+            else:
+                results.append(Classification(ranked[0], by_label[ranked[0]], by_label))
         return results[0] if isinstance(texts, str) else results
 
     def _entailment_classes(self) -> tuple[int, int]:
@@ -131,11 +129,11 @@ class ClassificationTask(WholeTextTask):
             )
         return entails[0], against[0]
 
-    def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
+    def records(self, inputs: Inputs, batch_size: int | None, **flags: Any) -> Sequence[Any]:
         return self.classify(inputs, batch_size=batch_size)
 
-    def name_example(self, label: str, words: str, like: tuple[Any, Any]) -> Any:
-        return (words, label) if isinstance(like[0], str) and np.isscalar(like[1]) else None
+    def name_example(self, label: str, words: str, sample: tuple[Nest, Nest]) -> Nest:
+        return (words, label) if isinstance(sample[0], str) and np.isscalar(sample[1]) else None
 
     def target_array(self, targets: list[Any]) -> np.ndarray:
         index, form = LabelIndex(self.labels), self.target_form
@@ -159,17 +157,17 @@ class ClassificationTask(WholeTextTask):
             )
         return rows.argmax(axis=1).astype("int32")
 
-    def _class_weights(self, y: np.ndarray, class_weight: Any) -> np.ndarray:
+    def _class_weights(self, y: np.ndarray, class_weight: ClassWeight) -> np.ndarray:
         return LabelIndex(self.labels).weights(class_weight)[as_classes(y)]
 
-    def score(self, logits: list[np.ndarray], truth: list[Any]) -> dict[str, Any]:
+    def score(self, logits: list[np.ndarray], truth: list[Nest]) -> Report:
         counts = scores.class_counts(*_choices(logits, truth), len(self.labels))
         return {
             "accuracy": float(counts[0].sum() / len(truth)),
             "macro_f1": scores.macro_f1(*counts),
         }
 
-    def details(self, logits: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:
+    def details(self, logits: list[np.ndarray], truth: list[Nest], inputs: Inputs) -> Report:
         names, (given, found) = list(self.labels), _choices(logits, truth)
         mistakes = []
         for index in np.flatnonzero(given != found):
@@ -200,17 +198,19 @@ class ClassificationTask(WholeTextTask):
         return True
 
     @classmethod
-    def read_targets(cls, records: Sequence[Record], column: str, inputs: list[Any]) -> Targets:
+    def read_targets(
+        cls, records: Sequence[Record], column: str, inputs: Inputs
+    ) -> label_cells.Targets:
         names = [as_label(record, column, _one_label(record[column])) for record in records]
         return names, label_cells.label_names(records, [[name] for name in names])
 
 
-def _one_label(value: Any) -> Any:
+def _one_label(value: object) -> object:
     label = only_item(unpack(value))
-    # A class may be named "[1]".
+    # A string that only looks like a list, such as "[1]", is the name of a class.
     return value if isinstance(value, str) and not isinstance(label, str) else label
 
 
-def _choices(logits: list[np.ndarray], truth: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+def _choices(logits: list[np.ndarray], truth: list[Nest]) -> tuple[np.ndarray, np.ndarray]:
     """The given classes, and the predicted ones."""
     return as_classes(np.array(truth)), np.array([row.argmax() for row in logits])

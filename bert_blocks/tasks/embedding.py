@@ -10,10 +10,11 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.pair_rows import PairRows
+from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
+from bert_blocks.files import label_cells
 from bert_blocks.files.columns import NAME_TEXT, Columns
 from bert_blocks.files.examples import PairWithNegatives
-from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record
 from bert_blocks.files.values import as_numbers
 from bert_blocks.tasks.shared import scores
@@ -21,6 +22,7 @@ from bert_blocks.tasks.shared.labels import finite_numbers
 from bert_blocks.tasks.shared.reports import Report
 from bert_blocks.tasks.shared.retrieval import judgements, retrieval_scores
 from bert_blocks.tasks.shared.task import Task
+from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, UserData, Weights
 from bert_blocks.text.inputs import as_list, as_texts, is_one_text
 
 POOLINGS = ("mean", "cls", "max", "mean_sqrt_len")
@@ -38,7 +40,7 @@ class EmbeddingTask(Task):
         "similarity_fn_name": None,  # Only kept for sentence-transformers.
     }
     per_text = is_labelled = answer_is_text = takes_negatives = True
-    export_output, mediapipe = "embedding", "TextEmbedder"
+    output_kind, export_output, mediapipe = "vector", "embedding", "TextEmbedder"
     #: What the current `fit` divides scores by.
     fitted_scale: float | None = None
 
@@ -56,7 +58,7 @@ class EmbeddingTask(Task):
         return options
 
     def embed(
-        self, texts: Any, *, batch_size: int | None = None, prompt_name: str | None = None
+        self, texts: UserData, *, batch_size: int | None = None, prompt_name: str | None = None
     ) -> np.ndarray:
         """Returns a vector `[H]` for a text, or an array `[n, H]` for a list.
 
@@ -75,7 +77,12 @@ class EmbeddingTask(Task):
         return np.stack(vectors) if vectors else self.embed([""])[:0]
 
     def report(
-        self, x: Any, y: Any = None, *, corpus: Any = None, batch_size: int | None = None
+        self,
+        x: UserData,
+        y: UserData = None,
+        *,
+        corpus: UserData = None,
+        batch_size: int | None = None,
     ) -> Report:
         """Returns correlations for scored pairs, and otherwise MRR, nDCG and recall in a search.
 
@@ -96,10 +103,10 @@ class EmbeddingTask(Task):
             targets = finite_numbers(targets, "y").ravel().tolist()
         passages = [] if corpus is None else as_texts(as_list(corpus, "corpus"), "corpus")
         embed = functools.partial(self.embed, batch_size=batch_size)
-        judged = judgements(_spread(inputs), targets, passages)
+        judged = judgements(_flat_negatives(inputs), targets, passages)
         return retrieval_scores(judged, passages, embed)
 
-    def _as_text_inputs(self, x: Any) -> list[Any]:
+    def _as_text_inputs(self, x: UserData) -> Inputs:
         """Texts, or tuples of a query, its passage, and any negatives."""
         rows = [x] if is_one_text(x) else as_list(x, "texts")
         pairs: list[Any] = as_texts([row[:2] if _has_negatives(row) else row for row in rows])
@@ -111,38 +118,38 @@ class EmbeddingTask(Task):
         return pairs
 
     def student_rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> TokenRows:
-        if targets is not None:
+        if y is not None:
             raise ValueError("An embedder is distilled from single texts. Omit `y`.")
-        return super().student_rows(inputs, None, weights, class_weight, purpose)
+        return super().student_rows(x, None, weights, class_weight, purpose)
 
     def rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> TokenRows:
         self.refuse_class_weight(class_weight)
-        if (targets or purpose == "predict") and any(map(_has_negatives, inputs)):
+        if (y or purpose == "predict") and any(map(_has_negatives, x)):
             raise ValueError(
                 "Inputs of more than two texts are (query, passage, negatives). They take no "
                 "scores as `y`, and have no one vector to predict."
             )
         if purpose == "predict":
-            return SequenceRows(self.encode(inputs))
-        if inputs and not isinstance(inputs[0], tuple):
+            return SequenceRows(self.encode(x))
+        if x and not isinstance(x[0], tuple):
             raise ValueError(
                 "An embedder learns from (text, text) pairs: with a similarity score for each as "
                 "`y`, or without `y` if every pair belongs together. Negatives may follow a pair."
             )
-        inputs = inputs if targets else _spread(inputs)
-        encodings = iter(self.encode([text for item in inputs for text in item]))
-        groups = [list(itertools.islice(encodings, len(item))) for item in inputs]
+        x = x if y else _flat_negatives(x)
+        encodings = iter(self.encode([text for item in x for text in item]))
+        groups = [list(itertools.islice(encodings, len(item))) for item in x]
         firsts, seconds = ([group[side] for group in groups] for side in (0, 1))
-        if not targets:
+        if not y:
             return PairRows(firsts, seconds, None, weights, [group[2:] for group in groups])
-        y = finite_numbers(targets, "y").reshape(len(targets), 1)
-        return PairRows(firsts, seconds, self._as_cosines(y, purpose), weights)
+        cosines = self._as_cosines(finite_numbers(y, "y").reshape(len(y), 1), purpose)
+        return PairRows(firsts, seconds, cosines, weights)
 
-    def _as_cosines(self, y: np.ndarray, purpose: str) -> np.ndarray:
+    def _as_cosines(self, y: np.ndarray, purpose: Purpose) -> np.ndarray:
         highest = float(np.abs(y).max())
         scale = self.options["max_score"] or self.fitted_scale or max(math.ceil(highest), 1)
         if purpose != "fit":
@@ -157,15 +164,15 @@ class EmbeddingTask(Task):
         self.fitted_scale = scale  # A dataset's later batches and the validation data share it.
         return y / np.float32(scale)
 
-    def score(self, similarities: list[np.ndarray], truth: list[Any]) -> dict[str, Any]:
+    def score(self, similarities: list[np.ndarray], truth: list[Nest]) -> Report:
         return {} if truth[0] is None else scores.correlations(truth, similarities)
 
-    def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
+    def records(self, inputs: Inputs, batch_size: int | None, **flags: Any) -> Sequence[Any]:
         return [{"embedding": v} for v in self.embed(inputs, batch_size=batch_size).tolist()]
 
-    def as_samples(self, texts: Any) -> list[Any]:
+    def as_samples(self, texts: UserData) -> Inputs:
         """The texts of a pair, and its negatives, are read apart."""
-        samples = _spread(self._as_text_inputs(texts))
+        samples = _flat_negatives(self._as_text_inputs(texts))
         return [text for x in samples for text in (x if isinstance(x, tuple) else [x])]
 
     @classmethod
@@ -178,19 +185,21 @@ class EmbeddingTask(Task):
         return found
 
     @classmethod
-    def read_targets(cls, records: Sequence[Record], column: str, inputs: list[Any]) -> Targets:
+    def read_targets(
+        cls, records: Sequence[Record], column: str, inputs: Inputs
+    ) -> label_cells.Targets:
         return as_numbers(records, column), None
 
 
-def _spread(inputs: list[Any]) -> list[Any]:
+def _flat_negatives(inputs: Inputs) -> Inputs:
     return [(*x, *x.negatives) if isinstance(x, PairWithNegatives) else x for x in inputs]
 
 
-def _has_negatives(row: Any) -> bool:
+def _has_negatives(row: UserData) -> bool:
     return isinstance(row, tuple | list | np.ndarray) and len(row) > 2
 
 
-def _negatives(row: Any, number: int) -> list[Any]:
-    """They follow the pair one by one, or in a list. `None` stands for none."""
+def _negatives(row: UserData, number: int) -> Inputs:
+    """A row's negatives follow its pair one by one, or in a list. `None` stands for none."""
     groups = ([part] if np.isscalar(part) else part for part in row[2:] if part is not None)
     return as_texts([[text] for text in itertools.chain(*groups)], f"texts[{number}][2:]")

@@ -2,19 +2,18 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, overload
 
 import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.masking import MASKINGS, MaskedRows, Masker
+from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
-from bert_blocks.tasks.shared.task import (
-    Task,
-    softmax,
-)
+from bert_blocks.tasks.shared.task import Task, softmax
 from bert_blocks.tasks.shared.token_targets import rows_for_token_targets
+from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, UserData, Weights
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import Text, as_texts, is_one_text
 from bert_blocks.text.units import Units
@@ -56,7 +55,7 @@ class MaskedLMTask(Task):
     def fill_mask(
         self: Any, texts: Iterable[Text], top_k: int = 5, *, batch_size: int | None = None
     ) -> list[list[list[Candidate]]]: ...
-    def fill_mask(self, texts: Any, top_k: int = 5, *, batch_size: int | None = None) -> Any:
+    def fill_mask(self, texts: UserData, top_k: int = 5, *, batch_size: int | None = None) -> Any:
         """Suggests tokens for each `[MASK]` or `<mask>`.
 
         Returns:
@@ -85,26 +84,21 @@ class MaskedLMTask(Task):
                 for token_id in np.argsort(-known, kind="stable")[:top_k].tolist()
             ]
 
-        def decode(example: int, found: list[Any]) -> list[list[Candidate]]:
+        def decode(example: int, found: list[Nest]) -> list[list[Candidate]]:
             return list(map(best, self._token_logits(found[0])))
 
         rows = self.for_heads(PositionRows(encodings, reads, combine=decode))
         results = self.model.infer(rows, batch_size)
         return results[0] if is_one_text(texts) else results
 
-    def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
+    def records(self, inputs: Inputs, batch_size: int | None, **flags: Any) -> Sequence[Any]:
         return [{"masks": masks} for masks in self.fill_mask(inputs, batch_size=batch_size)]
 
-    def student_rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
-    ) -> TokenRows:
-        return self.token_rows(inputs, targets, weights, class_weight, purpose)
-
-    def for_heads(self, rows: PositionRows, labels: Any = None, weights: Any = None) -> TokenRows:
+    def for_heads(self, rows: PositionRows, labels: Nest = None, weights: Nest = None) -> TokenRows:
         """Adds what a subclass's other heads read."""
         return rows
 
-    def _token_logits(self, result: Any) -> np.ndarray:
+    def _token_logits(self, result: Nest) -> np.ndarray:
         return result
 
     def _masker(self) -> Masker:
@@ -113,39 +107,36 @@ class MaskedLMTask(Task):
     def _spell(self, token_id: int) -> str:
         return self.need_tokenizer().decode([token_id], skip_special_tokens=False).strip()
 
-    def _as_text_inputs(self, x: Any) -> list[Any]:
+    def _as_text_inputs(self, x: UserData) -> Inputs:
         """Spells every mask the tokenizer's way."""
         mask = self.need_tokenizer().special_tokens.get("mask", "[MASK]")
 
-        def respell(text: Any) -> Any:
+        def respell(text: Nest) -> Nest:
             if isinstance(text, tuple):
                 return tuple(map(respell, text))
             return _EITHER_MASK.sub(lambda _: mask, text)
 
         return [respell(text) for text in as_texts(x)]
 
-    def rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
-    ) -> TokenRows:
-        return self.token_rows(inputs, targets, weights, class_weight, purpose)
-
     def token_rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> PositionRows:
+        """The rows of the masked tokens alone. A subclass's `rows` adds its other heads."""
         self.refuse_class_weight(class_weight)
-        by_word = self.options["masking"] != "token" and purpose != "predict" and targets is None
-        encodings = self._encode_words(inputs) if by_word else self.encode(inputs)
+        by_word = self.options["masking"] != "token" and purpose != "predict" and y is None
+        encodings = self._encode_words(x) if by_word else self.encode(x)
         if purpose == "predict":
             return PositionRows(encodings, None)
-        if targets is None:
+        if y is None:
             return MaskedRows(encodings, self._masker(), weights)
-        if encodings is not inputs:
+        if encodings is not x:
             raise ValueError("A masked language model makes its own targets from text. Omit `y`.")
-        return rows_for_token_targets(
-            encodings, targets, weights, self.model.config.vocabulary_size
-        )
+        return rows_for_token_targets(encodings, y, weights, self.model.config.vocabulary_size)
 
-    def _encode_words(self, inputs: list[Any]) -> list[Encoding]:
+    rows: Callable[..., TokenRows] = token_rows
+    student_rows: Callable[..., TokenRows] = token_rows
+
+    def _encode_words(self, inputs: Inputs) -> list[Encoding]:
         """As `encode`, with the words numbered."""
         if inputs and isinstance(inputs[0], Encoding):
             raise ValueError(

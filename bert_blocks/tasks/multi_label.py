@@ -7,15 +7,16 @@ from typing import Any, overload
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest
 from bert_blocks.files import label_cells
 from bert_blocks.files.columns import Columns
-from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, unpack
 from bert_blocks.tasks.shared import reports, scores
 from bert_blocks.tasks.shared.labels import LabelIndex, finite_numbers
-from bert_blocks.tasks.shared.named_scores import Scores, named_scores
-from bert_blocks.tasks.shared.whole_text import WholeTextTask
+from bert_blocks.tasks.shared.reports import Report
+from bert_blocks.tasks.shared.types import Inputs, UserData
+from bert_blocks.tasks.shared.whole_text import Scores, WholeTextTask, named_scores
 from bert_blocks.text.inputs import Text
 
 
@@ -30,6 +31,7 @@ class MultiLabelClassification:
 class MultiLabelTask(WholeTextTask):
     name = "multi_label"
     export_output, export_activation = "scores", "sigmoid"
+    output_kind, problem_type = "labels", "multi_label_classification"
     mediapipe = "TextClassifier"
     has_list_targets = takes_label_columns = True
 
@@ -41,7 +43,9 @@ class MultiLabelTask(WholeTextTask):
     def classify(
         self: Any, texts: Iterable[Text], *, threshold: float = 0.5, batch_size: int | None = None
     ) -> list[MultiLabelClassification]: ...
-    def classify(self, texts: Any, *, threshold: float = 0.5, batch_size: int | None = None) -> Any:
+    def classify(
+        self, texts: UserData, *, threshold: float = 0.5, batch_size: int | None = None
+    ) -> Any:
         """Returns a `MultiLabelClassification` for a text or pair, or a list for a list."""
         checks.check_fraction("threshold", threshold)
         labels = list(self.labels)
@@ -56,12 +60,12 @@ class MultiLabelTask(WholeTextTask):
 
         return self.for_each(texts, batch_size, decode)
 
-    def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
+    def records(self, inputs: Inputs, batch_size: int | None, **flags: Any) -> Sequence[Any]:
         return self.classify(inputs, batch_size=batch_size)
 
-    def name_example(self, label: str, words: str, like: tuple[Any, Any]) -> Any:
-        is_row = not isinstance(like[1], str) and np.size(like[1]) == len(self.labels)
-        return (words, [label]) if isinstance(like[0], str) and not is_row else None
+    def name_example(self, label: str, words: str, sample: tuple[Nest, Nest]) -> Nest:
+        is_row = not isinstance(sample[1], str) and np.size(sample[1]) == len(self.labels)
+        return (words, [label]) if isinstance(sample[0], str) and not is_row else None
 
     def target_array(self, targets: list[Any]) -> np.ndarray:
         """Takes each example's labels, or a row of zeros and ones."""
@@ -80,7 +84,7 @@ class MultiLabelTask(WholeTextTask):
             y[number, columns] = 1
         return y
 
-    def score(self, logits: list[np.ndarray], truth: list[Any]) -> dict[str, Any]:
+    def score(self, logits: list[np.ndarray], truth: list[Nest]) -> Report:
         predicted, actual, counts = _decisions(logits, truth)
         return {
             "accuracy": float((predicted == actual).mean()),
@@ -88,7 +92,7 @@ class MultiLabelTask(WholeTextTask):
             "macro_f1": scores.macro_f1(*counts),
         }
 
-    def details(self, logits: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:
+    def details(self, logits: list[np.ndarray], truth: list[Nest], inputs: Inputs) -> Report:
         names = np.array(self.labels, object)
         predicted, actual, counts = _decisions(logits, truth)
         mistakes = []
@@ -127,19 +131,21 @@ class MultiLabelTask(WholeTextTask):
 
     @classmethod
     def read_columns(
-        cls, records: Sequence[Record], columns: list[str], inputs: list[Any]
-    ) -> Targets:
+        cls, records: Sequence[Record], columns: list[str], inputs: Inputs
+    ) -> label_cells.Targets:
         if len(columns) > 1:
             return label_cells.read_indicators(records, columns)
         return super().read_columns(records, columns, inputs)
 
     @classmethod
-    def read_targets(cls, records: Sequence[Record], column: str, inputs: list[Any]) -> Targets:
+    def read_targets(
+        cls, records: Sequence[Record], column: str, inputs: Inputs
+    ) -> label_cells.Targets:
         sets = _label_sets(records, column)
         return sets, label_cells.label_names(records, sets)
 
 
-def _decisions(logits: list[np.ndarray], truth: list[Any]) -> tuple[Any, Any, list[np.ndarray]]:
+def _decisions(logits: list[np.ndarray], truth: list[Nest]) -> tuple[Nest, Nest, list[np.ndarray]]:
     """The predicted labels, the given ones, and each label's hits, predictions and examples."""
     predicted, actual = np.array([row > 0 for row in logits]), np.array([y > 0.5 for y in truth])
     return predicted, actual, [x.sum(axis=0) for x in (predicted & actual, predicted, actual)]
@@ -156,12 +162,9 @@ def _label_list(record: Record, column: str) -> list[str]:
 def _label_sets(records: Sequence[Record], column: str) -> list[list[str]]:
     lists = [_label_list(record, column) for record in records]
     alone = {name for names in lists for name in names}
-    lists = [
-        names
-        if isinstance(unpack(record[column]), list)
-        else label_cells.split_hashes(names, alone)
-        for record, names in zip(records, lists, strict=True)
-    ]
+    for number, record in enumerate(records):
+        if not isinstance(unpack(record[column]), list):
+            lists[number] = label_cells.split_hashes(lists[number], alone)
     # Beside lists such as [1] or [2, 5], the list [0, 1] names two labels.
     all_vectors = all(len(names) == 2 and set(names) <= {"0", "1"} for names in lists if names)
     for record, names in zip(records, lists, strict=True):
@@ -173,5 +176,5 @@ def _label_sets(records: Sequence[Record], column: str) -> list[list[str]]:
     return [list(dict.fromkeys(names)) for names in lists]
 
 
-def _is_probability(value: Any) -> bool:
+def _is_probability(value: object) -> bool:
     return isinstance(value, int | float | np.number | np.bool_) and 0 <= float(value) <= 1

@@ -7,9 +7,8 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.masking import MaskedRows
-from bert_blocks.batches.pretraining_rows import PermutedRows, PretrainingRows
-from bert_blocks.batches.replaced_rows import ReplacedRows
-from bert_blocks.batches.rows import checksum
+from bert_blocks.batches.pretraining_rows import PermutedRows, PretrainingRows, ReplacedRows
+from bert_blocks.batches.rows import Nest, checksum
 from bert_blocks.batches.sentence_pairs import (
     FOLLOWS,
     NO_LABEL,
@@ -20,12 +19,8 @@ from bert_blocks.batches.sentence_pairs import (
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
 from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks.masked_lm import MaskedLMTask
-from bert_blocks.tasks.shared.task import (
-    ENCODER,
-    TEXTS_AND_PAIRS,
-    XLNET,
-    softmax,
-)
+from bert_blocks.tasks.shared.task import ENCODER, TEXTS_AND_PAIRS, XLNET, softmax
+from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, UserData, Weights
 from bert_blocks.text.corpus import as_passages
 from bert_blocks.text.inputs import is_one_text
 from bert_blocks.text.units import Units
@@ -43,6 +38,7 @@ _RECIPES: dict[str | None, tuple[str, str | None]] = {
 class PretrainingTask(MaskedLMTask):
     name = "pretraining"
     shapes = (ENCODER, XLNET)
+    transformers_classes = ("ForPreTraining", "XLNetLMHeadModel")
     text_signatures = TEXTS_AND_PAIRS
     default_options: ClassVar[dict[str, Any]] = {
         **MaskedLMTask.default_options,
@@ -50,7 +46,7 @@ class PretrainingTask(MaskedLMTask):
         "sentence_task": "auto",
         "sentence_weight": 1.0,
         "span_boundary": False,
-        "replaced_tokens": None,  # Left to the family.
+        "replaced_tokens": None,  # True if the family is ELECTRA.
         "replaced_weight": 50.0,
         "generator_size": 0.25,
     }
@@ -102,7 +98,7 @@ class PretrainingTask(MaskedLMTask):
     def follows(
         self: Any, pairs: Iterable[tuple[str, str]], *, batch_size: int | None = None
     ) -> list[float]: ...
-    def follows(self, pairs: Any, *, batch_size: int | None = None) -> Any:
+    def follows(self, pairs: UserData, *, batch_size: int | None = None) -> Any:
         """The probability that a pair's second text follows its first, or a list for a list."""
         checked = self._as_text_inputs(pairs)
         if not self.options["sentence_task"]:
@@ -119,7 +115,7 @@ class PretrainingTask(MaskedLMTask):
         scores = [float(softmax(result["sentence_logits"])[FOLLOWS]) for result in results]
         return scores[0] if is_one_text(pairs) else scores
 
-    def for_heads(self, rows: PositionRows, labels: Any = None, weights: Any = None) -> TokenRows:
+    def for_heads(self, rows: PositionRows, labels: Nest = None, weights: Nest = None) -> TokenRows:
         if self.options["replaced_tokens"]:
             return ReplacedRows(rows, None, weights)
         if self.model.config.block == "xlnet":
@@ -131,50 +127,44 @@ class PretrainingTask(MaskedLMTask):
         spans = self.options["span_boundary"] and rows.has_targets
         return PretrainingRows(rows, labels, weights, spans)
 
-    def _token_logits(self, result: Any) -> np.ndarray:
+    def _token_logits(self, result: Nest) -> np.ndarray:
         return result["token_logits"]
 
     def rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> TokenRows:
         """A target is the token ids to predict, or `None` to mask here, and a sentence label."""
-        if purpose != "predict" and inputs and isinstance(inputs[0], str):
+        if purpose != "predict" and x and isinstance(x[0], str):
             self.refuse_class_weight(class_weight)
-            if targets is not None:
+            if y is not None:
                 raise ValueError("Pretraining makes its own targets from documents. Omit `y`.")
-            return self.for_heads(
-                *self.document_rows(inputs, weights, self.options["sentence_task"])
-            )
-        token_targets, labels = zip(*targets, strict=True) if targets else ([None], None)
-        given = None if token_targets[0] is None else list(token_targets)
-        rows = self.token_rows(inputs, given, weights, class_weight, purpose)
-        return self.for_heads(rows, labels and np.array(labels), weights)
+            return self.for_heads(*self._document_rows(x, weights, self.options["sentence_task"]))
+        rows = self.token_rows(x, _token_targets(y), weights, class_weight, purpose)
+        return self.for_heads(rows, np.array([label for _, label in y]) if y else None, weights)
 
     def student_rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> TokenRows:
         """Only the masked tokens are distilled, so the sentence labels are left out."""
-        if inputs and isinstance(inputs[0], str):
-            return self.document_rows(inputs, weights, None)[0]
-        if targets:
-            targets = None if targets[0][0] is None else [tokens for tokens, _ in targets]
-        return self.token_rows(inputs, targets, weights, class_weight, purpose)
+        if x and isinstance(x[0], str):
+            return self._document_rows(x, weights, None)[0]
+        return self.token_rows(x, _token_targets(y), weights, class_weight, purpose)
 
-    def document_rows(self, documents: list[str], weights: Any, task: str | None) -> Any:
+    def _document_rows(
+        self, documents: list[str], weights: Weights, task: str | None
+    ) -> tuple[MaskedRows, np.ndarray, Weights]:
         """Returns rows, labels and weights. Pairs are drawn once, and masks in every epoch."""
         tokenizer = self.need_tokenizer()
         cutter = Cutter(tokenizer, Units(tokenizer), self.model.max_length, task)
-        passages = list(
-            cutter.tokenize(
-                passage._replace(document=number)
-                for number, text in enumerate(documents)
-                for passage in as_passages([text, None])
-            )
+        numbered = (
+            passage._replace(document=number)
+            for number, text in enumerate(documents)
+            for passage in as_passages([text, None])
         )
-        if weights is not None and cutter.task is None:  # Documents must then not share a row.
-            groups = [[passage] for passage in passages]
-        else:
-            groups = [passages]
+        passages = list(cutter.tokenize(numbered))
+        # Documents that have their own weights must not be packed into one sequence.
+        are_apart = weights is not None and task is None
+        groups = [[passage] for passage in passages] if are_apart else [passages]
         donors = list({passage.document: passage for passage in passages[::-1]}.values())[-64:]
         random = np.random.default_rng(checksum([p.tokens.token_ids for p in passages]))
         found = [each for g in groups for each in cutter.sequences(g, donors, random, random)]
@@ -188,3 +178,7 @@ class PretrainingTask(MaskedLMTask):
             weights = weights[[sequence.document for sequence in found]]
         rows = MaskedRows([sequence.tokens for sequence in found], self._masker(), weights)
         return rows, labels, weights
+
+
+def _token_targets(y: Targets) -> Targets:
+    return [tokens for tokens, _ in y] if y and y[0][0] is not None else None

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bert_blocks.files.label_cells import Targets
+from bert_blocks.files import label_cells
 from bert_blocks.files.records import Record, key, show
 from bert_blocks.files.values import as_label, as_numbers, unpack
 from bert_blocks.tasks.shared import scores
 from bert_blocks.tasks.shared.labels import finite_numbers
+from bert_blocks.tasks.shared.types import Inputs
 from bert_blocks.tasks.shared.whole_text import WholeTextTask
 
 _SCORES = {"score", "rating", "stars", "similarity"}
@@ -35,10 +36,10 @@ class RegressionTask(WholeTextTask):
             )
         return y
 
-    def score(self, values: list[np.ndarray], truth: list[Any]) -> dict[str, Any]:
+    def score(self, values: list[np.ndarray], truth: list[np.ndarray]) -> dict[str, float]:
         return scores.correlations(truth, values)
 
-    def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
+    def records(self, inputs: Inputs, batch_size: int | None, **flags: Any) -> Sequence[Any]:
         rows = self.for_each(inputs, batch_size, np.ndarray.tolist)
         return [{"value": row[0] if len(row) == 1 else row} for row in rows]
 
@@ -47,7 +48,7 @@ class RegressionTask(WholeTextTask):
         if any(isinstance(unpack(record[column]), list) for record in records):
             return False
         names = [as_label(record, column, record[column]) for record in records]
-        # Mostly numbers is enough: a stray "n/a" is then reported, and makes no score a class.
+        # Most values being numbers is enough, or one stray "n/a" would turn scores into classes.
         worded = sum(bool(re.search(r"[^\W\deE]", name)) for name in names)
         if worded > len(names) / 2 or not any(map(_FRACTION.fullmatch, set(names))):
             return False
@@ -56,12 +57,14 @@ class RegressionTask(WholeTextTask):
         return True
 
     @classmethod
-    def read_targets(cls, records: Sequence[Record], column: str, inputs: list[Any]) -> Targets:
+    def read_targets(
+        cls, records: Sequence[Record], column: str, inputs: Inputs
+    ) -> label_cells.Targets:
         return as_numbers(records, column), None
 
 
 def _refuse_codes(records: Sequence[Record], column: str, names: Sequence[str]) -> None:
-    """1.1 and 1.10 are one number, but two sections of a catalogue."""
+    """Refuses a column with both 1.1 and 1.10: one number, but two sections of a catalogue."""
     spellings: dict[str, str] = {}
     for record, name in zip(records, names, strict=True):
         if not re.fullmatch(r"\d+[.,]\d*[1-9]0*", name):

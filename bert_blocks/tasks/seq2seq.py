@@ -1,20 +1,19 @@
 """The task `seq2seq`: writes one text from another, such as a summary."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from bert_blocks.batches.source_rows import SourceRows
-from bert_blocks.batches.token_rows import TokenRows
+from bert_blocks.batches.rows import Nest
+from bert_blocks.batches.token_rows import Reads, SourceRows, TokenRows
 from bert_blocks.config.input_names import standard_inputs
-from bert_blocks.files.columns import (
-    Columns,
-)
+from bert_blocks.files.columns import Columns
 from bert_blocks.generation.settings import Search
 from bert_blocks.tasks.shared.generating import GenerationTask
 from bert_blocks.tasks.shared.task import ENCODER_DECODER
 from bert_blocks.tasks.shared.token_targets import rows_for_token_targets
+from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, UserData, Weights
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_texts
 
@@ -28,7 +27,7 @@ class Seq2SeqTask(GenerationTask):
     export_inputs = (*GenerationTask.export_inputs, "decoder_token_ids")
     text_signatures: ClassVar[dict[str, tuple[str, ...]]] = {}  # The graph does not generate.
 
-    def _prompts(self, texts: list[Any], search: Search, truncate: bool) -> list[Encoding]:
+    def _prompts(self, texts: Inputs, search: Search, truncate: bool) -> list[Encoding]:
         tokenizer = self.need_tokenizer()
         prompts = []
         for number, parts in enumerate(tokenizer.split(texts)):
@@ -53,14 +52,13 @@ class Seq2SeqTask(GenerationTask):
     def _first_tokens(self, prompt: Encoding) -> list[int]:
         return [self.model.config.decoder_start_token_id]
 
-    def _last_logits(self, prompts: list[Encoding], sequences: list[Encoding]) -> np.ndarray:
-        lasts = [np.array([len(sequence) - 1]) for sequence in sequences]
-        return np.concatenate(self.model.infer(SourceRows(prompts, sequences, lasts)))
+    def _step_rows(self, prompts: Inputs, sequences: list[Encoding], reads: Reads) -> TokenRows:
+        return SourceRows(prompts, sequences, reads)
 
     def _new_text(self, before: list[int], tokens: list[int]) -> str:
         return super()._new_text([], tokens).strip()
 
-    def as_inputs(self, x: Any) -> list[Any]:
+    def as_inputs(self, x: UserData) -> Inputs:
         """Tensors that include the decoder's inputs give a pair of encodings for each example."""
         named = standard_inputs(x, _DECODER_INPUTS) if isinstance(x, Mapping) else {}
         if "decoder_token_ids" not in named:
@@ -72,36 +70,31 @@ class Seq2SeqTask(GenerationTask):
         return list(zip(*sides, strict=True))
 
     def rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> TokenRows:
         """An input is a source, or a source and its target text or decoder inputs."""
         self.refuse_class_weight(class_weight)
-        second: Any = None
-        if inputs and isinstance(inputs[0], tuple):
-            inputs, second = map(list, zip(*inputs, strict=True))
+        second: Inputs | None = None
+        if x and isinstance(x[0], tuple):
+            x, second = map(list, zip(*x, strict=True))
         if second and isinstance(second[0], str):
-            if targets is not None:
+            if y is not None:
                 raise ValueError("Give (source, target) pairs, or sources and `y`, but not both.")
-            targets, second = second, None
-        self._need_targets(targets, purpose)
-        sources = self.encode(inputs)
-        if targets and isinstance(targets[0], str | bytes):
+            y, second = second, None
+        self._need_targets(y, purpose)
+        sources = self.encode(x)
+        if y and isinstance(y[0], str | bytes):
             tokenizer = self.need_tokenizer()
-            whole = tokenizer.split(as_texts(targets, "y"))
-            targets = [
-                tokenizer.template.join(*tokenizer.truncate(t, "head")).token_ids for t in whole
-            ]
-        if second is None:
-            shown = targets or [source.token_ids for source in sources]
-            second = [self._shifted(tokens) for tokens in shown]
+            whole = tokenizer.split(as_texts(y, "y"))
+            y = [tokenizer.template.join(*tokenizer.truncate(t, "head")).token_ids for t in whole]
+        if second is None:  # The decoder reads the targets, or as in transformers, the source.
+            second = [self._shifted(ids) for ids in y or [source.token_ids for source in sources]]
         if purpose == "predict":
             return SourceRows(sources, second, None)
-        rows = rows_for_token_targets(
-            second, targets or [], weights, self.model.config.vocabulary_size
-        )
+        rows = rows_for_token_targets(second, y or [], weights, self.model.config.vocabulary_size)
         return SourceRows(sources, second, rows.reads, rows.targets, rows.weights)
 
-    def _shifted(self, tokens: Any) -> Encoding:
+    def _shifted(self, tokens: Nest) -> Encoding:
         tokens = np.asarray(tokens)
         if tokens.ndim != 1 or tokens.dtype.kind not in "iu" or len(tokens) > self.model.max_length:
             raise ValueError(

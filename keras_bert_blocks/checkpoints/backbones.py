@@ -1,12 +1,11 @@
 """Reads a KerasHub (keras-nlp) backbone that the user has built. KerasHub is never imported."""
 
 import re
-from typing import Any
 
 import keras
 import numpy as np
 
-from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.bert_config import FIELDS, BertConfig
 from keras_bert_blocks.checkpoints.source import Source
 
 _FAMILIES = {
@@ -17,18 +16,6 @@ _FAMILIES = {
     "RobertaBackbone": BertConfig.from_preset("roberta-base"),
     "DistilBertBackbone": BertConfig.from_preset("distilbert-base"),
 }
-_SETTINGS = (
-    "vocabulary_size",
-    "num_layers",
-    "num_heads",
-    "hidden_dim",
-    "intermediate_dim",
-    "embedding_dim",
-    "num_groups",
-    "num_segments",
-    "max_sequence_length",
-    "dropout",
-)
 _ATTRIBUTES = {
     "embeddings/token_embedding": "token_embedding",
     "embeddings/token_embedding/projection": "embeddings_projection",
@@ -41,12 +28,12 @@ _ATTRIBUTES = {
 }
 
 
-def is_backbone(source: Any) -> bool:
+def is_backbone(source: object) -> bool:
     return any(cls.__module__.startswith("keras_hub.") for cls in type(source).__mro__)
 
 
 class Backbone(Source):
-    def __init__(self, backbone: Any) -> None:
+    def __init__(self, backbone: keras.Model) -> None:
         name = type(backbone).__name__
         known = [cls.__name__ for cls in type(backbone).__mro__ if cls.__name__ in _FAMILIES]
         if not known:
@@ -54,11 +41,12 @@ class Backbone(Source):
                 f"KerasHub's {name} is not supported. Pass one of {', '.join(_FAMILIES)}; "
                 "a task model has its own as `.backbone`."
             )
-        if getattr(backbone, "num_inner_repetitions", 1) != 1:
+        declared = backbone.get_config()
+        if declared.get("num_inner_repetitions", 1) != 1:
             raise ValueError("ALBERT with `num_inner_repetitions` above 1 is not supported.")
         if any(weight.dtype.startswith(("int", "float8")) for weight in backbone.weights):
             raise ValueError(f"This {name} is quantized. Pass it with float weights.")
-        settings = {key: getattr(backbone, key) for key in _SETTINGS if hasattr(backbone, key)}
+        settings = {name: value for name, value in declared.items() if name in FIELDS}
         super().__init__(f"the {name}", _FAMILIES[known[0]].replace(**settings))
         self._backbone = backbone
 
@@ -70,9 +58,8 @@ class Backbone(Source):
             return np.zeros((1, width), "float32")  # RoBERTa's one row is folded into the others.
         if weight == "embeddings/position_embedding/embeddings":
             layer = getattr(owner, "embeddings", owner).position_embedding
-            return np.pad(
-                _values(layer.position_embeddings), [(self.config.position_offset, 0), (0, 0)]
-            )
+            offset = self.config.position_offset
+            return np.pad(_values(layer.position_embeddings), [(offset, 0), (0, 0)])
 
         if block := re.match(r"transformer/block_(\d+)/", weight):
             if int(block[1]) >= len(owner.transformer_layers):
@@ -89,5 +76,5 @@ class Backbone(Source):
         return None if layer is None else _values(getattr(layer, leaf))
 
 
-def _values(weight: Any) -> np.ndarray:
+def _values(weight: keras.Variable) -> np.ndarray:
     return keras.ops.convert_to_numpy(weight).astype("float32")

@@ -8,19 +8,19 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.config.bert_config import BertConfig
 
-# Those of a language model's head are its bias, an untied table, and MobileBERT's extra columns.
+# The weights with a row for each token: the table, and those of a language model's head.
 _BY_TOKEN = re.compile(r"(token_embedding/embeddings|head/(bias|embeddings|kernel))$")
 
 
 def stored_sizes(source: BertConfig, config: BertConfig, adds_tokens: bool) -> BertConfig:
     """`config` without the rows that `Growth` will add."""
     names = ["max_sequence_length", *["vocabulary_size"] * adds_tokens]
-    return config.replace(**{n: min(getattr(source, n), getattr(config, n)) for n in names})
+    return config.replace(**{n: min(vars(source)[n], vars(config)[n]) for n in names})
 
 
 @dataclasses.dataclass
 class Growth:
-    """From the `source`'s sizes to those of `config`. `pieces` spell each new token id."""
+    """Grows tables from the sizes of `source` to those of `config`. `pieces` spell new tokens."""
 
     source: BertConfig
     config: BertConfig

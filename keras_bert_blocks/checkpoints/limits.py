@@ -5,8 +5,8 @@ import os
 from bert_blocks.config.bert_config import BertConfig
 
 MAX_LABELS = 1_000_000
-_MAX_LAYERS = 1000  # Layers that share their weights leave no trace in a file.
-# A near miss is cheap to build, and then gets an error that names the weight.
+_MAX_LAYERS = 1000  # A file's size sets no bound on layers that share their weights.
+# A config that is only a little too large is built, and gets an error that names the weight.
 _SPARE_VALUES, _SPARE_BLOCKS = 1_000_000, 8
 
 
@@ -28,7 +28,7 @@ def check_stored(source: str, config: BertConfig, labels: int, values: int, bloc
 
 
 def check_memory(source: str, config: BertConfig) -> None:
-    """GPT-3's sizes would otherwise fill the machine before they failed."""
+    """Refuses a model such as GPT-3, which would fill the machine's memory before it failed."""
     if "SC_PHYS_PAGES" in getattr(os, "sysconf_names", ()):
         needed = 4 * config.count_params()
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")

@@ -1,8 +1,10 @@
 """Reads a Hugging Face checkpoint."""
 
+from __future__ import annotations
+
 import dataclasses
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tokenizers import normalizers
@@ -12,31 +14,36 @@ from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks import TASKS
+from bert_blocks.tasks.embedding import EmbeddingTask
 from bert_blocks.tasks.shared import fit_record
 from bert_blocks.tasks.shared.fit_record import FitRecord
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints import limits, sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
-from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
-from keras_bert_blocks.checkpoints.source import Source, announce_unused, model_weights
+from keras_bert_blocks.checkpoints.families import FAMILIES
+from keras_bert_blocks.checkpoints.source import LabelOrder, Source, announce_unused, model_weights
 from keras_bert_blocks.checkpoints.tensors import WEIGHTS_FILE, Tensors, file_stamp, open_tensors
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.models.task_model import TaskModel
 
 _INSIDE_ENCODER = re.compile(r"(embeddings|encoder|decoder|transformer|h|layers?)\.")
 
 
 class Checkpoint(Source):
-    """A folder or Hub repository. Its weights are fetched by `open`, unless they must name it."""
+    """A folder or Hub repository. Only `open` fetches its weights, if it declares its family."""
 
     def __init__(self, repository: Repository) -> None:
         with reading(f"the settings of {repository.name}"):
             settings = translate.read_settings(repository)
             super().__init__(repository.name, translate.to_config(settings, repository.name))
-            declared, self.labels = translate.find_task(settings)
+            self._declared_task, self.labels = translate.find_task(settings)
             self._has_dense_module = translate.is_mean_pooled(settings)
-            is_embedder = not self._has_dense_module and sentence_transformers.is_embedder(
-                repository
-            )
-        self.task = "embedding" if is_embedder else declared or "encoder"
+            if not self._has_dense_module and sentence_transformers.is_embedder(repository):
+                self.task = EmbeddingTask
+            elif self._declared_task:
+                self.task = self._declared_task
         self._repository = repository
         family = FAMILIES[self.config.family]
         self._family = dataclasses.replace(family, **family.variant(settings))
@@ -47,8 +54,8 @@ class Checkpoint(Source):
         self._read: set[str] = set()
         self._lowercase = False
 
-    def settings(self, task: str) -> dict[str, Any]:
-        if task == "embedding" or task == self.task == "encoder":
+    def settings(self, task: type[Task]) -> dict[str, Any]:
+        if task.output_kind == "vector" or (task is self.task and not self._declared_task):
             self._repository.announce_if_unknown("modules.json", "the task and the pooling")
         with reading(f"the settings of {self.name}"):
             found = self._declared_options(task)
@@ -57,23 +64,25 @@ class Checkpoint(Source):
                 found["max_length"] = min(found["max_length"], self.config.max_sequence_length)
             return found
 
-    def _declared_options(self, task: str) -> dict[str, Any]:
+    def _declared_options(self, task: type[Task]) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        if task in ("causal_lm", "seq2seq"):
+        if "generation" in task.default_options:
             found["generation"] = translate.read_generation(self._repository, self._settings)
-        if task != self.task:
+        if task is not self.task:
             return found
-        if task == "embedding":
+        if task.output_kind == "vector":
             found = sentence_transformers.read_embedder(self._repository)
-        elif task in translate.PROBLEM_TYPES:
-            found = sentence_transformers.read_cross_encoder(self._repository, self._settings, task)
+        elif task.problem_type:
+            activation = sentence_transformers.read_activation(self._repository, self._settings)
+            if "cross_encoder_activation" in task.default_options:
+                found["cross_encoder_activation"] = activation
         return self._saved_options(task) | found
 
-    def _saved_options(self, task: str) -> dict[str, Any]:
+    def _saved_options(self, task: type[Task]) -> dict[str, Any]:
         """transformers keeps our key in config.json, even when it gives the model another head."""
         saved = self._settings.get(translate.OWN_KEY, {})
         options = {name for other in TASKS.values() for name in other.default_options}
-        if (saved.keys() & options) - TASKS[task].default_options.keys():
+        if (saved.keys() & options) - task.default_options.keys():
             checks.announce(f"{self.name} keeps the options of another task, which are not used.")
             return {}
         return saved
@@ -95,10 +104,10 @@ class Checkpoint(Source):
             return record, True
         if path := self._repository.find(fit_record.FILE):
             record = FitRecord.from_bytes(path.read_bytes())
-            weights = record.familiarity and self._repository.find(WEIGHTS_FILE)
-            return record, not record.familiarity or bool(
-                weights and record.stamp == file_stamp(weights)
-            )
+            if not record.familiarity:
+                return record, True
+            weights = self._repository.find(WEIGHTS_FILE)
+            return record, bool(weights and record.stamp == file_stamp(weights))
         if path := self._repository.find(fit_record.OLD_FILE):
             record = FitRecord.from_bytes(path.read_bytes())
         record.on_pairs = self._settings.get(fit_record.OLD_PAIRS_MARK) is True
@@ -112,21 +121,19 @@ class Checkpoint(Source):
             if original not in self._tensors and copy in self._tensors:
                 self._tensors[original] = self._tensors[copy]
 
-    def load_into(self, model: Any, label_orders: list[Any], use_head: bool) -> None:
-        if model.text_task.scores_vocabulary:
+    def load_into(self, model: TaskModel, label_orders: list[LabelOrder], use_head: bool) -> None:
+        if model.task_class.scores_vocabulary:
             self._check_ties()
         super().load_into(model, label_orders, use_head)
-        head = HEADS.get(model.task)
+        head = model.task_class.transformers_head
         for name, weight in model_weights(model).items():
-            if self._is_in_every_head(name, head):
-                self._keep_in_new_head(weight, self._read_tensors(name, head))
+            if self._is_in_every_head(name, head):  # Even a new head keeps these weights.
+                values = self._read_tensors(name, head)
+                if values is not None and values.shape == tuple(weight.shape):
+                    weight.assign(values)
 
     def _is_in_every_head(self, weight: str, head: str | None) -> bool:
         return "".join(self._names(weight, head)).startswith(self._family.in_every_head)
-
-    def _keep_in_new_head(self, weight: Any, values: np.ndarray | None) -> None:
-        if values is not None and values.shape == tuple(weight.shape):
-            weight.assign(values)
 
     def _check_ties(self) -> None:
         for copy, table in self._family.copies.items():
@@ -146,12 +153,8 @@ class Checkpoint(Source):
         if self._has_dense_module and weight.startswith("head/"):
             return sentence_transformers.read_head(self._repository)[weight]
         if head and self._is_in_every_head(weight, head):
-            own = [
-                name
-                for name in self._family.heads[head].values()
-                if name not in self._family.copies
-            ]
-            own = [name for name in own if not name.startswith(self._family.in_every_head)]
+            names = self._family.heads[head].values() - self._family.copies.keys()
+            own = [name for name in names if not name.startswith(self._family.in_every_head)]
             if not any(name.startswith(tuple(own)) for name in self._tensors):
                 return None  # These tensors belong to another task's head, so this head is new.
         return self._read_tensors(weight, head)
@@ -161,7 +164,7 @@ class Checkpoint(Source):
         if not names or any(name not in self._tensors for name in names):
             return None
         if head == "ForMaskedLM" and weight == "head/bias":
-            names = [self._check_masked_lm(names[0])]
+            names = [self._trained_bias(names[0])]
         self._read.update(names)
         parts = [self._tensors[name]() for name in names]
         has_rows = all(part.ndim and part.size and part.shape == parts[0].shape for part in parts)
@@ -169,8 +172,8 @@ class Checkpoint(Source):
             raise ValueError(f"`{names[0]}` in {self.name} is quantized or has the wrong shape.")
         return self._family.join(weight, names, parts)
 
-    def _check_masked_lm(self, bias: str) -> str:
-        """Returns the name of the bias that was trained."""
+    def _trained_bias(self, bias: str) -> str:
+        """Checks a masked-token head, and returns which stored copy of its bias was trained."""
         if self._family.gelu_in_head and self.config.activation != "gelu":
             raise ValueError(f"The head of {self.name} needs another activation than its layers.")
         for bias_copy, original in self._family.copies.items():
@@ -205,7 +208,7 @@ class Checkpoint(Source):
 
     def _unknown_head(self) -> list[str]:
         """The tensors of a head that no task here has, such as one for multiple choice."""
-        if translate.find_task(self._settings)[0]:
+        if self._declared_task:
             return []
         # Many checkpoints that declare no head at all still have the one that pretrained them.
         declares_head = "For" in "".join(self._settings.get("architectures") or ())

@@ -9,8 +9,7 @@ from bert_blocks import checks
 from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks.shared.whole_text import MEAN_LENGTH
-
-Settings = dict[str, Any]
+from keras_bert_blocks.checkpoints.families.family import Settings
 
 _MODEL_FILE = "config_sentence_transformers.json"
 _POOLING_FLAGS = {
@@ -127,7 +126,7 @@ def read_head(repository: Repository) -> dict[str, np.ndarray]:
         return {_KERNEL: tensors["linear.weight"].T / MEAN_LENGTH, _BIAS: tensors["linear.bias"]}
 
 
-def read_cross_encoder(repository: Repository, settings: Settings, task: str) -> Settings:
+def read_activation(repository: Repository, settings: Settings) -> str | None:
     """Finds what `CrossEncoder` applies to the outputs. Three places have held it over time."""
     declared = (
         (repository.read_json(_MODEL_FILE) or {}).get("activation_fn")
@@ -142,8 +141,8 @@ def read_cross_encoder(repository: Repository, settings: Settings, task: str) ->
             "`predict` gives them before that, as transformers does."
         )
     elif "problem_type" not in settings and len(settings.get("id2label") or ()) == 1:
-        declared = _SIGMOID  # Its default, for a reranker that does not say.
-    return {"cross_encoder_activation": declared} if task == "regression" else {}
+        declared = _SIGMOID  # `CrossEncoder`'s default for a model with one output.
+    return declared
 
 
 def cross_encoder_settings(options: Settings) -> Settings:

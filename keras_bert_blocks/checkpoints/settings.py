@@ -1,24 +1,17 @@
 """Translates config.json to and from this package's terms."""
 
-from typing import Any
-
 from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.generation.settings import HONOURED, NOT_IMPLEMENTED
 from bert_blocks.storage.hub import Repository
-from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
+from bert_blocks.tasks import TASKS
+from bert_blocks.tasks.shared.task import Task
+from keras_bert_blocks.checkpoints.families import FAMILIES
+from keras_bert_blocks.checkpoints.families.family import Settings
 from keras_bert_blocks.checkpoints.limits import MAX_LABELS
 from keras_bert_blocks.checkpoints.tensors import open_tensors
 
-Settings = dict[str, Any]
-
 #: The key in config.json under which `save_pretrained` keeps the task's options.
 OWN_KEY = "keras_bert_blocks"
-#: This stands beside it, since older readers refuse an option that they do not know.
-PROBLEM_TYPES = {
-    "classification": "single_label_classification",
-    "multi_label": "multi_label_classification",
-    "regression": "regression",
-}
 _ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_python": "gelu",
@@ -62,7 +55,7 @@ def read_settings(repository: Repository) -> Settings:
         raise FileNotFoundError(f"{repository.name} has no config.json, so it is no checkpoint.")
     if not settings.get("model_type"):
         settings["model_type"] = _infer_model_type(repository, settings)
-    if settings["model_type"] == "bart":  # Generating follows this file where they differ.
+    if settings["model_type"] == "bart":  # Where the two files differ, generation_config.json wins.
         generation = repository.read_json("generation_config.json") or {}
         if (start := generation.get("decoder_start_token_id")) is not None:
             return {**settings, "decoder_start_token_id": start}
@@ -119,7 +112,7 @@ def to_config(settings: Settings, source: str) -> BertConfig:
         if family.counts_after_padding:
             fields["position_offset"] = offset = settings.get("pad_token_id", 1) + 1
             fields["max_sequence_length"] = fields.get("max_sequence_length", 512) - offset
-        if model_type == "xlnet":  # It has no limit of its own, so one that we saved holds.
+        if model_type == "xlnet":  # XLNet has no limit on length, so a saved `max_length` holds.
             saved = settings.get(OWN_KEY, {}).get("max_length", 0)
             fields["max_sequence_length"] = max(saved, family.defaults.max_sequence_length)
         # A rate that only repeats `dropout` is left to follow it.
@@ -132,53 +125,54 @@ def to_config(settings: Settings, source: str) -> BertConfig:
 
 def from_config(config: BertConfig, model_type: str, pad_token_id: int) -> Settings:
     family = FAMILIES[model_type]
-    settings = {key: getattr(config, ours) for ours, key in family.settings.items()}
+    settings = {key: vars(config)[ours] for ours, key in family.settings.items()}
     for rate in ("attention_dropout", "head_dropout"):
-        if getattr(config, rate) is None and rate in family.settings:
+        if vars(config)[rate] is None and rate in family.settings:
             settings[family.settings[rate]] = config.dropout
     for field in family.settings.keys() & {"activation", "head_activation"}:
-        names = (name for name, ours in _ACTIVATIONS.items() if ours == getattr(config, field))
+        names = (name for name, ours in _ACTIVATIONS.items() if ours == vars(config)[field])
         settings[family.settings[field]] = next(names)
     settings |= family.write(config)
     if "conv_kernel_size" in settings:
         settings["conv_act"] = settings["hidden_act"]
-    settings |= {key: getattr(config, ours) for key, ours in family.repeats.items()}
+    settings |= {key: vars(config)[ours] for key, ours in family.repeats.items()}
     if family.counts_after_padding and config.position_offset:
         settings["max_position_embeddings"] += config.position_offset
         pad_token_id = config.position_offset - 1
     return {"model_type": model_type, **settings, "pad_token_id": pad_token_id, "dtype": "float32"}
 
 
-def find_task(settings: Settings) -> tuple[str | None, list[str] | None]:
+def find_task(settings: Settings) -> tuple[type[Task] | None, list[str] | None]:
     """The task and the labels that config.json declares."""
     architecture = "".join(settings.get("architectures") or ())
-    task = next((task for task, head in HEADS.items() if architecture.endswith(head)), None)
-    if architecture.endswith(("ForPreTraining", "XLNetLMHeadModel")):
-        task = "pretraining"
-    if is_mean_pooled(settings):
-        task = "classification"
-    if task not in ("classification", "token_classification"):
-        return task, None
+    if is_mean_pooled(settings):  # The class is the bare encoder's, since the head lies beside it.
+        architecture = "ForSequenceClassification"
+    tasks = [task for task in TASKS.values() if architecture.endswith(task.transformers_classes)]
+    tasks += [
+        task for task in TASKS.values() if architecture.endswith(task.transformers_head or ())
+    ]
+    if not tasks or not architecture.endswith("Classification"):
+        return next(iter(tasks), None), None
     count = settings.get("num_labels", 3 if settings.get("model_type") == "bart" else 2)
     if count > MAX_LABELS:
         raise ValueError(f"config.json declares {count} labels, and the limit is {MAX_LABELS:,}.")
     names = settings.get("id2label") or {i: f"LABEL_{i}" for i in range(count)}
     labels = [str(names[key]) for key in sorted(names, key=int)]
-    if task == "classification":
-        declared = [t for t, kind in PROBLEM_TYPES.items() if kind == settings.get("problem_type")]
-        task = next(iter(declared), "regression" if len(labels) == 1 else task)
-    return task, labels
+    # Several tasks may share a class. Without a `problem_type`, a single output is a number.
+    declared = [task for task in tasks if task.problem_type == settings.get("problem_type")]
+    numeric = [task for task in tasks if task.output_kind == "values" and len(labels) == 1]
+    return (declared or numeric or tasks)[0], labels
 
 
 def is_mean_pooled(settings: Settings) -> bool:
-    """Whether we wrote it with a head that only sentence-transformers has a place for."""
+    """Whether we wrote the folder, with a head that only sentence-transformers has a place for."""
     if FAMILIES[settings["model_type"]].pooling:
         return False
     return "problem_type" in settings and settings.get(OWN_KEY, {}).get("pooling") == "mean"
 
 
 def read_generation(repository: Repository, settings: Settings) -> Settings | None:
-    """Older checkpoints keep these in config.json."""
+    """The settings for `generate`. Older checkpoints keep them in config.json."""
     stored = repository.read_json("generation_config.json") or settings
     names = (*HONOURED, *NOT_IMPLEMENTED)
     found = {name: stored[name] for name in names if stored.get(name) is not None}

@@ -1,22 +1,31 @@
 """What a new model can start from, and how its weights are filled in."""
 
+from __future__ import annotations
+
 import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest
 from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.tasks.features import FeaturesTask
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import plain_labels
+from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.tokenizer import Tokenizer
-from keras_bert_blocks.checkpoints.families import HEADS
 from keras_bert_blocks.checkpoints.growth import Growth, stored_sizes
-from keras_bert_blocks.layers.common import named_weights
+from keras_bert_blocks.layers.common import Tensor, named_weights
 from keras_bert_blocks.layers.lora import merged
 
+if TYPE_CHECKING:
+    from keras_bert_blocks.models.task_model import TaskModel
+
+#: The source's column for each of a new head's labels, or `None` if they keep their places.
+LabelOrder = list[int] | None
 _ONLY_FOR_TRAINING = ("dropout", "attention_dropout", "head_dropout", "recompute")
 
 
@@ -26,8 +35,8 @@ class Source:
     def __init__(self, name: str, config: BertConfig) -> None:
         self.name = name
         self.config = config
-        self.task = "encoder"
-        self.labels: Any = None
+        self.task: type[Task] = FeaturesTask
+        self.labels: Nest = None
         #: The `pooling` of its head, if that reads whole texts.
         self.pooling: str | None = None
         #: For each token that is being added, the ids that spell it in the source.
@@ -36,7 +45,7 @@ class Source:
     def tokenizer(self) -> Tokenizer | None:
         return None
 
-    def settings(self, task: str) -> dict[str, Any]:
+    def settings(self, task: type[Task]) -> dict[str, Any]:
         """The task's options and `max_length`, as far as the source sets them."""
         return {}
 
@@ -45,7 +54,7 @@ class Source:
         return FitRecord(), True
 
     def open(self, config: BertConfig, labels: int) -> None:
-        """Gets the weights ready, so that files that cannot fill such a model are found first."""
+        """Opens the weights before a model is built, and refuses them if they cannot fill it."""
 
     def read(self, weight: str, head: str | None) -> np.ndarray | None:
         """The values for one of our weights, or `None`. `head` is the kind of head to use."""
@@ -54,9 +63,9 @@ class Source:
     def check_leftovers(self, reshaped: bool) -> None:
         """Accounts for what was not read. `reshaped` means that the user changed the config."""
 
-    def load_into(self, model: keras.Model, label_orders: list[Any], use_head: bool) -> None:
-        """`label_orders` has, for each head, the order to take its outputs in, or `None`."""
-        head = HEADS.get(model.task) if use_head else None
+    def load_into(self, model: TaskModel, label_orders: list[LabelOrder], use_head: bool) -> None:
+        """Fills in the model's weights. Without `use_head`, its heads stay as they were made."""
+        head = model.task_class.transformers_head if use_head else None
         orders = dict(zip(model.head_names, label_orders, strict=False))
         weights = {n: w for n, w in _variables(model).items() if "/lora_" not in n}
         missing, grow = [], Growth(self.config, model.config, self.new_tokens)
@@ -75,19 +84,19 @@ class Source:
             if order := orders.get(name.partition("/output_dense/")[0]):
                 values = values[..., order]
             # The backend transposes several times faster than NumPy.
-            is_turned = values.ndim == 2 and not values.flags.c_contiguous
-            weight.assign(keras.ops.transpose(values.T) if is_turned else values)
+            is_transposed = values.ndim == 2 and not values.flags.c_contiguous
+            weight.assign(keras.ops.transpose(values.T) if is_transposed else values)
         self._check_missing(model, missing, list(weights))
         stored = stored_sizes(self.config, model.config, bool(self.new_tokens))
         self.check_leftovers(reshaped=stored != self.config)
         grow.announce(self.name, trains_tables=not model.encoder.lora_rank)
-        if model.task == self.task:
+        if model.task_class is self.task:
             rates = {name: vars(self.config)[name] for name in _ONLY_FOR_TRAINING}
             computes_same = use_head and stored.replace(**rates) == self.config
             self._hand_over_record(model, computes_same, orders.get("head"))
 
     def _hand_over_record(
-        self, model: keras.Model, computes_same: bool, label_order: list[int] | None
+        self, model: TaskModel, computes_same: bool, label_order: LabelOrder
     ) -> None:
         record, is_checked = self.fit_record()
         record = record.copy() if computes_same else record.for_changed_network()
@@ -99,7 +108,7 @@ class Source:
         else:  # The model compares the record's own stamp with its weights.
             model.fit_record = record
 
-    def _check_missing(self, model: keras.Model, missing: list[str], names: list[str]) -> None:
+    def _check_missing(self, model: TaskModel, missing: list[str], names: list[str]) -> None:
         """A head or a pooler may be absent as a whole. Nothing else may."""
         fresh = []
         for part in ("pooler", *model.head_names):
@@ -126,7 +135,7 @@ class Source:
             checks.announce(
                 f"The sentence head on {self.name} is new, so `follows` needs training."
             )
-        elif fresh and (model.reads_summary or model.task == "encoder"):
+        elif fresh and (model.reads_summary or model.task_class.outputs_pooler):
             checks.announce(
                 f"{self.name} has no pooler, so `pooled_output` is untrained. Use "
                 "`sequence_output`, or pass `pooler=False` to get the first token's vector."
@@ -136,12 +145,12 @@ class Source:
 class ModelSource(Source):
     """Another model of this package. Its weights are copied, so training leaves it as it is."""
 
-    def __init__(self, model: keras.Model, name: str) -> None:
+    def __init__(self, model: TaskModel, name: str) -> None:
         super().__init__(name, model.config)
-        self.task = model.task
+        self.task = model.task_class
         self.labels = plain_labels(model.labels)
         self.pooling = model.head and model.options.get("pooling")
-        if model.config.head_norm:  # As ModernBERT's checkpoints have it.
+        if model.config.head_norm:  # Such a head reads the mean, as in ModernBERT's checkpoints.
             self.pooling = self.pooling or "mean"
         self._model = model
         self._unread = model_weights(model)
@@ -152,12 +161,12 @@ class ModelSource(Source):
     def fit_record(self) -> tuple[FitRecord, bool]:
         return self._model.current_record(), True
 
-    def settings(self, task: str) -> dict[str, Any]:
+    def settings(self, task: type[Task]) -> dict[str, Any]:
         model = self._model
         options = json.loads(json.dumps(model.options))  # A copy, without Keras's wrappers.
-        return {**options, "max_length": model.max_length} if task == self.task else {}
+        return {**options, "max_length": model.max_length} if task is self.task else {}
 
-    def load_into(self, model: keras.Model, label_orders: list[Any], use_head: bool) -> None:
+    def load_into(self, model: TaskModel, label_orders: list[LabelOrder], use_head: bool) -> None:
         """With `head_norm`, every task's head starts with the same layer, so a new one keeps it."""
         kept = _first_layer_of_head(self._unread) if self.config.head_norm else {}
         super().load_into(model, label_orders, use_head)
@@ -174,7 +183,7 @@ class ModelSource(Source):
         announce_unused(self.name, [name for name in self._unread if not optional.match(name)])
 
 
-def _first_layer_of_head(weights: dict[str, Any]) -> dict[str, Any]:
+def _first_layer_of_head(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     named = {name.replace("/hidden_dense/", "/dense/"): x for name, x in weights.items()}
     return {name: x for name, x in named.items() if name.startswith(("head/dense/", "head/norm/"))}
 
@@ -184,7 +193,7 @@ def announce_unused(source: str, names: list[str]) -> None:
         checks.announce(f"{len(names)} tensors of {source} are not used, such as `{names[0]}`.")
 
 
-def model_weights(model: keras.Model) -> dict[str, Any]:
+def model_weights(model: TaskModel) -> dict[str, Tensor]:
     """The variables by name. With `lora_rank`, arrays with the adapters merged stand for some."""
     if any("lora_kernel" in w.name or "float" not in w.dtype for w in model.weights):
         raise ValueError(
@@ -195,9 +204,8 @@ def model_weights(model: keras.Model) -> dict[str, Any]:
     return merged(model, _variables(model))
 
 
-def _variables(model: keras.Model) -> dict[str, keras.Variable]:
+def _variables(model: TaskModel) -> dict[str, keras.Variable]:
     weights = named_weights(model.encoder)
-    for part in model.head_names:
-        if (head := getattr(model, part)) is not None:
-            weights |= {f"{part}/{name}": weight for name, weight in named_weights(head).items()}
+    for part, head in model.named_heads().items():
+        weights |= {f"{part}/{name}": weight for name, weight in named_weights(head).items()}
     return weights

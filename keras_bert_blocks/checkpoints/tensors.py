@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import ml_dtypes  # noqa: F401  Importing it teaches NumPy bfloat16.
 import numpy as np
@@ -17,10 +16,12 @@ import safetensors
 from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
 
+WEIGHTS_FILE = "model.safetensors"
+
 
 @dataclasses.dataclass(frozen=True)
 class StoredTensor:
-    """It is read when it is called, so that only one is in memory at a time."""
+    """A tensor in a file. Calling it reads it, so that only one need be in memory at a time."""
 
     path: Path
     shape: tuple[int, ...]
@@ -40,7 +41,7 @@ Tensors = dict[str, StoredTensor]
 
 def open_tensors(repository: Repository, prefix: str) -> Tensors:
     """Returns the tensors by name, without the family's prefix and with today's names for norms."""
-    for name, open_file in (("model.safetensors", _safetensors), ("pytorch_model.bin", _pytorch)):
+    for name, open_file in ((WEIGHTS_FILE, _safetensors), ("pytorch_model.bin", _pytorch)):
         if not repository.has(name) and not repository.has(f"{name}.index.json"):
             continue
         if open_file is _pytorch and importlib.util.find_spec("torch") is None:
@@ -93,7 +94,7 @@ def _safetensors(path: Path) -> Tensors:
 def _pytorch(path: Path) -> Tensors:
     import torch
 
-    def to_numpy(tensor: Any) -> np.ndarray:
+    def to_numpy(tensor: torch.Tensor) -> np.ndarray:
         return tensor.detach().float().numpy()
 
     try:
@@ -107,10 +108,6 @@ def _pytorch(path: Path) -> Tensors:
             f"{path} is truncated or holds more than tensors ({type(error).__name__}), so it was "
             "not loaded. Download it again, or use a copy with model.safetensors."
         ) from error
-
-
-#: The one file that `save_pretrained` writes the weights to.
-WEIGHTS_FILE = "model.safetensors"
 
 
 def file_stamp(path: Path) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Writes a folder that transformers or sentence-transformers loads."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -17,9 +19,12 @@ from bert_blocks.storage.atomic import PathLike
 from bert_blocks.tasks.shared import fit_record
 from keras_bert_blocks.checkpoints import sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
-from keras_bert_blocks.checkpoints.families import FAMILIES, HEADS
+from keras_bert_blocks.checkpoints.families import FAMILIES
 from keras_bert_blocks.checkpoints.source import model_weights
 from keras_bert_blocks.checkpoints.tensors import WEIGHTS_FILE, file_stamp
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.models.task_model import TaskModel
 
 _NOT_COMPUTATION = {"family", "pretraining", "recompute", "attention_dropout", "head_dropout"}
 # What an earlier checkpoint in the same folder may have left, and a loader might prefer.
@@ -35,18 +40,17 @@ _STALE = re.compile(
 def check_folder(folder: PathLike) -> None:
     """Refuses a folder whose config.json belongs to something else."""
     config = atomic.join(folder, "config.json")
-    if isinstance(place := atomic.locate(folder), Path) and place.is_file():
-        raise FileExistsError(f"{folder} exists and is not a checkpoint folder. Choose another.")
-    atomic.check_destination(config)
-    if "config.json" in atomic.list_folder(folder):
+    is_foreign = isinstance(place := atomic.locate(folder), Path) and place.is_file()
+    if not is_foreign:
+        atomic.check_destination(config)
+    if not is_foreign and "config.json" in atomic.list_folder(folder):
         with atomic.local_file(config) as readable:
-            if not re.search(rb'model_type|"num_hidden_layers"', readable.read_bytes()):
-                raise FileExistsError(
-                    f"{folder} exists and is not a checkpoint folder. Choose another."
-                )
+            is_foreign = not re.search(rb'model_type|"num_hidden_layers"', readable.read_bytes())
+    if is_foreign:
+        raise FileExistsError(f"{folder} exists and is not a checkpoint folder. Choose another.")
 
 
-def check_heads(model: keras.Model) -> None:
+def check_heads(model: TaskModel) -> None:
     if len(model.text_task.parts) > 1:
         raise ValueError(
             f"No transformers class has all the heads of the task {model.task!r}. Save the model "
@@ -64,17 +68,17 @@ def check_heads(model: keras.Model) -> None:
         )
 
 
-def _pools_mean(model: keras.Model) -> bool:
-    """Whether it has the head that only sentence-transformers has a place for."""
+def _pools_mean(model: TaskModel) -> bool:
+    """Whether the model has the head that only sentence-transformers has a place for."""
     has_plain_head = model.head is not None and not model.config.head_norm
     return has_plain_head and model.options.get("pooling") == "mean"
 
 
-def _head(model: keras.Model) -> str | None:
-    return None if _pools_mean(model) else HEADS.get(model.task)
+def _head(model: TaskModel) -> str | None:
+    return None if _pools_mean(model) else model.task_class.transformers_head
 
 
-def save_pretrained(model: keras.Model, folder: PathLike) -> None:
+def save_pretrained(model: TaskModel, folder: PathLike) -> None:
     check_heads(model)
     check_folder(folder)
     settings = _settings(model)
@@ -82,10 +86,9 @@ def save_pretrained(model: keras.Model, folder: PathLike) -> None:
     if model.tokenizer is not None:
         files |= model.tokenizer.files(segments=model.config.num_segments > 1)
     if "generation" in model.options:
-        files["generation_config.json"] = _token_ids(model) | dict(
-            model.options["generation"] or {}
-        )
-    if model.task == "embedding":
+        generation = model.options["generation"] or {}
+        files["generation_config.json"] = {**_token_ids(model), **generation}
+    if model.task_class.output_kind == "vector":
         files |= sentence_transformers.embedder_files(
             model.options, model.config.hidden_dim, model.max_length
         )
@@ -118,14 +121,12 @@ def save_pretrained(model: keras.Model, folder: PathLike) -> None:
             atomic.remove_file(atomic.join(folder, name))
 
 
-def _token_ids(model: keras.Model) -> dict[str, Any]:
+def _token_ids(model: TaskModel) -> dict[str, Any]:
     """What transformers needs to find the ends of sequences."""
     config, tokenizer = model.config, model.tokenizer
-    ids = (
-        {"decoder_start_token_id": config.decoder_start_token_id}
-        if config.num_decoder_layers
-        else {}
-    )
+    ids = {}
+    if config.num_decoder_layers:
+        ids["decoder_start_token_id"] = config.decoder_start_token_id
     if tokenizer is None or not (config.causal or config.num_decoder_layers):
         return ids
     start = next(iter(tokenizer.template.start), tokenizer.end_token_id)
@@ -133,24 +134,24 @@ def _token_ids(model: keras.Model) -> dict[str, Any]:
     return {**ids, **ends, "bos_token_id": start}
 
 
-def _reads_pooler(model: keras.Model) -> bool:
+def _reads_pooler(model: TaskModel) -> bool:
     return model.reads_summary or model.head is None or _has_sentence_head(model)
 
 
-def _has_sentence_head(model: keras.Model) -> bool:
-    """Whether it has one that its family's transformers class has too."""
+def _has_sentence_head(model: TaskModel) -> bool:
+    """Whether the model has a sentence head, and its family's transformers class has one too."""
     heads = FAMILIES[model.config.family].heads.get("ForMaskedLM", ())
     return bool(model.options.get("sentence_task")) and "sentence_head/dense" in heads
 
 
-def _settings(model: keras.Model) -> dict[str, Any]:
+def _settings(model: TaskModel) -> dict[str, Any]:
     """Finds a family that computes the same as the model, trying its own first."""
     config = model.config
     pad_token_id = model.tokenizer.pad_token_id if model.tokenizer else 0
     ignored = _NOT_COMPUTATION | (set() if _reads_pooler(model) else {"pooler", "summary_token"})
     ignored |= set() if model.reads_summary else {"hidden_head", "head_activation"}
     ignored |= {"max_sequence_length", "num_segments"} if config.block == "xlnet" else set()
-    ignored |= {"attention_pattern"}  # It is written out layer by layer, and may read back shorter.
+    ignored |= {"attention_pattern"}  # This is written layer by layer, and may read back shorter.
     obstacles = []
     for model_type in (config.family, *FAMILIES):
         settings = translate.from_config(config, model_type, pad_token_id)
@@ -158,9 +159,7 @@ def _settings(model: keras.Model) -> dict[str, Any]:
             again = translate.to_config(settings, "the model")
         except ValueError:
             continue
-        different = [
-            f for f in FIELDS if f not in ignored and getattr(again, f) != getattr(config, f)
-        ]
+        different = [f for f in FIELDS if f not in ignored and vars(again)[f] != vars(config)[f]]
         needs_gelu = "mask_rate" in model.options and FAMILIES[model_type].gelu_in_head
         if needs_gelu and config.activation != "gelu":
             different.append("activation")
@@ -168,26 +167,24 @@ def _settings(model: keras.Model) -> dict[str, Any]:
             break
         obstacles.append(different)
     else:
-        fields = ", ".join(f"{name}={getattr(config, name)!r}" for name in min(obstacles, key=len))
+        fields = ", ".join(f"{name}={vars(config)[name]!r}" for name in min(obstacles, key=len))
         raise ValueError(
             f"No transformers class computes this model, because of {fields}. "
             "Use `model.save` to keep it as a .keras file."
         )
-    judges = model.options.get("replaced_tokens") and model_type == "electra"
-    head = "ForPreTraining" if judges or _has_sentence_head(model) else _head(model) or "Model"
-    settings["architectures"] = [
-        FAMILIES[model_type].class_name + FAMILIES[model_type].class_endings.get(head, head)
-    ]
+    family, problem_type = FAMILIES[model_type], model.task_class.problem_type
+    is_discriminator = model.options.get("replaced_tokens") and model_type == "electra"
+    has_more_heads = is_discriminator or _has_sentence_head(model)
+    head = "ForPreTraining" if has_more_heads else _head(model) or "Model"
+    settings["architectures"] = [family.class_name + family.class_endings.get(head, head)]
     settings |= _token_ids(model)
-    if key := FAMILIES[model_type].pooling:
-        settings[key] = (
-            model.options["pooling"] if model.task in translate.PROBLEM_TYPES else "mean"
-        )
-    if model.task in translate.PROBLEM_TYPES:
-        settings["problem_type"] = translate.PROBLEM_TYPES[model.task]
-    if model.task == "regression":
+    if family.pooling:
+        settings[family.pooling] = model.options["pooling"] if problem_type else "mean"
+    if problem_type:
+        settings["problem_type"] = problem_type
+    if "cross_encoder_activation" in model.options:
         settings |= sentence_transformers.cross_encoder_settings(model.options)
-    if model.label_use != "unused":
+    if problem_type or model.labels:
         labels = list(model.labels or ["LABEL_0"])
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
@@ -199,7 +196,7 @@ def _values(weight: keras.Variable) -> np.ndarray:
     return keras.ops.convert_to_numpy(weight).astype("float32")
 
 
-def _tensors(model: keras.Model, model_type: str) -> dict[str, np.ndarray]:
+def _tensors(model: TaskModel, model_type: str) -> dict[str, np.ndarray]:
     family, head = FAMILIES[model_type], _head(model)
     tensors, left_out = {}, set()
     for name, weight in model_weights(model).items():
@@ -212,12 +209,11 @@ def _tensors(model: keras.Model, model_type: str) -> dict[str, np.ndarray]:
             continue
         parts = family.split(name, names, _values(weight), model.config.num_heads)
         for stored, part in zip(names, parts, strict=True):
-            tensors[stored if head else stored.removeprefix(family.prefix)] = np.ascontiguousarray(
-                part
-            )
-    for part in sorted(left_out):
+            tensor_name = stored if head else stored.removeprefix(family.prefix)
+            tensors[tensor_name] = np.ascontiguousarray(part)
+    for layer in sorted(left_out):
         checks.announce(
-            f"transformers has no `{part}` for this model, so the folder leaves it out. "
+            f"transformers has no `{layer}` for this model, so the folder leaves it out. "
             "`model.save` keeps it."
         )
     if not model.config.tie_embeddings:  # transformers then unties the biases too.

@@ -2,54 +2,52 @@
 
 import numpy as np
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.task import softmax
+from bert_blocks.tasks.shared.types import Inputs
 from keras_bert_blocks.models.auto.calibration import Calibrator, Findings, Trial
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.auto.holding_out import ENOUGH_TO_MEASURE
 from keras_bert_blocks.models.task_model import TaskModel
-from keras_bert_blocks.shrinking.lessons import Lessons
+from keras_bert_blocks.shrinking.transfer_set import TransferSet
 
 _MOST_TEXTS = 4000  # Enough to place the classes where there are no labels.
 
 
-def calibrate(teacher: TaskModel, student: TaskModel, lessons: Lessons) -> None:
+def calibrate(teacher: TaskModel, student: TaskModel, transfer: TransferSet) -> None:
     """Uses held-out examples if there are enough. Otherwise it follows the teacher on new texts."""
     ours, theirs = student.head_tuner(), teacher.head_tuner()
     if ours is None or theirs is None or not ours.gives_probabilities:
         return
-    calibrator, held = Calibrator(ours, lessons.data), lessons.held_out
+    calibrator, held = Calibrator(ours, transfer.data), transfer.held_out
     if held is not None and len(held.x) < ENOUGH_TO_MEASURE:
         held = None
-    centres = _centres(calibrator, theirs, lessons)
+    centres = _centres(calibrator, theirs, transfer)
     if held is not None and held.y is not None:
         found = calibrator.conclude([calibrator.try_on(held, centres)])
     elif held is not None:
-        found = _follow(calibrator, theirs, lessons.texts_of(held), centres, are_real=True)
+        found = _follow_teacher(calibrator, theirs, transfer.texts_of(held), centres, are_real=True)
     else:
-        texts = lessons.probes(student.text_task.need_tokenizer())
-        found = _follow(calibrator, theirs, texts, centres, are_real=False)
+        texts = transfer.unseen_texts(student.text_task.need_tokenizer())
+        found = _follow_teacher(calibrator, theirs, texts, centres, are_real=False)
     calibrator.scale_head(found)
     if centres is not None and "distances" in found:
         calibrator.keep_familiarity(found, centres)
 
 
-def _centres(calibrator: Calibrator, theirs: HeadTuner, lessons: Lessons) -> np.ndarray | None:
-    """Where the examples have no labels, the teacher's answers stand in."""
+def _centres(calibrator: Calibrator, theirs: HeadTuner, transfer: TransferSet) -> np.ndarray | None:
+    """The student's class centres. Where there are no labels, the teacher's answers stand in."""
     ours = calibrator.head
-    if lessons.data.y is not None or not ours.has_classes:
-        return calibrator.centres(lessons.data)
-    texts = lessons.sample(_MOST_TEXTS)
+    if transfer.data.y is not None or not ours.has_classes:
+        return calibrator.centres(transfer.data)
+    texts = transfer.sample(_MOST_TEXTS)
     classes = theirs.read(texts)[0].argmax(axis=1)
     return familiarity.find_centres(ours.read(texts)[1], classes, ours.units)
 
 
-def _follow(
-    calibrator: Calibrator,
-    theirs: HeadTuner,
-    texts: list[str],
-    centres: np.ndarray | None,
-    are_real: bool,
+def _follow_teacher(
+    calibrator: Calibrator, theirs: HeadTuner, texts: Inputs, centres: Nest, are_real: bool
 ) -> Findings:
     """Takes the teacher's probabilities for `texts` as the truth."""
     (logits, vectors), (wanted, their_vectors) = calibrator.head.read(texts), theirs.read(texts)
@@ -58,9 +56,9 @@ def _follow(
         return calibrator.conclude([Trial(logits, chances, np.zeros(0))])
     distances = familiarity.distances_to(centres, vectors)
     found = calibrator.conclude([Trial(logits, softmax(wanted), distances)])
-    if not are_real:  # Made-up texts lie further out than real ones, so only the teacher can say.
+    if not are_real:  # Made-up texts lie further from the centres than real ones would.
         del found["distances"]
         if known := theirs.model.current_record().familiarity:
-            theirs_far = familiarity.distances_to(known.centres, their_vectors)
-            found["distances"] = familiarity.carried_over(known, theirs_far, distances).tolist()
+            far = familiarity.distances_to(known.centres, their_vectors)
+            found["distances"] = familiarity.carried_over(known, far, distances).tolist()
     return found

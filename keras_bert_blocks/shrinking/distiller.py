@@ -14,9 +14,9 @@ from keras_bert_blocks.models.auto.auto_fit import AutoFit
 from keras_bert_blocks.models.auto.fitting import check_choices, remembering_examples
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.shrinking.comparisons import cosine_distance
 from keras_bert_blocks.shrinking.distillation_source import DistillationSource
 from keras_bert_blocks.shrinking.pairing import Pairing
-from keras_bert_blocks.shrinking.terms import COMPARISONS, cosine_distance
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.several_losses import SeveralLosses
@@ -77,13 +77,13 @@ class Distiller(SeveralLosses, DistributedModel):
             )
         self.student = student
         self.temperature = temperature
-        self._pair, self._comparison = pair, COMPARISONS[pair.task]
+        self._pair, self._comparison = pair, pair.comparison
         self._has_states = "hidden" in weights
         self.data_source = DistillationSource.of(pair, self._has_states, unlabelled)
         # Each term has a loss of its own, and the student's metrics read only the `"hard"` one.
         metrics = (lambda: None) if pair.is_language else student.default_metrics
         self.recipe = Recipe(self, student, lambda: None, metrics)
-        self.projection: Any = None
+        self.projection: keras.Layer | None = None
         width = teacher.config.hidden_dim
         if self._has_states and not pair.selection and student.config.hidden_dim != width:
             self.projection = keras.layers.Dense(width, dtype=self.dtype_policy, name="projection")
@@ -100,8 +100,8 @@ class Distiller(SeveralLosses, DistributedModel):
         return self._pair.teacher
 
     @property
-    def metrics(self) -> list[Any]:
-        """The compiled ones are left out until there have been targets to build them with."""
+    def metrics(self) -> list[keras.Metric]:
+        """Leaves out the compiled metrics until there have been targets to build them with."""
         return [metric for metric in super().metrics if getattr(metric, "built", True)]
 
     def outline(self) -> keras.Model:
@@ -139,7 +139,7 @@ class Distiller(SeveralLosses, DistributedModel):
     def call(self, inputs: Nest, training: bool | None = None) -> dict[str, Tensor]:
         by_head, states = self._pair.run_student(inputs, training, self._has_states)
         outputs: dict[str, Tensor] = {}
-        for head, values in by_head.items():  # Each term gets a mask of its own.
+        for head, values in by_head.items():  # A copy, since each term gets a mask of its own.
             outputs |= {f"{head}soft": values, f"{head}hard": ops.copy(values)}
         if self.projection is not None:
             outputs["hidden"] = ops.cast(self.projection(states[:, 0]), "float32")
@@ -149,11 +149,11 @@ class Distiller(SeveralLosses, DistributedModel):
 
     def _terms(self, x: Nest, y: Nest, y_pred: Nest) -> dict[str, Tensor]:
         pair, losses = self._pair, {}
-        if "soft" in y:
-            by_head = {"": y["soft"]}
+        if "soft" in y:  # The teacher has read the texts beforehand.
+            by_head, states = {"": y["soft"]}, None
         else:
             by_head, states = pair.run_teacher(x, self._has_states)
-        if self._has_states:
+        if states is not None:
             found = ops.reshape(y_pred["hidden"], (-1, *states.shape[1:]))
             distances = cosine_distance(pair.standardized(states), pair.standardized(found))
             losses["hidden"] = ops.mean(distances, axis=1)
@@ -172,14 +172,14 @@ class Distiller(SeveralLosses, DistributedModel):
                     losses[soft] = ops.where(is_right, losses[soft], losses[hard])
         return losses
 
-    def _for_compiled_metrics(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> Any:
-        return (
-            (y["hard"], y_pred["hard"], (sample_weight or {}).get("hard")) if "hard" in y else None
-        )
+    def _for_compiled_metrics(self, y: Nest, y_pred: Nest, sample_weight: Nest) -> Nest:
+        if "hard" not in y:
+            return None
+        return y["hard"], y_pred["hard"], (sample_weight or {}).get("hard")
 
     # The student is the product
 
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, *args: Any, **kwargs: Any) -> Nest:
         """The student's predictions."""
         return self.student.predict(*args, **kwargs)
 
@@ -190,7 +190,7 @@ class Distiller(SeveralLosses, DistributedModel):
 
 def _chosen_weights(pair: Pairing, given: Mapping[str, float]) -> dict[str, float]:
     weights = {head + term: x for head in pair.heads for term, x in _TASK_WEIGHTS.items()}
-    weights["hidden"] = COMPARISONS[pair.task].states_weight if pair.selection else 0.0
+    weights["hidden"] = pair.comparison.states_weight if pair.selection else 0.0
     weights = dict(_DISTILBERT_WEIGHTS) if pair.is_language else weights
     checks.check_keywords(given, weights)
     for name, weight in given.items():

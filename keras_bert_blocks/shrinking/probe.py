@@ -2,17 +2,21 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import keras
 import numpy as np
 from keras import ops
 
 from bert_blocks.batches.packing import pack
+from bert_blocks.batches.rows import Nest
+from bert_blocks.tasks.shared.types import UserData
 from keras_bert_blocks.layers.activations import get_activation
-from keras_bert_blocks.layers.common import as_rows
+from keras_bert_blocks.layers.common import Tensor, as_rows
+from keras_bert_blocks.layers.stack import Stack
 from keras_bert_blocks.models.task_model import TaskModel
 
-_TOKENS = 8192  # Several for each unit that is fitted, and seconds of work for a large teacher.
+_TOKENS = 8192  # Several for each unit that is refitted, yet only seconds of a teacher's work.
 _MOST_TEXTS = 2048
 
 
@@ -27,15 +31,15 @@ class Steps(NamedTuple):
     attended: np.ndarray
     middle: np.ndarray
     #: The feed-forward units and any gates before their activation, and the units after it.
-    excited: np.ndarray
+    widened: np.ndarray
     units: np.ndarray
     #: The stream with the feed-forward output added, and then after any norm.
     summed: np.ndarray
     output: np.ndarray
 
 
-#: Is told a step's name, the layer that is about to compute it, its inputs, and any residual.
-Watcher = Callable[[str, Any, np.ndarray, Any], None]
+#: A function of a step's name, the layer that is about to compute it, its inputs and any residual.
+Watcher = Callable[[str, keras.Layer, np.ndarray, Nest], None]
 
 
 class Probe:
@@ -45,7 +49,7 @@ class Probe:
         states: The teacher's embeddings and each layer's output, with a row for each real token.
     """
 
-    def __init__(self, teacher: TaskModel, student: TaskModel, texts: Any) -> None:
+    def __init__(self, teacher: TaskModel, student: TaskModel, texts: UserData) -> None:
         task = student.text_task
         samples = task.as_samples(task.inputs_only(texts))
         if not samples:
@@ -64,42 +68,45 @@ class Probe:
             theirs["token_ids"] = ids[theirs["token_ids"]]
         found = teacher.encoder(theirs, return_hidden_states=True, training=False)
         self.states = list(map(self._real_rows, found["hidden_states"]))
-        # Two layers are looked at together, and keeping them all could take gigabytes.
+        # Pruning needs two layers' steps at a time. Those of all the layers could take gigabytes.
         self.teacher_steps = functools.lru_cache(2)(self._teacher_steps)
 
-    def _real_rows(self, x: Any) -> np.ndarray:
+    def _real_rows(self, x: Tensor) -> np.ndarray:
         return _as_array(as_rows(x))[self._is_real.ravel()]
 
     def _teacher_steps(self, layer: int) -> Steps:
         return self.steps(self._teacher_stack, layer, self.states[layer])
 
-    def sum_for(self, layer: int, last: int) -> np.ndarray:
+    def target_sum(self, layer: int, last: int) -> np.ndarray:
         """The `summed` with which a teacher's layer would also do the work of those to `last`."""
-        own, wanted = self.teacher_steps(layer), self.states[last + 1]
-        if self.teacher_block(layer).pre_norm:  # The very last state has been through a norm.
+        if self.teacher_block(layer).pre_norm:  # The stream is not normalized between layers.
             return self.teacher_steps(last).summed
-        return own.summed + (standard(wanted) - standard(self.states[layer + 1])) * spread(
-            own.summed
-        )
+        own = self.teacher_steps(layer).summed
+        change = standardized(self.states[last + 1]) - standardized(self.states[layer + 1])
+        return own + change * spread(own)
 
     def embed(self, model: TaskModel) -> np.ndarray:
         return self._real_rows(model.encoder.embeddings(self._inputs, training=False))
 
-    def steps(self, stack: Any, number: int, x: np.ndarray, watch: Watcher | None = None) -> Steps:
+    def steps(
+        self, stack: Stack, number: int, x: np.ndarray, watch: Watcher | None = None
+    ) -> Steps:
         """Runs one layer of a stack. `watch` may change each sublayer just before it is used."""
         block, packed = stack.block_at(number), ops.convert_to_tensor(self._packed(x))
         distances = None if stack.distances is None else stack.distances(packed, training=False)
 
-        def apply(step: str, layer: Any, inputs: np.ndarray, residual: Any = 0) -> np.ndarray:
+        def apply(
+            step: str, layer: keras.Layer, inputs: np.ndarray, residual: Nest = 0
+        ) -> np.ndarray:
             if watch:
                 watch(step, layer, inputs, residual)
             bias = _as_array(layer.bias) if layer.use_bias else 0
             return inputs @ _as_array(layer.kernel) + bias + residual
 
-        def before(norm: Any, stream: np.ndarray) -> np.ndarray:
+        def before(norm: keras.Layer, stream: np.ndarray) -> np.ndarray:
             return _as_array(norm(stream)) if block.pre_norm and norm is not None else stream
 
-        def after(step: str, norm: Any, stream: np.ndarray) -> np.ndarray:
+        def after(step: str, norm: keras.Layer, stream: np.ndarray) -> np.ndarray:
             if watch and not block.pre_norm:
                 watch(step, norm, stream, 0)
             return stream if block.pre_norm else _as_array(norm(stream))
@@ -110,38 +117,30 @@ class Probe:
         gathered = self._gather(attention, inputs, np.split(projected, 3, axis=1)[2], distances)
         attended = apply("attended", attention.output_dense, gathered, x)
         middle = after("middle", block.attention_norm, attended)
-        widening = (
-            network.units_and_gates if block.gated_feed_forward else network.intermediate_dense
-        )
-        excited = apply("excited", widening, before(block.feed_forward_norm, middle))
-        units, *gates = np.split(excited, 1 + block.gated_feed_forward, axis=1)
+        is_gated = block.gated_feed_forward
+        widening = network.units_and_gates if is_gated else network.intermediate_dense
+        widened = apply("widened", widening, before(block.feed_forward_norm, middle))
+        units, *gates = np.split(widened, 1 + is_gated, axis=1)
         units = _as_array(get_activation(network.activation)(units)) * (gates[0] if gates else 1)
         summed = apply("summed", network.output_dense, units, middle)
         output = after("output", block.feed_forward_norm, summed)
-        return Steps(projected, gathered, attended, middle, excited, units, summed, output)
+        return Steps(projected, gathered, attended, middle, widened, units, summed, output)
 
-    def convolve(self, stack: Any, embedded: np.ndarray, output: np.ndarray) -> np.ndarray:
+    def convolve(
+        self, convolution: keras.Layer, embedded: np.ndarray, output: np.ndarray
+    ) -> np.ndarray:
         """Applies the convolution that follows a stack's first layer."""
         both = self._packed(embedded), self._packed(output)
-        return self._real_rows(
-            stack.convolution(*both, sequence_ids=self._sequence_ids, training=False)
-        )
+        return self._real_rows(convolution(*both, sequence_ids=self._sequence_ids, training=False))
 
     def _gather(
-        self, attention: Any, inputs: np.ndarray, values: np.ndarray, distances: Any
+        self, attention: keras.Layer, inputs: np.ndarray, values: np.ndarray, distances: Tensor
     ) -> np.ndarray:
         inputs, values = self._packed(inputs), self._packed(values)
-        weights = _as_array(
-            attention(
-                inputs,
-                return_attention_scores=True,
-                sequence_ids=self._sequence_ids,
-                distances=distances,
-                training=False,
-            )[1]
-        )
+        context = {"sequence_ids": self._sequence_ids, "distances": distances}
+        weights = attention(inputs, **context, return_attention_scores=True, training=False)[1]
         by_head = values.reshape(*values.shape[:2], attention.num_heads, -1).swapaxes(1, 2)
-        return (weights @ by_head).swapaxes(1, 2).reshape(values.shape)[self._is_real]
+        return (_as_array(weights) @ by_head).swapaxes(1, 2).reshape(values.shape)[self._is_real]
 
     def _packed(self, rows: np.ndarray) -> np.ndarray:
         packed = np.zeros((*self._is_real.shape, rows.shape[1]), "float32")
@@ -171,10 +170,10 @@ def spread(x: np.ndarray) -> np.ndarray:
     return np.maximum(deviations, 0.1 * np.median(deviations) + 1e-6)
 
 
-def standard(x: np.ndarray) -> np.ndarray:
-    """Without this, a few huge channels would decide everything."""
+def standardized(x: np.ndarray) -> np.ndarray:
+    """Gives each column mean 0 and spread 1, so that a few huge channels do not decide all."""
     return (x - x.mean(axis=0)) / spread(x)
 
 
-def _as_array(x: Any) -> np.ndarray:
+def _as_array(x: Tensor) -> np.ndarray:
     return ops.convert_to_numpy(ops.cast(x, "float32"))

@@ -10,13 +10,14 @@ from keras import ops
 from keras_bert_blocks.checkpoints.source import model_weights
 from keras_bert_blocks.export.tflite.quantize import SMALLEST_SIDE
 from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.training.optimizer import BertAdamW
 
-_LEVELS = 7
-_CLIPPINGS = np.linspace(1, 0.4, 13)  # Shares of a row's largest magnitude.
+_LEVELS = 7  # int4 holds the multiples of a step from -7 to 7.
+_CLIPPINGS = np.linspace(1, 0.4, 13)  # Limits to try, as shares of a row's largest magnitude.
 
 
-def int4_weights(model: Any) -> list[keras.Variable]:
+def int4_weights(model: TaskModel) -> list[keras.Variable]:
     """The matrices that an export stores in int4. Output layers keep more bits."""
     return [
         weight
@@ -28,7 +29,7 @@ def int4_weights(model: Any) -> list[keras.Variable]:
 
 
 def round_weights(weights: Iterable[keras.Variable], may_clip: bool = False) -> None:
-    """Without clipping, the result is what an export would store for these weights."""
+    """Rounds weights in place. Without clipping, they become what an export would store."""
     for weight in weights:
         steps = _steps(weight, _CLIPPINGS if may_clip else [1])
         weight.assign(_rounded(weight.numpy(), steps))
@@ -38,7 +39,7 @@ def _rounded(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(values / steps), -_LEVELS, _LEVELS) * steps
 
 
-def _steps(weight: keras.Variable, clippings: Any) -> np.ndarray:
+def _steps(weight: keras.Variable, clippings: Iterable[float]) -> np.ndarray:
     """For each unit of a dense layer or row of a table, the step that loses least."""
     values, axis = weight.numpy().astype("float32"), 0 if weight.name == "kernel" else 1
     peaks = np.maximum(np.abs(values).max(axis, keepdims=True), 1e-4)
@@ -69,19 +70,24 @@ class RoundingAdamW(BertAdamW):
                 exact, steps = weight.numpy(), _steps(weight, _CLIPPINGS)
                 exact = np.clip(exact, -_LEVELS * steps, _LEVELS * steps)
                 weight.assign(_rounded(exact, steps))
-                self._grids[index] = self._holding(steps), self._holding(exact - weight.numpy())
+                self._grids[index] = (
+                    self._new_variable(steps),
+                    self._new_variable(exact - weight.numpy()),
+                )
 
-    def _holding(self, values: np.ndarray) -> keras.Variable:
+    def _new_variable(self, values: np.ndarray) -> keras.Variable:
         variable = self.add_variable(values.shape, dtype="float32")
         variable.assign(values)
         return variable
 
-    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+    def update_step(
+        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+    ) -> None:
         super().update_step(gradient, variable, learning_rate)
         if (index := self._get_variable_index(variable)) not in self._grids:
             return
         steps, remainder = self._grids[index]
         exact = ops.clip(ops.add(variable, remainder) / steps, -_LEVELS - 0.4, _LEVELS + 0.4)
-        whole = ops.round(exact)
-        self.assign(remainder, (exact - whole) * steps)
-        self.assign(variable, whole * steps)
+        level = ops.round(exact)
+        self.assign(remainder, (exact - level) * steps)
+        self.assign(variable, level * steps)

@@ -3,73 +3,78 @@
 import bisect
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.tasks.shared.types import Inputs
 from bert_blocks.text.pruning import VocabularyRanking
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.tflite.exporting import QUANTIZATIONS
 from keras_bert_blocks.export.tflite.quantize import SMALLEST_SIDE
 from keras_bert_blocks.export.tflite.size import FileSize
-from keras_bert_blocks.shrinking.student import head_size, student_config
+from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.shrinking.pruning import head_size
+from keras_bert_blocks.shrinking.student import student_config
 
 _WEIGHT_BYTES = dict(zip(QUANTIZATIONS, (4, 2, 1, 0.5), strict=True))
 _TOKEN_BYTES = 16  # About what a piece adds to the tokenizer's tables.
 _NARROWEST = 64
-# The width is this times the cube root of the weights, since depth should grow with it. A cut
-# damages every layer at once, so a teacher that is nearly that narrow is spared.
+# A student's width is the first factor times the cube root of its count of weights. Narrowing
+# damages every layer at once, so a teacher within the second factor of that width keeps its own.
 _WIDTH_FOR_WEIGHTS, _SPARED = 2.05, 1.15
-# Splitting one token in a hundred is taken to harm as much as this many hundredths of the layers.
+# Losing 1% of the tokens of new texts is taken to do as much harm as losing 30% of the layers.
 _TOKEN_HARM = 30
 # Real traffic strays further from the data than a sample of the data does, and a row of the table
 # costs no time. So the table gets at least this share of the spare bytes.
 _TABLE_SHARE = 0.6
-# At a scale of t, a student keeps these powers of t. Thin layers lose less than missing ones do.
+# At a scale of t, a student keeps t ** power of each part. Thin layers lose less than missing ones.
 _LAYERS_POWER, _HEADS_POWER, _UNITS_POWER = 0.7, 0.9, 1.3
 _SCALES = np.linspace(0, 1, 201)
-_Sizer = Callable[[dict[str, Any]], int]
+_Sizer = Callable[[dict[str, int]], int]
 
 
 class Shape(NamedTuple):
     """`overrides` and `tokenizer` are for `make_student`. `size` bounds the file's bytes."""
 
-    overrides: dict[str, Any]
+    overrides: dict[str, int]
     tokenizer: Tokenizer
     size: int
 
     def __str__(self) -> str:
-        words = {
-            "num_layers": "layers",
-            "hidden_dim": "channels",
-            "num_heads": "heads",
-            "intermediate_dim": "feed-forward units",
-        }
-        parts = [f"{self.overrides[field]:,} {word}" for field, word in words.items()]
-        return f"{', '.join(parts)} and {self.tokenizer.vocabulary_size:,} tokens"
+        return (
+            "{num_layers:,} layers, {hidden_dim:,} channels, {num_heads:,} heads, "
+            "{intermediate_dim:,} feed-forward units and {tokens:,} tokens"
+        ).format(**self.overrides, tokens=self.tokenizer.vocabulary_size)
 
 
-def precision_that_fits(like: Any, config: BertConfig, budget: float, least: str) -> str | None:
-    """The finest quantization in which a whole model fits, if one does that needs no training."""
+def precision_that_fits(
+    model: TaskModel, config: BertConfig, budget: float, least: str
+) -> str | None:
+    """The finest quantization, down to `least`, in which all of `config` fits without training."""
+    tokenizer = model.text_task.need_tokenizer()
     for quantization in QUANTIZATIONS[: QUANTIZATIONS.index(least) + 1]:
-        # The second test takes seconds for a large vocabulary.
+        # `FileSize` takes seconds for a large vocabulary, so a rough count comes first.
         may_fit = config.count_params() * _WEIGHT_BYTES[quantization] < 2 * budget
         may_fit &= quantization != "int4"
-        if may_fit and FileSize(like, like.tokenizer, quantization)(config) <= budget:
+        if may_fit and FileSize(model, tokenizer, quantization)(config) <= budget:
             return quantization
     return None
 
 
 class Planner:
-    """Plans students of a teacher's `config`. `like` has their task, labels and tokenizer."""
+    """Plans students of a teacher's `config`. `model` has their task, labels and tokenizer."""
 
-    def __init__(self, like: Any, config: BertConfig, texts: list[Any], quantization: str) -> None:
-        self._like, self._config, self._quantization = like, config, quantization
-        self._ranking = VocabularyRanking(like.tokenizer, texts)
+    def __init__(
+        self, model: TaskModel, config: BertConfig, texts: Inputs, quantization: str
+    ) -> None:
+        self._model, self._config, self._quantization = model, config, quantization
+        self._tokenizer = model.text_task.need_tokenizer()
+        self._ranking = VocabularyRanking(self._tokenizer, texts)
         self._is_plain = config.block == "transformer"
         # An embedder's vectors must stay comparable with its teacher's.
-        self._may_narrow = self._is_plain and like.task != "embedding"
+        self._may_narrow = self._is_plain and model.task_class.output_kind != "vector"
 
     def plan(self, budget: float) -> Shape:
         fewest = self._ranking.fewest
@@ -83,7 +88,7 @@ class Planner:
             )
         width = self._width(budget, budget - least, size_of)
         count = self._vocabulary_size(budget, width, size_of)
-        count = min(count, self._like.tokenizer.vocabulary_size)
+        count = min(count, self._tokenizer.vocabulary_size)
         while count > fewest:
             larger = self._sizer(count)
             if larger[1](self._scaled(width, 0)) <= budget:
@@ -93,10 +98,10 @@ class Planner:
         shape = self._largest_layers(budget, width, size_of)
         return Shape(shape, tokenizer, size_of(shape))
 
-    def _largest_layers(self, budget: float, width: int, size_of: _Sizer) -> dict[str, Any]:
-        """Layers and heads come in large steps, so each choice leaves the rest to a finer one."""
+    def _largest_layers(self, budget: float, width: int, size_of: _Sizer) -> dict[str, int]:
+        """Settles the depth, then the heads, then the units, which come in ever finer steps."""
 
-        def largest(choices: list[dict[str, Any]]) -> dict[str, Any]:
+        def largest(choices: list[dict[str, int]]) -> dict[str, int]:
             return choices[bisect.bisect_right(choices, budget, key=size_of) - 1]
 
         scaled = [self._scaled(width, scale) for scale in _SCALES]
@@ -111,12 +116,12 @@ class Planner:
 
     def _sizer(self, count: int) -> tuple[Tokenizer, _Sizer]:
         tokenizer = self._ranking.keep(count)[0]
-        size = FileSize(self._like, tokenizer, self._quantization)
+        size = FileSize(self._model, tokenizer, self._quantization)
         tokens = {"vocabulary_size": tokenizer.vocabulary_size}
         return tokenizer, lambda shape: size(student_config(self._config, shape | tokens, True))
 
     def _width(self, budget: float, spare: float, size_of: _Sizer) -> int:
-        """The one that suits the budget, or more if all the layers would still fit whole."""
+        """The width that suits the budget, or more if all the layers would still fit whole."""
         ranking, whole = self._ranking, self._config.hidden_dim
         suited = self._width_for(spare / _WEIGHT_BYTES[self._quantization])
 
@@ -124,14 +129,14 @@ class Planner:
             if width <= suited:
                 return size_of(self._scaled(width, 0)) <= budget
             table = min(
-                _TABLE_SHARE * spare, max(ranking.useful - ranking.fewest, 0) * self._row(width)
+                _TABLE_SHARE * spare,
+                max(ranking.useful - ranking.fewest, 0) * self._token_bytes(width),
             )
             return size_of(self._scaled(width, 1)) + table <= budget
 
         return max(filter(fits, [*range(self._width_for(0), whole, SMALLEST_SIDE), whole]))
 
-    def _row(self, width: int) -> float:
-        """The bytes of one more token."""
+    def _token_bytes(self, width: int) -> float:
         columns = self._config.embedding_dim or width
         return columns * _WEIGHT_BYTES[self._quantization] + _TOKEN_BYTES
 
@@ -141,7 +146,7 @@ class Planner:
             return self._config.hidden_dim
         return round(width / SMALLEST_SIDE) * SMALLEST_SIDE
 
-    def _scaled(self, width: int, scale: float) -> dict[str, Any]:
+    def _scaled(self, width: int, scale: float) -> dict[str, int]:
         config = self._config
         depth, heads, units = config.num_layers, config.num_heads, config.intermediate_dim
         if config.sharing != "all":  # Otherwise, depth costs next to no bytes.
@@ -155,12 +160,12 @@ class Planner:
             "hidden_dim": width,
             "num_heads": heads,
             "intermediate_dim": units,
-            "max_sequence_length": self._like.max_length,
+            "max_sequence_length": self._model.max_length,
         }
 
     def _vocabulary_size(self, budget: float, width: int, size_of: _Sizer) -> int:
         """Weighs the tokens that new texts would miss against the layers that the table takes."""
-        ranking, row = self._ranking, self._row(width)
+        ranking, row = self._ranking, self._token_bytes(width)
         least, most = (size_of(self._scaled(width, scale)) for scale in (0, 1))
         spare = (budget - least) / row
         # Bytes that the layers cannot use go to the pieces of other scripts.

@@ -1,7 +1,8 @@
 """A smaller model that starts from a teacher's own weights."""
 
+import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -9,15 +10,18 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks.shared.labels import plain_labels
+from bert_blocks.tasks.shared.types import UserData
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.layers.common import named_weights
 from keras_bert_blocks.layers.lora import merged
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.task_model import TaskModel
-from keras_bert_blocks.shrinking.importance import Selection, select
 from keras_bert_blocks.shrinking.probe import Probe, teacher_ids
-from keras_bert_blocks.shrinking.refit import refit
+from keras_bert_blocks.shrinking.pruning import Selection, head_size, refit, select
 
+Model = TypeVar("Model", bound=TaskModel)
+#: What was chosen for each student that was made with `texts`, for a `Distiller` to look up.
+SELECTIONS: weakref.WeakKeyDictionary[TaskModel, Selection] = weakref.WeakKeyDictionary()
 # How many projections lie side by side in a layer. Each is narrowed by itself.
 _FUSED = {"query_key_value": 3, "query_key": 2, "key_value": 2, "units_and_gates": 2}
 # What lies along each axis of these weights.
@@ -39,13 +43,13 @@ _Kept = dict[str, tuple[int, np.ndarray]]
 
 
 def make_student(
-    teacher: TaskModel,
+    teacher: Model,
     layers: Sequence[int] | None = None,
     *,
-    texts: Any = None,
+    texts: UserData = None,
     tokenizer: Tokenizer | None = None,
     **overrides: Any,
-) -> Any:
+) -> Model:
     """Returns a smaller model for the teacher's task, made of parts of the teacher.
 
     Args:
@@ -65,16 +69,13 @@ def make_student(
     assert (student.config.num_layers, student.config.num_heads) == (1, 1)
     ```
     """
-    if not isinstance(teacher, TaskModel):
-        raise TypeError(
-            f"`teacher` must come from `build_bert`. Received: {type(teacher).__name__}"
-        )
-    evenly = _choose_layers(teacher.config.num_layers, layers, overrides.pop("num_layers", None))
+    check_is_task_model("teacher", teacher)
+    numbers = _choose_layers(teacher.config.num_layers, layers, overrides.pop("num_layers", None))
     if tokenizer is not None:
         overrides["vocabulary_size"] = tokenizer.vocabulary_size
-    overrides["num_layers"] = len(evenly)
+    overrides["num_layers"] = len(numbers)
     if _layers_differ(teacher.config):
-        layers, overrides = evenly, _own_places(teacher.config, evenly) | overrides
+        layers, overrides = numbers, _pattern_for(teacher.config, numbers) | overrides
     config = student_config(teacher.config, overrides, keeps_heads=texts is not None)
     student = type(teacher)(
         BertEncoder(config, dtype=teacher.encoder.requested_dtype, initialize=False),
@@ -87,7 +88,7 @@ def make_student(
     kept: _Kept = {}
     if tokenizer is not None and (ids := teacher_ids(teacher, student)) is not None:
         kept["tokens"] = teacher.config.vocabulary_size, ids
-    _copy_parts(student, teacher, evenly, kept, None)  # It also refuses a larger student.
+    _copy_parts(student, teacher, numbers, kept, None)  # This refuses a student that is larger.
     if texts is None:
         return student
     if config.num_decoder_layers:
@@ -95,20 +96,25 @@ def make_student(
 
     def choose() -> tuple[Selection, list[np.ndarray]]:
         probe = Probe(teacher, student, texts)
-        chosen = select(probe, teacher, student, None if layers is None else evenly)
+        chosen = select(probe, teacher.config, student, None if layers is None else numbers)
         _copy_parts(student, teacher, chosen.layers, kept, chosen)
         if chosen.heads:
             refit(probe, student, chosen)
         return chosen, student.get_weights()
 
     # The machines of a cluster may round differently, and their students must be the same.
-    student._selection, weights = teacher.cluster.on_chief(choose)
+    SELECTIONS[student], weights = teacher.cluster.on_chief(choose)
     student.set_weights(weights)
     return student
 
 
+def check_is_task_model(name: str, model: object) -> None:
+    if not isinstance(model, TaskModel):
+        raise TypeError(f"`{name}` must come from `build_bert`. Received: {type(model).__name__}")
+
+
 def _copy_parts(
-    student: Any, teacher: Any, layers: list[int], kept: _Kept, chosen: Selection | None
+    student: TaskModel, teacher: TaskModel, layers: list[int], kept: _Kept, chosen: Selection | None
 ) -> None:
     config = teacher.config
     if chosen is not None:
@@ -116,22 +122,20 @@ def _copy_parts(
         if config.relative_attention == "bias":
             size = head_size(config)
             kept["head_numbers"] = config.num_heads, chosen.heads[0][::size] // size
-        if size := config.conv_kernel_size:  # Each channel has a row for each tap.
-            rows = chosen.channels[:, None] * size + np.arange(size)
-            kept["taps"] = config.hidden_dim * size, rows.ravel()
-    parts = [(getattr(student, name), getattr(teacher, name)) for name in teacher.head_names]
-    ours, theirs = student.encoder, teacher.encoder
+        if taps := config.conv_kernel_size:  # Each channel has a row for each tap.
+            rows = chosen.channels[:, None] * taps + np.arange(taps)
+            kept["taps"] = config.hidden_dim * taps, rows.ravel()
+    heads, ours, theirs = teacher.named_heads(), student.encoder, teacher.encoder
+    parts = [(head, heads.get(name)) for name, head in student.named_heads().items()]
     parts += [(ours.embeddings, theirs.embeddings), (ours.pooler, theirs.pooler)]
-    if ours.decoder is not None:  # A shallower one keeps its layers evenly spaced.
+    parts += [(ours.transformer, theirs.transformer)]
+    if ours.decoder and theirs.decoder:  # A shallower decoder keeps evenly spaced layers.
         spaced = _choose_layers(config.num_decoder_layers, None, student.config.num_decoder_layers)
-        parts += [
-            (ours.decoder.block_at(n), theirs.decoder.block_at(k)) for n, k in enumerate(spaced)
-        ]
-        parts += [
-            (ours.decoder_embeddings, theirs.decoder_embeddings),
-            (ours.decoder, theirs.decoder),
-        ]
-    for part, source in [*parts, (ours.transformer, theirs.transformer)]:
+        for number, layer in enumerate(spaced):
+            parts.append((ours.decoder.block_at(number), theirs.decoder.block_at(layer)))
+        parts.append((ours.decoder_embeddings, theirs.decoder_embeddings))
+        parts.append((ours.decoder, theirs.decoder))
+    for part, source in parts:
         if part is not None:
             _copy(part, source, kept)
     # From the top, so that layers which share weights get those of the lowest.
@@ -147,8 +151,8 @@ def _layers_differ(config: BertConfig) -> bool:
     return bool(config.changed("attention_pattern embedding_norm conv_kernel_size"))
 
 
-def _own_places(config: BertConfig, layers: list[int]) -> dict[str, str]:
-    """Each layer that is kept stays local or global."""
+def _pattern_for(config: BertConfig, layers: list[int]) -> dict[str, str]:
+    """The `attention_pattern` with which each layer that is kept stays local or global."""
     if config.changed("embedding_norm conv_kernel_size") and (layers[0] or 0 in layers[1:]):
         raise ValueError(
             "The teacher's first layer is unlike its others, so `layers` must have 0 first, and "
@@ -159,19 +163,14 @@ def _own_places(config: BertConfig, layers: list[int]) -> dict[str, str]:
     return {"attention_pattern": pattern if (pattern * len(own)).startswith(own) else own}
 
 
-def head_size(config: BertConfig) -> int:
-    return config.head_dim or config.hidden_dim // config.num_heads
-
-
-def _choose_layers(depth: int, layers: Any, count: int | None) -> list[int]:
+def _choose_layers(depth: int, layers: UserData, count: int | None) -> list[int]:
     if layers is None:
         if count is None:
             return list(range(0, depth, 2))
         checks.check_integer("num_layers", count)
         layers = [number * depth // count for number in range(count)] if count <= depth else []
-    valid = (
-        isinstance(layers, Sequence | np.ndarray) and len(layers) and count in (None, len(layers))
-    )
+    is_list = isinstance(layers, Sequence | np.ndarray)
+    valid = is_list and len(layers) and count in (None, len(layers))
     if not valid or not all(isinstance(n, int | np.integer) and 0 <= n < depth for n in layers):
         raise ValueError(
             f"`layers` must list some of the teacher's layers, 0 to {depth - 1}, or `num_layers` "
@@ -186,8 +185,8 @@ def student_config(config: BertConfig, overrides: dict[str, Any], keeps_heads: b
     checks.check_integer("hidden_dim", width)
     sizes: dict[str, Any] = {"num_groups": int(np.gcd(config.num_groups, overrides["num_layers"]))}
     if config.block != "mobilebert":
-        for name in ("num_heads", "intermediate_dim"):
-            sizes[name] = max(getattr(config, name) * width // config.hidden_dim, 1)
+        sizes["num_heads"] = max(config.num_heads * width // config.hidden_dim, 1)
+        sizes["intermediate_dim"] = max(config.intermediate_dim * width // config.hidden_dim, 1)
     sizes |= overrides
     if keeps_heads and config.block == "transformer" and not config.num_decoder_layers:
         size = head_size(config)
@@ -198,6 +197,7 @@ def student_config(config: BertConfig, overrides: dict[str, Any], keeps_heads: b
 
 
 def _copy(part: keras.Layer, source: keras.Layer | None, kept: _Kept) -> None:
+    """Fills `part` from `source`. A shorter axis gets the entries in `kept`, or else the first."""
     sources = {} if source is None else merged(source, _by_name(source))
     for name, weight in _by_name(part).items():
         if name not in sources or any(np.greater(weight.shape, sources[name].shape)):
@@ -219,9 +219,8 @@ def _copy(part: keras.Layer, source: keras.Layer | None, kept: _Kept) -> None:
 
 
 def _by_name(layer: keras.Layer) -> dict[str, keras.Variable]:
-    """Without the blocks inside it. A shared sublayer's weights bear its first block's name."""
+    """A layer's weights, without those of any blocks inside it."""
     if not layer.name.startswith("block_"):
         return {n: w for n, w in named_weights(layer).items() if not n.startswith("block_")}
-    return {
-        weight.path.rpartition("block_")[2].partition("/")[2]: weight for weight in layer.weights
-    }
+    # A shared sublayer's weights are named after its first block, so the block's name is cut off.
+    return {w.path.rpartition("block_")[2].partition("/")[2]: w for w in layer.weights}

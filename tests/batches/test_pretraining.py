@@ -42,7 +42,7 @@ def unmasked_rows(dataset):
             yield ids[:length], y["sentence_logits"][row] if has_label else None
 
 
-@pytest.mark.parametrize("task", ["next", "order"])
+@pytest.mark.parametrize("task", ["next", pytest.param("order", marks=pytest.mark.slow)])
 def test_pairs_are_balanced_and_rightly_labelled(corpus, task):
     make = functools.partial(
         pretraining_dataset, corpus, model_for(), sequence_length=32, sentence_task=task

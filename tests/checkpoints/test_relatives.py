@@ -8,6 +8,7 @@ import transformers
 from keras_bert_blocks import Tokenizer, TokenizerLayer, build_bert
 from tests.helpers import LABELS, assert_close, tiny_tokenizer, to_numpy
 from tests.reference import relative, run_torch
+from tests.sweeps import sweep
 
 IDS = np.array([[2, 7, 9, 3, 11, 3], [2, 12, 3, 3, 0, 0]])
 RIGHT = {"input_ids": IDS, "attention_mask": (IDS > 0).astype(int)}
@@ -35,8 +36,9 @@ def real(outputs, inputs):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize(("family", "task", "auto"), CASES)
-def test_in_and_out(tmp_path, family, task, auto):
+@pytest.mark.parametrize("case", sweep(CASES, quick=[CASES[1], CASES[3], CASES[8]]), ids="-".join)
+def test_in_and_out(tmp_path, case):
+    family, task, auto = case
     reference, inputs = relative(family, auto), LEFT if family == "xlnet" else RIGHT
     reference.save_pretrained(tmp_path / "in")
     expected = real(run_torch(reference, inputs), inputs)
@@ -105,6 +107,7 @@ def test_the_permutation_objective_predicts_each_token_from_those_before_it(tmp_
     assert np.abs(np.subtract(losses, loss)).min() < 1e-4 < abs(losses[0] - losses[1])
 
 
+@pytest.mark.slow
 def test_xlnets_tokenizer_pads_on_the_left_and_ends_with_its_summary_token(tmp_path):
     special = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]
     pieces = [(token, -1.0) for token in [*special, "▁a", "▁film", "▁good", "▁", "s"]]

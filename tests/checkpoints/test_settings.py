@@ -91,7 +91,10 @@ def test_our_folder_loads_after_transformers_changed_its_head(tmp_path, kind):
     "declared",
     [
         {},
-        {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"},
+        pytest.param(
+            {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"},
+            marks=pytest.mark.slow,
+        ),
         {"sentence_transformers": {"activation_fn": "torch.nn.modules.activation.Tanh"}},
     ],
 )

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import transformers
 
@@ -12,7 +14,9 @@ from tests.reference import (
     token_inputs,
     torch_model,
 )
+from tests.sweeps import sweep
 
+SAVABLE = [task for task in ALL_TASKS if task != "intent_slots"]
 pytestmark = pytest.mark.filterwarnings("ignore:The .* head on")
 
 
@@ -26,11 +30,15 @@ def assert_transformers_agrees(model, folder, inputs):
     return theirs
 
 
-@pytest.mark.parametrize("family", SETTINGS)
+HEADS = [task for task in AUTO_CLASSES if task not in ("embedding", "pretraining")]
+EACH_ONCE = list(zip(SETTINGS, itertools.cycle(HEADS)))
+
+
 @pytest.mark.parametrize(
-    "task", [task for task in AUTO_CLASSES if task not in ("embedding", "pretraining")]
+    "case", sweep([*itertools.product(SETTINGS, HEADS)], quick=EACH_ONCE), ids="-".join
 )
-def test_transformers_loads_every_family_and_task(tmp_path, family, task):
+def test_transformers_loads_every_family_and_task(tmp_path, case):
+    family, task = case
     torch_model(family, initializer_range=0.4).save_pretrained(tmp_path / "base")
     model = build_bert(tmp_path / "base", task=task, labels=LABELS.get(task))
     theirs = assert_transformers_agrees(model, tmp_path / "out", token_inputs(family))
@@ -45,7 +53,10 @@ def test_a_config_is_written_as_the_family_that_computes_it(tmp_path, overrides)
     assert_transformers_agrees(tiny_model("masked_lm", **overrides), tmp_path, token_inputs("bert"))
 
 
-@pytest.mark.parametrize("task", [task for task in ALL_TASKS if task != "intent_slots"])
+@pytest.mark.parametrize(
+    "task",
+    sweep(SAVABLE, quick=["regression", "pretraining"]),
+)
 def test_round_trip_keeps_task_labels_length_and_tokenizer(tmp_path, task):
     model = tiny_model(task, max_length=20, long_text="tail")
     model.save_pretrained(tmp_path)
@@ -65,14 +76,11 @@ def test_transformers_tokenizes_as_we_do(tmp_path):
     assert theirs["token_type_ids"] == ours["segment_ids"][0].tolist()
 
 
-@pytest.mark.parametrize(
-    ("pooling", "normalize"),
-    [("mean", True), ("cls", False), ("max", False), ("mean_sqrt_len", False)],
-)
-def test_sentence_transformers_agrees_both_ways(tmp_path, pooling, normalize):
+@pytest.mark.parametrize("pooling", sweep(["mean", "cls", "max", "mean_sqrt_len"], quick=["mean"]))
+def test_sentence_transformers_agrees_both_ways(tmp_path, pooling):
     from sentence_transformers import SentenceTransformer
 
-    model = tiny_model("embedding", pooling=pooling, normalize=normalize, max_length=6)
+    model = tiny_model("embedding", pooling=pooling, normalize=pooling == "mean", max_length=6)
     model.save_pretrained(tmp_path / "ours")
     theirs = SentenceTransformer(str(tmp_path / "ours"), device="cpu")
     texts = ["good", "the film was not very good"]

@@ -89,6 +89,7 @@ def test_language_model_losses_are_distilberts():
     assert logs == pytest.approx({**terms, "loss": total, "agreement": agreement}, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_teacher_with_another_tokenizer_and_label_order_teaches_unlabelled_text(tmp_path):
     texts, labels = examples("classification", 64)
     teacher = tiny_model(dropout=0)
@@ -133,6 +134,7 @@ def test_every_task_moves_towards_its_teacher(task):
     assert losses[-1] < losses[0] / 3
 
 
+@pytest.mark.slow
 def test_distilling_from_a_corpus_resumes(tmp_path):
     def fit(**options):
         teacher = tiny_model("pretraining", dropout=0)

@@ -6,6 +6,7 @@ import pytest
 from keras_bert_blocks import export_tflite, make_student, shrink
 from tests.export.tflite.common import wide_model
 from tests.helpers import NEWER_LAYERS, assert_close, examples, like_preset, tiny_model
+from tests.sweeps import sweep
 
 TEXTS, TARGETS = examples("classification", 60)
 
@@ -14,7 +15,7 @@ def states(model):
     return model.encoder(model.tokenizer(TEXTS))["sequence_output"].numpy()
 
 
-@pytest.mark.parametrize("preset", NEWER_LAYERS)
+@pytest.mark.parametrize("preset", sweep(NEWER_LAYERS, quick=["modernbert-base"]))
 def test_heads_and_units_that_say_nothing_are_cut_without_harm(preset):
     teacher = tiny_model(**like_preset(preset))
     for block in teacher.encoder.transformer.blocks:  # The first head, and the first 16 units.
@@ -47,6 +48,6 @@ def test_a_shrunk_file_fits_its_budget_and_holds_the_students_weights(tmp_path, 
     teacher = wide_model("classification", **like_preset(preset) | shape)
     small = shrink(teacher, TEXTS, TARGETS, megabytes=0.25, steps=1, verbose=0)
     assert small.config.hidden_dim < 256
-    report = export_tflite(small, tmp_path / "m.tflite", quantization="int4", inputs="text")
+    report = export_tflite(small, tmp_path / "m.tflite")
     assert 215_000 < report.size_bytes <= 250_000
     assert report.largest_difference < 0.02

@@ -14,10 +14,17 @@ from torch.nn import functional
 from bert_blocks.batches.rows import MemoryBatcher, MixedBatcher, Rows
 from bert_blocks.text.pruning import VocabularyRanking
 from keras_bert_blocks import Distiller, load_tflite, make_student
-from keras_bert_blocks.shrinking.importance import Use, most_telling
+from keras_bert_blocks.shrinking.pruning import DenseSample, most_predictive
+from keras_bert_blocks.shrinking.student import SELECTIONS
 from tests.helpers import FIXTURES, XLNET, assert_close, examples, tiny_model, to_numpy
+from tests.sweeps import sweep
 
 TEXTS = examples("regression", 120)[0]
+
+
+def outputs(model, texts):
+    """Without `predict`, which would trace the network."""
+    return model(model.tokenizer(texts))
 
 
 def states(model, texts):
@@ -34,7 +41,9 @@ def test_the_features_behind_the_targets_are_found_among_copies_and_noise(seed, 
     groups[copy] = groups[first] + 0.3 * random.normal(size=(400, size))
     # By itself, the copy says more about the targets than the second does.
     targets = np.hstack([2 * groups[first], groups[second]])
-    found = most_telling([Use(np.hstack(groups), targets, np.zeros((8 * size, 2 * size)))], 2, size)
+    found = most_predictive(
+        [DenseSample(np.hstack(groups), targets, np.zeros((8 * size, 2 * size)))], 2, size
+    )
     assert found.tolist() == [size * g + n for g in sorted([first, second]) for n in range(size)]
 
 
@@ -52,7 +61,7 @@ def test_dead_heads_and_units_go_first_and_cost_nothing(family):
     student = make_student(teacher, [0, 1], texts=TEXTS, num_heads=2, intermediate_dim=16)
     assert (student.config.num_heads, student.config.head_dim) == (2, 4)
     unseen = ["ann lives in rome", "who is bob ?"]
-    assert_close(student.predict(unseen, verbose=0), teacher.predict(unseen, verbose=0), 1e-3)
+    assert_close(outputs(student, unseen), outputs(teacher, unseen), 1e-3)
 
 
 def test_idle_layers_go_first():
@@ -61,7 +70,7 @@ def test_idle_layers_go_first():
         for layer in (block.attention.output_dense, block.feed_forward.output_dense):
             layer.kernel.assign(layer.kernel * 0)
     student = make_student(teacher, texts=TEXTS)
-    assert_close(student.predict(TEXTS, verbose=0), teacher.predict(TEXTS, verbose=0), 1e-3)
+    assert_close(outputs(student, TEXTS), outputs(teacher, TEXTS), 1e-3)
 
 
 @pytest.mark.parametrize("sharing", ["none", "feed_forward"])
@@ -71,16 +80,16 @@ def test_a_student_chosen_by_texts_starts_far_closer_than_a_corner(sharing):
     wanted = states(teacher, unseen)[-1]
     for texts in (None, TEXTS):
         student = make_student(teacher, texts=texts, hidden_dim=24)
-        channels = student._selection.channels if texts else slice(24)
+        channels = SELECTIONS[student].channels if texts else slice(24)
         errors.append(np.mean((states(student, unseen)[-1] - wanted[:, channels]) ** 2))
     assert errors[1] < errors[0] / 5
 
 
 @pytest.mark.parametrize(
-    ("task", "family"),
-    [("masked_lm", {}), ("token_classification", XLNET), ("regression", {"bottleneck_dim": 8})],
+    "task", sweep(["masked_lm", "token_classification", "regression"], quick=["masked_lm"])
 )
-def test_a_pruned_vocabulary_changes_nothing_for_the_words_it_keeps(task, family):
+def test_a_pruned_vocabulary_changes_nothing_for_the_words_it_keeps(task):
+    family = {"token_classification": XLNET, "regression": {"bottleneck_dim": 8}}.get(task, {})
     teacher = tiny_model(task, **family)
     ranking = VocabularyRanking(teacher.tokenizer, TEXTS[:9])
     tokenizer, ids = ranking.keep(ranking.used)
@@ -99,12 +108,12 @@ def test_the_terms_for_intents_slots_and_inner_states():
     student = make_student(teacher, [0, 1, 3], texts=x, hidden_dim=8)
     logs = Distiller(teacher, student).evaluate(x, y, 3, 0, return_dict=True)
 
-    texts, kept = list(map(" ".join, x)), student._selection
+    texts, kept = list(map(" ".join, x)), SELECTIONS[student]
     inputs = teacher.tokenizer(texts)
-    outputs = [to_numpy(model(inputs)) for model in (teacher, student)]
+    logits = [to_numpy(model(inputs)) for model in (teacher, student)]
 
     def divergence(name, rows):
-        wanted, found = (torch.tensor(each[name][rows]) / 2 for each in outputs)
+        wanted, found = (torch.tensor(each[name][rows]) / 2 for each in logits)
         found, wanted = found.log_softmax(-1), wanted.softmax(-1)
         return 4 * functional.kl_div(found, wanted, reduction="batchmean").item()
 

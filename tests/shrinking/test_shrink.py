@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from bert_blocks.tasks.shared import familiarity
 from keras_bert_blocks import Tokenizer, build_bert, export_tflite, load_tflite, shrink
 from keras_bert_blocks.export.tflite.size import FileSize
-from keras_bert_blocks.shrinking.lessons import Lessons, _words
 from keras_bert_blocks.shrinking.shrink import Shrinking
 from keras_bert_blocks.shrinking.student import student_config
 from keras_bert_blocks.shrinking.summary import compare
+from keras_bert_blocks.shrinking.transfer_set import TransferSet, _words
 from keras_bert_blocks.training.resume import CheckpointFolder
 from tests.helpers import assert_close, examples, tiny_model
 from tests.shrinking.common import BUDGET, teacher_for, wide_model
@@ -34,9 +34,8 @@ X, Y = examples("classification", 64)
 quiet_loss = pytest.mark.filterwarnings("ignore:Shrinking cost")
 
 
-def exported(model, folder, **settings):
-    settings = {"quantization": "int4", "inputs": "text"} | settings
-    return export_tflite(model, folder / "small.tflite", **settings)
+def exported(model, folder):
+    return export_tflite(model, folder / "small.tflite")
 
 
 @pytest.mark.slow
@@ -129,10 +128,11 @@ def test_a_run_resumes_under_a_strategy_with_shared_layers(tmp_path, monkeypatch
 
 
 def test_a_budget_that_is_already_met_changes_nothing():
-    teacher = teacher_for("classification")
-    with pytest.warns(UserWarning, match='already fits.*quantization="float32"'):
+    teacher = tiny_model()
+    with pytest.warns(UserWarning, match=r"already fits.*exported in float32"):
         copy = shrink(teacher, X, Y, megabytes=5, verbose=0)
     assert copy is not teacher
+    assert copy.fit_record.export_defaults == {"quantization": "float32", "inputs": "text"}
     assert_close(copy.get_weights(), teacher.get_weights(), 0)
 
 
@@ -179,8 +179,8 @@ def test_made_up_text_has_the_words_of_scripts_without_spaces():
 def test_values_in_the_right_order_but_all_too_high_are_a_loss():
     teacher, student = tiny_model("regression"), tiny_model("regression")
     student.head.output_dense.bias.assign([1.0])
-    lessons = Lessons(student, *examples("regression"), None, None)
-    assert "r2_to_teacher fell" in compare(teacher, student, lessons, "int4").warning()
+    data = TransferSet(student, *examples("regression"), None, None)
+    assert "r2_to_teacher fell" in compare(teacher, student, data, "int4").warning()
 
 
 def test_spare_bytes_keep_the_scripts_that_the_data_lacks():
@@ -194,7 +194,13 @@ def test_spare_bytes_keep_the_scripts_that_the_data_lacks():
     assert "中" not in tight.shape.tokenizer.backend.get_vocab()
 
 
-def test_a_refusal_names_the_smallest_budget_and_a_large_loss_its_remedy(tmp_path):
+def test_a_refusal_names_the_smallest_budget():
+    with pytest.raises(ValueError, match=r"smallest budget that can be met in int4 is 0\.\d+ MB"):
+        shrink(wide_model(), X, megabytes=0.01)
+
+
+@pytest.mark.slow
+def test_the_smallest_budget_can_be_met_and_a_large_loss_names_its_remedy(tmp_path):
     teacher = wide_model(initializer_range=0.5, labels=20)
     texts = examples("regression", 64)[0]
     with pytest.raises(ValueError, match="smallest budget") as refusal:

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Protocol, overload, runtime_checkable
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.token_rows import PositionRows, Reads, TokenRows
 from bert_blocks.generation.search import Advance, Continuation, run
 from bert_blocks.generation.settings import Search, resolve
-from bert_blocks.tasks.shared.task import (
-    Task,
-)
+from bert_blocks.tasks.shared.task import Task
+from bert_blocks.tasks.shared.types import Inputs, UserData
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_texts
 
@@ -27,9 +27,9 @@ class CachingModel(Protocol):
 
 
 class GenerationTask(Task):
-    """Subclasses say what the prompts are, and how to get one step's logits from scratch."""
+    """Subclasses say what the prompts are, and which tokens the new ones follow."""
 
-    scores_vocabulary = True
+    output_kind, scores_vocabulary = None, True
     default_options: ClassVar[dict[str, Any]] = {"long_text": "head", "generation": None}
 
     @overload
@@ -42,7 +42,7 @@ class GenerationTask(Task):
     ) -> list[str]: ...
     def generate(
         self,
-        prompts: Any,
+        prompts: UserData,
         max_new_tokens: int | None = None,
         *,
         seed: int | None = None,
@@ -76,15 +76,10 @@ class GenerationTask(Task):
         checks.check_integer("seed", seed, minimum=0)
 
         encodings = self._prompts(texts, search, truncate)
-        searches = [
-            Continuation(
-                search,
-                start := self._first_tokens(encoding),
-                self._most_tokens(search, len(start)),
-                np.random.default_rng([seed, number]),
-            )
-            for number, encoding in enumerate(encodings)
-        ]
+        searches = []
+        for number, start in enumerate(map(self._first_tokens, encodings)):
+            most, rng = self._most_tokens(search, len(start)), np.random.default_rng([seed, number])
+            searches.append(Continuation(search, start, most, rng))
         begin = self._begin_uncached
         if use_cache and isinstance(self.model, CachingModel):
             begin = self.model.begin_generating
@@ -97,7 +92,7 @@ class GenerationTask(Task):
                 results[number] = self._new_text(searches[number].prompt, tokens)
         return results[0] if isinstance(prompts, str) else results
 
-    def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
+    def records(self, inputs: Inputs, batch_size: int | None, **flags: Any) -> Sequence[Any]:
         most = flags.get("max_new_tokens")
         texts = self.generate(inputs, most, truncate=True, batch_size=batch_size)
         return [{"generated": text} for text in texts]
@@ -105,7 +100,7 @@ class GenerationTask(Task):
     def _generation_config(self) -> dict[str, Any]:
         return dict(self.options["generation"] or {})
 
-    def _prompts(self, texts: list[Any], search: Search, truncate: bool) -> list[Encoding]:
+    def _prompts(self, texts: Inputs, search: Search, truncate: bool) -> list[Encoding]:
         raise NotImplementedError
 
     def _most_tokens(self, search: Search, before: int) -> int:
@@ -116,10 +111,15 @@ class GenerationTask(Task):
         raise NotImplementedError
 
     def _last_logits(self, prompts: list[Encoding], sequences: list[Encoding]) -> np.ndarray:
-        raise NotImplementedError
+        """One step without a cache. `sequences` are the tokens so far."""
+        lasts = [np.array([len(sequence) - 1]) for sequence in sequences]
+        return np.concatenate(self.model.infer(self._step_rows(prompts, sequences, lasts)))
+
+    def _step_rows(self, prompts: Inputs, sequences: list[Encoding], reads: Reads) -> TokenRows:
+        return PositionRows(sequences, reads)
 
     def _new_text(self, before: list[int], tokens: list[int]) -> str:
-        """Decoded with what came before, so that a first word keeps its space."""
+        """Decodes `tokens` along with those `before`, so that their first word keeps its space."""
         tokenizer = self.need_tokenizer()
         known = [token for token in tokens if token < tokenizer.vocabulary_size]
         start, whole = tokenizer.decode(before[-8:]), tokenizer.decode(before[-8:] + known)
@@ -131,10 +131,8 @@ class GenerationTask(Task):
 
         def logits() -> np.ndarray:
             # A finished row goes on being given tokens, and may pass the context length.
-            sequences = [
-                Encoding(np.array(ids[: self.model.config.max_sequence_length], "int32"))
-                for _, ids in rows
-            ]
+            limit = self.model.config.max_sequence_length
+            sequences = [Encoding(np.array(ids[:limit], "int32")) for _, ids in rows]
             return self._last_logits([prompt for prompt, _ in rows], sequences)
 
         def advance(parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:

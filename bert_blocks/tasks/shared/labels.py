@@ -4,16 +4,15 @@ import collections
 import numbers
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import map_arrays
+from bert_blocks.batches.rows import Nest, map_arrays
 from bert_blocks.text.inputs import as_list
 
 
-def label_names(labels: Any) -> list[str]:
+def label_names(labels: Nest) -> list[str]:
     """Returns the names for a list of labels, or for a count."""
     if isinstance(labels, numbers.Integral) and not isinstance(labels, bool):
         checks.check_integer("labels", labels)
@@ -31,17 +30,17 @@ def label_names(labels: Any) -> list[str]:
     return names
 
 
-def plain_labels(labels: Any) -> Any:
+def plain_labels(labels: Nest) -> Nest:
     """A copy, without Keras's wrappers, of a model's labels: a list, a dict of lists, or `None`."""
     return map_arrays(str, labels)
 
 
-def label_lists(labels: Any) -> list[Any]:
+def label_lists(labels: Nest) -> list[list[str]]:
     """The labels of each of a model's heads."""
     return list(labels.values()) if isinstance(labels, Mapping) else [labels] if labels else []
 
 
-def _name(label: Any) -> str:
+def _name(label: object) -> str:
     if isinstance(label, bytes):
         return label.decode()
     if isinstance(label, float | np.floating) and float(label).is_integer():
@@ -62,10 +61,10 @@ class LabelIndex:
             if str(int(flag)) in self._indices:
                 self._indices.setdefault(str(flag), self._indices[str(int(flag))])
 
-    def __contains__(self, label: Any) -> bool:
+    def __contains__(self, label: object) -> bool:
         return _name(label) in self._indices
 
-    def __call__(self, label: Any, where: str) -> int:
+    def __call__(self, label: object, where: str) -> int:
         if (index := self._indices.get(_name(label))) is None:
             raise ValueError(
                 f"{where} is {label!r}, which is not one of the model's labels. "
@@ -73,7 +72,7 @@ class LabelIndex:
             )
         return index
 
-    def weights(self, class_weight: Any) -> np.ndarray:
+    def weights(self, class_weight: Nest) -> np.ndarray:
         """Turns `class_weight` into a weight for each index."""
         weights = np.ones(len(self.names), "float32")
         for label, weight in class_weight.items():
@@ -82,11 +81,11 @@ class LabelIndex:
 
 
 def as_classes(targets: np.ndarray) -> np.ndarray:
-    """Class numbers, from those or from a row of probabilities for each example."""
+    """Each example's class number, given that number or a row of probabilities."""
     return targets if targets.ndim == 1 else targets.argmax(axis=1)
 
 
-def finite_numbers(values: Any, name: str) -> np.ndarray:
+def finite_numbers(values: Nest, name: str) -> np.ndarray:
     try:
         array = np.array(list(values), "float32")
     except (ValueError, TypeError) as error:

@@ -15,10 +15,11 @@ from bert_blocks.text.tags import Chunk
 #: A task's figures and tables, by name.
 Report = dict[str, Any]
 Table = list[dict[str, Any]]
+Counts = Iterable[int]
 _MOST_ROWS = 20
 
 
-def per_class(names: Sequence[str], hits: Any, predicted: Any, actual: Any) -> Table:
+def per_class(names: Sequence[str], hits: Counts, predicted: Counts, actual: Counts) -> Table:
     """A row for each class that occurs among the targets or the predictions."""
     return [
         {
@@ -61,22 +62,19 @@ def entity_tables(given: list[set[Chunk]], found: list[set[Chunk]]) -> dict[str,
     groups = (map(set.intersection, given, found), found, given)
     counts = [Counter(kind for row in rows for _, _, kind in row) for rows in groups]
     kinds = sorted(counts[1] | counts[2])
-    mistakes = (
-        (missed[2], extra[2])
-        for wanted, got in zip(given, found, strict=True)
-        for extras in [{chunk[:2]: chunk for chunk in got - wanted}]
-        for missed in sorted(wanted - got)
-        if (extra := extras.get(missed[:2]))
-    )
+    mistakes = []
+    for wanted, got in zip(given, found, strict=True):
+        extras = {(start, end): kind for start, end, kind in got - wanted}
+        mistakes += [(x[2], extras[x[:2]]) for x in sorted(wanted - got) if x[:2] in extras]
     return {
         "per_class": per_class(kinds, *([count[kind] for kind in kinds] for count in counts)),
         "confused_pairs": confused_pairs(mistakes),
     }
 
 
-def quoted(chunks: set[Chunk], item: Any) -> list[str]:
+def quoted(chunks: set[Chunk], item: str | list[str] | Encoding) -> list[str]:
     """Entities as "LOC: Rome". Their bounds count a string's characters, or a list's words."""
     if isinstance(item, Encoding):
         return [kind for _, _, kind in sorted(chunks)]
-    join = str if isinstance(item, str) else " ".join
-    return [f"{kind}: {join(item[start:end])}" for start, end, kind in sorted(chunks)]
+    separator = "" if isinstance(item, str) else " "
+    return [f"{kind}: {separator.join(item[start:end])}" for start, end, kind in sorted(chunks)]

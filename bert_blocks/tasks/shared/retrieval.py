@@ -2,10 +2,11 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from bert_blocks.tasks.shared.familiarity import unit_length
+from bert_blocks.tasks.shared.types import Inputs, Targets, UserData
 from bert_blocks.text.inputs import as_list, as_texts
 
 #: For each query, the gain of each passage that has been judged. Above 0 is relevant.
@@ -15,7 +16,7 @@ _RECALL_AT = (1, 10, 100)
 _SCORES_AT_ONCE = 1 << 22
 
 
-def judgements(inputs: list[Any], targets: list[Any] | None, corpus: list[Any]) -> Judgements:
+def judgements(inputs: Inputs, targets: Targets, corpus: Inputs) -> Judgements:
     """Reads `(query, passage, *negatives)` with optional grades, or queries and their passages."""
     judged: Judgements = {}
     for number, item in enumerate(inputs):
@@ -31,7 +32,7 @@ def judgements(inputs: list[Any], targets: list[Any] | None, corpus: list[Any]) 
     return judged
 
 
-def _relevant(target: Any, corpus: list[str], where: str) -> list[Any]:
+def _relevant(target: UserData, corpus: Inputs, where: str) -> Inputs:
     """The passages in a target, which is one, its index in the corpus, or a list of either."""
     if isinstance(target, set) or not np.isscalar(target):
         listed = sorted(target) if isinstance(target, set) else as_list(target, where)
@@ -47,20 +48,19 @@ def _relevant(target: Any, corpus: list[str], where: str) -> list[Any]:
 
 
 def retrieval_scores(
-    judged: Judgements, corpus: list[Any], embed: Callable[[list[str]], np.ndarray]
-) -> dict[str, Any]:
+    judged: Judgements, corpus: Inputs, embed: Callable[[list[str]], np.ndarray]
+) -> dict[str, float]:
     """Means over the queries that have a relevant passage. Passages are ranked by cosine."""
     passages = list(dict.fromkeys([*corpus, *(p for gains in judged.values() for p in gains)]))
     places = {passage: place for place, passage in enumerate(passages)}
     queries = [query for query, gains in judged.items() if any(gains.values())]
     if not queries:
         raise ValueError("No query has a relevant passage, so there is nothing to search for.")
-    asked, stored = _unit_length(embed(queries)), _unit_length(embed(passages))
+    asked, stored = unit_length(embed(queries)), unit_length(embed(passages))
     rows, step = [], max(_SCORES_AT_ONCE // len(passages), 1)
     for start in range(0, len(queries), step):
-        for query, cosines in zip(
-            queries[start:], asked[start : start + step] @ stored.T, strict=False
-        ):
+        block = asked[start : start + step] @ stored.T
+        for query, cosines in zip(queries[start : start + step], block, strict=True):
             gains = {places[passage]: gain for passage, gain in judged[query].items() if gain}
             if query in places and places[query] not in gains:
                 cosines[places[query]] = -np.inf  # A query does not find itself.
@@ -69,7 +69,7 @@ def retrieval_scores(
     return {"queries": len(queries), "passages": len(passages), **means}
 
 
-def _query_scores(cosines: np.ndarray, gains: dict[int, float]) -> dict[str, Any]:
+def _query_scores(cosines: np.ndarray, gains: dict[int, float]) -> dict[str, float]:
     relevant = sorted(gains, key=lambda place: (-cosines[place], gains[place]))
     others = np.delete(cosines, relevant)
     # Ties and NaN count against the model, or one that gave every text one vector would be perfect.
@@ -82,7 +82,3 @@ def _query_scores(cosines: np.ndarray, gains: dict[int, float]) -> dict[str, Any
         f"ndcg@{_TOP}": (found / np.log2(ranks + 1))[ranks <= _TOP].sum() / ideal,
         **{f"recall@{top}": np.mean(ranks <= top) for top in _RECALL_AT},
     }
-
-
-def _unit_length(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

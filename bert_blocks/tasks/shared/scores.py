@@ -5,17 +5,17 @@ import re
 import string
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.text.tags import Chunk, TagScheme
 
 _CHINESE = re.compile(r"[\u4e00-\u9fff]")
 _BEYOND_LATIN_AND_GREEK = re.compile(r"[^\W\x00-\u03ff]")
 
 
-def confusion_matrix(truth: Any, predicted: Any, classes: int) -> np.ndarray:
+def confusion_matrix(truth: Nest, predicted: Nest, classes: int) -> np.ndarray:
     """Counts, with a row for each true class and a column for each predicted one."""
     cells = np.asarray(truth, "int64") * classes + np.asarray(predicted, "int64")
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
@@ -27,7 +27,7 @@ def class_counts(truth: np.ndarray, predicted: np.ndarray, classes: int) -> list
     return [np.bincount(group, minlength=classes) for group in groups]
 
 
-def f1(hits: Any, predicted: Any, actual: Any) -> Any:
+def f1(hits: Nest, predicted: Nest, actual: Nest) -> Nest:
     return 2 * hits / np.maximum(predicted + actual, 1)
 
 
@@ -37,7 +37,7 @@ def macro_f1(hits: np.ndarray, predicted: np.ndarray, actual: np.ndarray) -> flo
     return float(f1(hits, predicted, actual)[occurs].sum() / max(occurs.sum(), 1))
 
 
-def correlations(truth: Any, predicted: Any) -> dict[str, float]:
+def correlations(truth: Nest, predicted: Nest) -> dict[str, float]:
     """Pearson and Spearman, averaged over the columns. A constant column scores 0."""
     truth, predicted = (np.reshape(x, (len(x), -1)).astype("float64") for x in (truth, predicted))
     columns = list(zip(truth.T, predicted.T, strict=True))
@@ -62,7 +62,7 @@ def chunks(tags: Sequence[str]) -> list[Chunk]:
     return TagScheme(tags).read(tags)
 
 
-def entity_scores(truth: Iterable[set[Any]], predicted: Iterable[set[Any]]) -> dict[str, float]:
+def entity_scores(truth: Iterable[set[Chunk]], predicted: Iterable[set[Chunk]]) -> dict[str, float]:
     """Precision, recall and F1 of entities whose bounds and type are both right."""
     counts = [(len(a & b), len(b), len(a)) for a, b in zip(truth, predicted, strict=True)]
     hits, found, actual = np.sum([(0, 0, 0), *counts], axis=0).tolist()
@@ -81,9 +81,8 @@ def answer_scores(
     The script of the question and its answers chooses between SQuAD's rules and MLQA's.
     """
     exact, overlap = [], []
-    for answers, guess, question in zip(
-        truth, predicted, questions or [""] * len(truth), strict=True
-    ):
+    questions = questions or [""] * len(truth)
+    for answers, guess, question in zip(truth, predicted, questions, strict=True):
         sample = "".join([question, *answers])
         words = _answer_words(guess, sample)
         options = [_answer_words(answer, sample) for answer in answers or [""]]

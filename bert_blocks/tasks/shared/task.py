@@ -3,12 +3,13 @@
 A Keras model has a task, and so does a loaded TFLite file. That is why both have the same methods.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.tensors import InputLimits, as_encodings, is_encoded, is_tokenized
 from bert_blocks.batches.token_rows import TokenRows
 from bert_blocks.config.bert_config import BertConfig
@@ -17,6 +18,7 @@ from bert_blocks.tasks.shared.file_rules import FileRules
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import finite_numbers
 from bert_blocks.tasks.shared.reports import Report
+from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, UserData, Weights
 from bert_blocks.text.encoding import KEEP, Encoding
 from bert_blocks.text.inputs import as_list, as_texts, is_one_text
 from bert_blocks.text.offsets import split_with_offsets
@@ -25,12 +27,9 @@ from bert_blocks.text.tokenizer import Tokenizer
 from bert_blocks.text.windows import Window, slide
 
 #: The shapes of network, as errors name them.
-ENCODER, CAUSAL, ENCODER_DECODER, XLNET = (
-    "An encoder",
-    "A causal model",
-    "An encoder-decoder",
-    "XLNet",
-)
+ENCODER, CAUSAL, XLNET = "An encoder", "A causal model", "XLNet"
+ENCODER_DECODER = "An encoder-decoder"
+ALL_SHAPES = (ENCODER, CAUSAL, ENCODER_DECODER, XLNET)
 TEXTS_AND_PAIRS = {"serving_default": ("text",), "pairs": ("text", "text_pair")}
 
 
@@ -38,7 +37,7 @@ class Model(Protocol):
     """What a task needs of the model that has it."""
 
     tokenizer: Tokenizer | None
-    labels: Any
+    labels: Nest
     max_length: int
     options: dict[str, Any]
     fit_record: FitRecord
@@ -46,10 +45,10 @@ class Model(Protocol):
     @property
     def config(self) -> InputLimits: ...
 
-    def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Any]:
+    def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Nest]:
         """Runs the network, and returns one result for each example."""
 
-    def infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Any, Any]]:
+    def infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Nest, Nest]]:
         """For a classifier: each example's result, and its familiarity or `None`."""
 
 
@@ -61,8 +60,9 @@ class Task(FileRules):
     default_options: ClassVar[dict[str, Any]] = {"long_text": "head"}
     #: The shapes of network that can do it.
     shapes: ClassVar[tuple[str, ...]] = (ENCODER,)
-    #: The ending of the transformers class that has its head.
-    transformers_head: ClassVar[str | None] = None
+    #: What its outputs are, which settles how a student learns them: logits of `"classes"`, of
+    #: yes-or-no `"labels"`, `"values"`, or a `"vector"`. `None` if the task cannot be distilled.
+    output_kind: ClassVar[str | None] = "classes"
     #: Whether the outputs describe the whole text, rather than each token.
     per_text: ClassVar[bool] = False
     #: Whether the first head gives each text one class, and so can learn familiarity.
@@ -71,6 +71,15 @@ class Task(FileRules):
     scores_vocabulary: ClassVar[bool] = False
     #: What `predict` puts after the end of a shorter sequence.
     padding_value: ClassVar[float] = 0.0
+
+    #: The ending of the transformers class that has its head.
+    transformers_head: ClassVar[str | None] = None
+    #: The endings of other classes whose checkpoints are for this task.
+    transformers_classes: ClassVar[tuple[str, ...]] = ()
+    #: The `problem_type` in config.json, which tells apart the tasks that share one class.
+    problem_type: ClassVar[str | None] = None
+    #: Whether the pooler's vector is among the outputs, though no head reads it.
+    outputs_pooler: ClassVar[bool] = False
 
     #: The int32 `[B, L]` inputs of an export.
     export_inputs: ClassVar[tuple[str, ...]] = ("token_ids", "padding_mask", "segment_ids")
@@ -92,12 +101,12 @@ class Task(FileRules):
 
     @property
     def labels(self) -> list[str]:
-        """Those of the first head, if there are several."""
+        """The label names: those of the first head, if there are several."""
         return self.model.labels
 
     @property
     def parts(self) -> list["Task"]:
-        """The task of each head."""
+        """The task of each head, in the alphabetical order of their outputs' names."""
         return [self]
 
     @property
@@ -123,42 +132,45 @@ class Task(FileRules):
         return options
 
     def rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: Nest, purpose: Purpose, /
     ) -> TokenRows:
-        """Tokenizes checked inputs. `purpose` is `"fit"`, `"evaluate"` or `"predict"`."""
+        """Tokenizes checked inputs, and lines their targets and weights up with the tokens."""
         raise NotImplementedError
 
-    def unlabelled_rows(self, inputs: list[Any]) -> TokenRows:
-        """Rows whose targets a teacher will give."""
+    def prediction_rows(self, inputs: Inputs) -> TokenRows:
         return self.rows(inputs, None, None, None, "predict")
 
+    def unlabelled_rows(self, inputs: Inputs) -> TokenRows:
+        """Rows whose targets a teacher will give."""
+        return self.prediction_rows(inputs)
+
     def student_rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> TokenRows:
         """As `rows`, for a model that learns from a teacher, and so may be given no targets."""
-        if targets is not None:
-            return self.rows(inputs, targets, weights, class_weight, purpose)
+        if y is not None:
+            return self.rows(x, y, weights, class_weight, purpose)
         self.refuse_class_weight(class_weight)
-        rows = self.unlabelled_rows(inputs)
+        rows = self.unlabelled_rows(x)
         rows.weigh(weights)
         if purpose == "fit":
-            self.note_fitted(inputs)
+            self.note_fitted(x)
         return rows
 
-    def note_fitted(self, inputs: list[Any]) -> None:
-        """Is told what the network learns from, also where there are no targets."""
+    def note_fitted(self, inputs: Inputs) -> None:
+        """Updates the model's record for the inputs that it is about to be trained on."""
 
-    def name_example(self, label: str, words: str, like: tuple[Any, Any]) -> Any:
-        """The input and target, in the form of `like`, that teach a label by its name, if any."""
+    def name_example(self, label: str, words: str, sample: tuple[Nest, Nest]) -> Nest:
+        """An input and target that teach a label by its name, in the form of `sample`, if any."""
         return None
 
-    def for_each(self, texts: Any, batch_size: int | None, decode: Callable[[Any], Any]) -> Any:
+    def for_each(self, texts: UserData, batch_size: int | None, decode: Callable[..., Any]) -> Any:
         """Predicts and decodes a list of texts, or a single one."""
-        rows = self.rows(self.as_inputs(texts), None, None, None, "predict")
+        rows = self.prediction_rows(self.as_inputs(texts))
         results = [decode(result) for result in self.model.infer(rows, batch_size)]
         return results[0] if is_one_text(texts) else results
 
-    def report(self, x: Any, y: Any = None, *, batch_size: int | None = None) -> Report:
+    def report(self, x: UserData, y: UserData = None, *, batch_size: int | None = None) -> Report:
         """Returns a dict of the figures that the task's field reports, such as F1, and then of
         tables, such as `per_class`."""
         if self.score is None:
@@ -175,11 +187,11 @@ class Task(FileRules):
         results, truth = self.model.infer(rows, batch_size), list(rows.truth)
         return self.score(results, truth) | self.details(results, truth, inputs)
 
-    def details(self, results: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:
+    def details(self, results: list[Nest], truth: list[Nest], inputs: Inputs) -> Report:
         """The tables that `report` adds to `score`. `evaluate` does without them."""
         return {}
 
-    def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
+    def records(self, inputs: Inputs, batch_size: int | None, **flags: Any) -> Sequence[Any]:
         """What the command writes for each input: a dict or a dataclass."""
         raise ValueError(
             "The model has no head to predict with. Train one, or pass --task embedding."
@@ -201,20 +213,20 @@ class Task(FileRules):
     def needs_pairs(self) -> bool:
         return len(self.text_signatures.get("serving_default", ())) == 2
 
-    def from_served(self, outputs: dict[str, np.ndarray]) -> Any:
+    def from_served(self, outputs: dict[str, np.ndarray]) -> Nest:
         """Turns one row of an export's named outputs into the model's own output."""
         return outputs.get(self.export_output, outputs)
 
-    def as_samples(self, texts: Any) -> list[Any]:
+    def as_samples(self, texts: UserData) -> Inputs:
         """The texts that the network would read, for checking an export on."""
         return as_texts(texts, "sample_texts")
 
-    def made_up_samples(self, texts: list[str]) -> list[Any]:
+    def made_up_samples(self, texts: list[str]) -> Inputs:
         return [*texts, (texts[0], texts[1])]
 
     # The forms that inputs and targets come in
 
-    def inputs_and_targets(self, x: Any, y: Any) -> tuple[Any, Any]:
+    def inputs_and_targets(self, x: UserData, y: UserData) -> tuple[UserData, UserData]:
         """Lets the result of `read_examples`, or a Hugging Face dataset, stand for both."""
         if isinstance(x, list):
             return x, y
@@ -226,15 +238,17 @@ class Task(FileRules):
             return x.inputs, x.targets if y is None else y
         return x, y
 
-    def inputs_only(self, x: Any) -> Any:
-        """A dataset's labels are not read, since those of a test split are often all -1."""
+    def inputs_only(self, x: UserData) -> UserData:
+        """The inputs alone. A dataset's labels are not read, as a test split's are often all -1."""
         if is_dataset(x):
             return dataset_inputs(x, self.answer_is_text, self.takes_negatives)
         return self.inputs_and_targets(x, None)[0]
 
-    def as_inputs(self, x: Any) -> list[Any]:
+    def as_inputs(self, x: UserData) -> Inputs:
         """Texts, or an `Encoding` for each row of tensors."""
-        if is_one_text(x[0] if isinstance(x, list) and x else x):  # The usual case.
+        if is_one_text(
+            x[0] if isinstance(x, list) and x else x
+        ):  # Text needs none of the tests below.
             return self._as_text_inputs(x)
         if is_tokenized(x := self.inputs_only(x)):
             tokenizer = self.model.tokenizer
@@ -243,10 +257,10 @@ class Task(FileRules):
             return x.tolist()
         return self._as_text_inputs(x)
 
-    def _as_text_inputs(self, x: Any) -> list[Any]:
+    def _as_text_inputs(self, x: UserData) -> Inputs:
         return as_texts(x)
 
-    def as_targets(self, y: Any) -> list[Any]:
+    def as_targets(self, y: UserData) -> list[Any]:
         return as_list(y, "y")
 
     # Tokenizing
@@ -259,7 +273,7 @@ class Task(FileRules):
             )
         return self.model.tokenizer
 
-    def encode(self, inputs: list[Any]) -> list[Encoding]:
+    def encode(self, inputs: Inputs) -> list[Encoding]:
         """One sequence for each input, truncated if need be."""
         if not inputs or isinstance(inputs[0], Encoding):
             return inputs
@@ -277,28 +291,27 @@ class Task(FileRules):
         if len(parts) == 2 and len(parts[0]) > (most := max(room // 2, room - len(parts[1]))):
             tokenizer.announce_truncation(f"The first text of a pair was cut to {most} tokens")
             parts = [parts[0][:most], parts[1]]
-        return slide(
-            tokenizer.template, parts, self.model.max_length, self.options["window_overlap"]
-        )
+        overlap = self.options["window_overlap"]
+        return slide(tokenizer.template, parts, self.model.max_length, overlap)
 
-    def _split(self, texts: list[Any]) -> Any:
+    def _split(self, texts: Inputs) -> Iterator[list[Encoding]]:
         """Yields each text's parts, with offsets. Without windows, they are cut to fit."""
         tokenizer = self.need_tokenizer()
         for parts in split_with_offsets(tokenizer, texts):
             yield parts if self.options["long_text"] == "windows" else tokenizer.truncate(parts)
 
-    def refuse_class_weight(self, class_weight: Any) -> None:
+    def refuse_class_weight(self, class_weight: ClassWeight) -> None:
         if class_weight is not None:
             raise ValueError(
                 f"`class_weight` does not apply to the task {self.name!r}. Use `sample_weight`."
             )
 
-    def _need_targets(self, targets: Any, purpose: str) -> None:
+    def _need_targets(self, targets: Targets, purpose: str) -> None:
         if targets is None and purpose != "predict":
             raise ValueError(f"`{purpose}` needs targets for the task {self.name!r}. Pass `y`.")
 
 
-def example_weights(sample_weight: Any) -> np.ndarray | None:
+def example_weights(sample_weight: UserData) -> Weights:
     if sample_weight is None:
         return None
     weights = finite_numbers(as_list(sample_weight, "sample_weight"), "sample_weight")
@@ -309,7 +322,7 @@ def example_weights(sample_weight: Any) -> np.ndarray | None:
     return weights.reshape(-1)
 
 
-def owners_of(groups: list[list[Any]]) -> np.ndarray:
+def owners_of(groups: Sequence[Sequence[object]]) -> np.ndarray:
     """For each member of each group in turn, the group's number."""
     return np.repeat(np.arange(len(groups)), [len(group) for group in groups])
 

@@ -1,11 +1,10 @@
 """Targets given for each token of inputs that the user has tokenized."""
 
-from typing import Any
-
 import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.token_rows import PositionRows
+from bert_blocks.tasks.shared.types import Weights
 from bert_blocks.text.encoding import Encoding
 
 IGNORED = -100  # transformers' mark for a token without a target.
@@ -13,10 +12,10 @@ IGNORED = -100  # transformers' mark for a token without a target.
 
 def rows_for_token_targets(
     encodings: list[Encoding],
-    targets: list[Any],
-    weights: Any,
+    targets: list[np.ndarray] | list[list[int]],
+    weights: Weights,
     classes: int,
-    class_weights: np.ndarray | None = None,
+    class_weights: Weights = None,
 ) -> PositionRows:
     """Reads the tokens that are neither padding nor marked with a negative target."""
     reads, values = [], []
@@ -31,13 +30,12 @@ def rows_for_token_targets(
         reads.append(np.flatnonzero((row >= 0) & real))
         values.append(row[reads[-1]].astype("int32"))
         checks.check_ids("y", values[-1], classes)
-    owners = np.arange(len(values))
-    weights = token_weights(values, owners, weights, class_weights)
-    return PositionRows(encodings, reads, values, weights, truth=values)
+    by_token = token_weights(values, np.arange(len(values)), weights, class_weights)
+    return PositionRows(encodings, reads, values, by_token, truth=values)
 
 
 def token_weights(
-    targets: list[np.ndarray], owners: np.ndarray, weights: Any, class_weights: np.ndarray | None
+    targets: list[np.ndarray], owners: np.ndarray, weights: Weights, class_weights: Weights
 ) -> list[np.ndarray] | None:
     """For each target, its example's weight times its class's."""
     if weights is None and class_weights is None:

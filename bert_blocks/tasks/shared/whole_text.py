@@ -1,34 +1,34 @@
 """What classification, multi-label classification and regression share: one result a text."""
 
+import functools
 from typing import Any, ClassVar
 
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest, take_rows
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
-from bert_blocks.tasks.shared.task import (
-    ENCODER,
-    ENCODER_DECODER,
-    TEXTS_AND_PAIRS,
-    XLNET,
-    Task,
-    owners_of,
-)
+from bert_blocks.tasks.shared.task import ALL_SHAPES, CAUSAL, TEXTS_AND_PAIRS, Task, owners_of
+from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, Weights
 from bert_blocks.text.encoding import Encoding
 
 #: The length that a mean-pooled vector is scaled to. Its entries are then about as large as a
 #: token's, and a power of two can be folded into a saved head exactly.
 MEAN_LENGTH = 16
+_FEW_LABELS = 256
 
 
 class WholeTextTask(Task):
+    """By default the result is numbers. A subclass defines `target_array`."""
+
     default_options: ClassVar[dict[str, Any]] = {
         "long_text": "head",
         "window_overlap": None,
         "pooling": "cls",
     }
-    shapes = (ENCODER, ENCODER_DECODER, XLNET)
-    transformers_head = "ForSequenceClassification"
+    shapes = tuple(shape for shape in ALL_SHAPES if shape != CAUSAL)
+    output_kind = "values"
+    transformers_head, problem_type = "ForSequenceClassification", "regression"
     per_text = is_labelled = guesses_label_column = True
     text_signatures = TEXTS_AND_PAIRS
 
@@ -41,34 +41,67 @@ class WholeTextTask(Task):
     def target_array(self, targets: list[Any]) -> np.ndarray:
         raise NotImplementedError
 
-    def _class_weights(self, y: np.ndarray, class_weight: Any) -> Any:
+    def _class_weights(self, y: np.ndarray, class_weight: ClassWeight) -> Nest:
         self.refuse_class_weight(class_weight)
 
-    def note_fitted(self, inputs: list[Any]) -> None:
+    def note_fitted(self, inputs: Inputs) -> None:
         if inputs and not isinstance(inputs[0], Encoding):
             self.model.fit_record.on_pairs = any(isinstance(x, tuple) for x in inputs)
 
     def rows(
-        self, inputs: list[Any], targets: Any, weights: Any, class_weight: Any, purpose: str
+        self, x: Inputs, y: Targets, weights: Weights, class_weight: ClassWeight, purpose: Purpose
     ) -> TokenRows:
-        self._need_targets(targets, purpose)
+        self._need_targets(y, purpose)
         if purpose == "fit":
-            self.note_fitted(inputs)
-        y = self.target_array(targets) if targets else None
-        if class_weight is not None and y is not None:
-            weights = self._class_weights(y, class_weight) * (1 if weights is None else weights)
+            self.note_fitted(x)
+        targets = self.target_array(y) if y else None
+        if class_weight is not None and targets is not None:
+            by_class = self._class_weights(targets, class_weight)
+            weights = by_class * (1 if weights is None else weights)
         kind = SequenceRows if self.options["pooling"] == "mean" else TokenRows
-        if self.options["long_text"] != "windows" or not inputs or isinstance(inputs[0], Encoding):
-            return kind(self.encode(inputs), y, weights, truth=y)
+        if self.options["long_text"] != "windows" or not x or isinstance(x[0], Encoding):
+            return kind(self.encode(x), targets, weights, truth=targets)
 
         # Every window learns its text's target, and the windows' logits are averaged.
-        windows = [self._windows(parts) for parts in self.need_tokenizer().split(inputs)]
+        windows = [self._windows(parts) for parts in self.need_tokenizer().split(x)]
         owners = owners_of(windows)
         return kind(
             [window.encoding for group in windows for window in group],
-            None if y is None else y[owners],
-            None if weights is None else weights[owners],
+            *take_rows((targets, weights), owners),
             owners=owners,
             combine=lambda example, logits: np.mean(logits, axis=0),
-            truth=y,
+            truth=targets,
         )
+
+
+def named_scores(labels: list[str], probabilities: np.ndarray) -> Any:
+    """The value for a `Scores` field: a dict, or for many labels, a function that makes it.
+
+    A dict takes 100 bytes a label in every result, and most callers never read it.
+    """
+    make = functools.partial(_as_dict, _shared(tuple(labels)), probabilities)
+    return make() if len(labels) <= _FEW_LABELS else make
+
+
+@functools.lru_cache(4)
+def _shared(labels: tuple[str, ...]) -> tuple[str, ...]:
+    """Lets all results share one tuple. The model's own list may change, and does not pickle."""
+    return labels
+
+
+def _as_dict(labels: tuple[str, ...], probabilities: np.ndarray) -> dict[str, float]:
+    return dict(zip(labels, probabilities.tolist(), strict=True))
+
+
+class Scores:
+    """The dataclass field `scores`: a dict, which may be made only when it is first read."""
+
+    def __set__(self, result: object, scores: dict[str, float]) -> None:
+        vars(result)["scores"] = scores
+
+    def __get__(self, result: object, owner: type | None = None) -> dict[str, float]:
+        if result is None:
+            raise AttributeError("scores")  # This tells `dataclass` that there is no default.
+        if callable(scores := vars(result)["scores"]):
+            vars(result)["scores"] = scores = scores()
+        return scores

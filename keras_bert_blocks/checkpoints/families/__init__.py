@@ -1,9 +1,6 @@
 """How each family names its settings and weights. One table serves reading and writing."""
 
 from keras_bert_blocks.checkpoints.families import deberta, encoders, modernbert, relatives
-from keras_bert_blocks.checkpoints.families.family import HEADS
-
-__all__ = ["FAMILIES", "HEADS"]
 
 FAMILIES = {
     "bert": encoders.BERT,

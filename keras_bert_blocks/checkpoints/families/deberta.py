@@ -28,19 +28,18 @@ def _read(settings: Settings) -> dict[str, Any]:
     kinds = settings.get("pos_att_type") or []
     kinds = sorted(map(str.strip, kinds.lower().split("|")) if isinstance(kinds, str) else kinds)
     if not settings.get("relative_attention"):
-        require("pos_att_type", kinds, [])  # It would still change the scale of the scores.
+        require("pos_att_type", kinds, [])  # Even unused, it changes the scale of the scores.
         return fields
     for name, supported in _RELATIVE.items():
         require(name, kinds if name == "pos_att_type" else settings.get(name), supported)
     if (buckets := settings.get("position_buckets", -1)) < 2 or buckets % 2:
         raise ValueError(f"position_buckets={buckets} is not supported. It must be even, from 2.")
-    farthest = settings.get("max_relative_positions", -1)
+    if (farthest := settings.get("max_relative_positions", -1)) <= 0:
+        farthest = settings.get("max_position_embeddings", 512)
     return fields | {
         "relative_attention": "disentangled",
-        "relative_buckets": 2 * buckets,  # It counts those of one direction.
-        "max_relative_distance": farthest
-        if farthest > 0
-        else settings.get("max_position_embeddings", 512),
+        "relative_buckets": 2 * buckets,  # The setting counts the buckets of one direction.
+        "max_relative_distance": farthest,
     }
 
 
@@ -48,17 +47,13 @@ def _write(config: BertConfig) -> Settings:
     settings: Settings = {"position_biased_input": config.position_type != "none"}
     if config.conv_kernel_size:
         settings["conv_kernel_size"] = config.conv_kernel_size
-    if not config.relative_attention:
-        return settings
-    return (
-        settings
-        | _RELATIVE
-        | {
+    if config.relative_attention:
+        settings |= _RELATIVE | {
             "relative_attention": True,
             "position_buckets": config.relative_buckets // 2,
             "max_relative_positions": config.max_relative_distance,
         }
-    )
+    return settings
 
 
 def _variant(settings: Settings) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from bert_blocks.config.bert_config import BertConfig
 from keras_bert_blocks.checkpoints.families.family import Family, Settings, block
 
 
-def _masked_lm(dense: str, norm: str, bias: str, decoder: str) -> dict[str, str]:
+def masked_lm_head(dense: str, norm: str, bias: str, decoder: str) -> dict[str, str]:
     table = f"{decoder}.weight"
     return {"head/dense": dense, "head/norm": norm, "head/bias": bias, "head/embeddings": table}
 
@@ -16,21 +16,24 @@ def _copies(decoder: str, bias: str | None) -> dict[str, str]:
     return copies | ({f"{decoder}.bias": bias} if bias else {})
 
 
-_SETTINGS = {
+#: The settings that ModernBERT names as BERT does.
+COMMON_SETTINGS = {
     "vocabulary_size": "vocab_size",
     "num_layers": "num_hidden_layers",
     "num_heads": "num_attention_heads",
     "hidden_dim": "hidden_size",
     "intermediate_dim": "intermediate_size",
     "max_sequence_length": "max_position_embeddings",
-    "num_segments": "type_vocab_size",
     "tie_embeddings": "tie_word_embeddings",
+    "head_dropout": "classifier_dropout",
+    "initializer_range": "initializer_range",
+}
+_SETTINGS = COMMON_SETTINGS | {
+    "num_segments": "type_vocab_size",
     "activation": "hidden_act",
     "layer_norm_epsilon": "layer_norm_eps",
     "dropout": "hidden_dropout_prob",
     "attention_dropout": "attention_probs_dropout_prob",
-    "head_dropout": "classifier_dropout",
-    "initializer_range": "initializer_range",
 }
 _EMBEDDINGS = {
     "embeddings/token_embedding": "embeddings.word_embeddings",
@@ -64,7 +67,7 @@ BERT = Family(
     },
     heads={
         **_HEADS,
-        "ForMaskedLM": _masked_lm(
+        "ForMaskedLM": masked_lm_head(
             "cls.predictions.transform.dense",
             "cls.predictions.transform.LayerNorm",
             "cls.predictions.bias",
@@ -88,7 +91,7 @@ ROBERTA = dataclasses.replace(
             "pooler/dense": "classifier.dense",
             "head/output_dense": "classifier.out_proj",
         },
-        "ForMaskedLM": _masked_lm(
+        "ForMaskedLM": masked_lm_head(
             "lm_head.dense", "lm_head.layer_norm", "lm_head.bias", "lm_head.decoder"
         ),
     },
@@ -122,7 +125,7 @@ ALBERT = Family(
     },
     heads={
         **_HEADS,
-        "ForMaskedLM": _masked_lm(
+        "ForMaskedLM": masked_lm_head(
             "predictions.dense", "predictions.LayerNorm", "predictions.bias", "predictions.decoder"
         )
         | {"sentence_head/dense": "sop_classifier.classifier"},
@@ -165,7 +168,7 @@ DISTILBERT = Family(
             "head/hidden_dense": "pre_classifier",
             "head/output_dense": "classifier",
         },
-        "ForMaskedLM": _masked_lm(
+        "ForMaskedLM": masked_lm_head(
             "vocab_transform", "vocab_layer_norm", "vocab_projector.bias", "vocab_projector"
         ),
     },
@@ -206,10 +209,7 @@ MOBILEBERT = dataclasses.replace(
     },
     heads={
         **BERT.heads,
-        "ForMaskedLM": {
-            **BERT.heads["ForMaskedLM"],
-            "head/kernel": "cls.predictions.dense.weight",
-        },
+        "ForMaskedLM": BERT.heads["ForMaskedLM"] | {"head/kernel": "cls.predictions.dense.weight"},
     },
 )
 XLM_ROBERTA = dataclasses.replace(
@@ -259,7 +259,7 @@ ELECTRA = dataclasses.replace(
             "head/hidden_dense": "classifier.dense",
             "head/output_dense": "classifier.out_proj",
         },
-        "ForMaskedLM": _masked_lm(
+        "ForMaskedLM": masked_lm_head(
             "generator_predictions.dense",
             "generator_predictions.LayerNorm",
             "generator_lm_head.bias",

@@ -8,24 +8,25 @@ from typing import Any
 import numpy as np
 
 from bert_blocks.config.bert_config import BertConfig
-from bert_blocks.tasks import TASKS
 
-#: The kind of head that each task has, named by the ending of its transformers class.
-HEADS = {name: task.transformers_head for name, task in TASKS.items() if task.transformers_head}
+#: The contents of a config.json.
 Settings = dict[str, Any]
+Parts = list[np.ndarray]
 _LEAVES = {"kernel": "weight", "gamma": "weight", "embeddings": "weight", "beta": "bias"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Family:
-    """In the tables, `{}` is a number and `(a|b|c)` are tensors that are fused here."""
+    """In the tables, `{}` is a layer's number, and `(a|b|c)` are tensors that we fuse into one."""
 
     class_name: str
     prefix: str
     #: The values of the fields that `settings` does not set, or that a config.json leaves out.
     defaults: BertConfig
+    #: Its key for each of our fields, and its name for each of our encoder's layers or weights.
     settings: dict[str, str]
     encoder: dict[str, str]
+    #: As `encoder`, for each `Task.transformers_head`.
     heads: dict[str, dict[str, str]]
     #: Other names under which tied weights are stored again, and what they repeat.
     copies: dict[str, str]
@@ -33,7 +34,7 @@ class Family:
     fixed: dict[str, Any] = dataclasses.field(default_factory=dict)
     #: Further settings that must equal one of our fields.
     repeats: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: The endings of the classes whose names differ from those in `HEADS`.
+    #: The endings of its classes, where they differ from `Task.transformers_head`.
     class_endings: dict[str, str] = dataclasses.field(default_factory=dict)
     #: Matches the kernels that are stored `[inputs, outputs]`, as ours are.
     untransposed: str = "^$"
@@ -49,7 +50,7 @@ class Family:
     gelu_in_head: bool = False
     #: Settings that its config.json may have, but that transformers does not read.
     unread: tuple[str, ...] = ()
-    #: Give the fields, and the settings, that are more than another name for each other.
+    #: Translate the settings that need more than renaming: to our fields, and back.
     read: Callable[[Settings], dict[str, Any]] = lambda settings: {}
     write: Callable[[BertConfig], Settings] = lambda config: {}
     #: Gives the parts of this table that some settings change.
@@ -59,7 +60,7 @@ class Family:
     #: The starts of the tensors that every head has, and which a new head therefore keeps.
     in_every_head: tuple[str, ...] = ()
 
-    def join(self, weight: str, names: list[str], parts: list[np.ndarray]) -> np.ndarray:
+    def join(self, weight: str, names: list[str], parts: Parts) -> np.ndarray:
         """Makes one of our weights from the tensors that hold it."""
         is_kernel = weight.endswith("/kernel")
         as_ours = is_kernel and re.search(self.untransposed, names[0])
@@ -68,7 +69,7 @@ class Family:
         values = values.astype("float32", copy=False)
         return values.T if is_kernel and not as_ours else values
 
-    def split(self, weight: str, names: list[str], values: np.ndarray, heads: int) -> list[Any]:
+    def split(self, weight: str, names: list[str], values: np.ndarray, heads: int) -> Parts:
         """Undoes `join`."""
         if not weight.endswith("/kernel"):
             return np.split(values, len(names))
@@ -108,7 +109,7 @@ def block(root: str, stack: str = "transformer", **names: str) -> dict[str, str]
     }
 
 
-def require(name: str, value: Any, *supported: Any) -> None:
+def require(name: str, value: object, *supported: object) -> None:
     if value not in supported:
         choices = " or ".join(map(repr, supported))
         raise ValueError(f"{name}={value!r} is not supported. It must be {choices}.")

@@ -4,6 +4,7 @@ from typing import Any
 
 from bert_blocks import checks
 from bert_blocks.config.bert_config import BertConfig
+from keras_bert_blocks.checkpoints.families.encoders import COMMON_SETTINGS, masked_lm_head
 from keras_bert_blocks.checkpoints.families.family import Family, Settings, block, require
 
 _DEFAULTS = BertConfig.from_preset("modernbert-base")
@@ -25,13 +26,13 @@ def _read(settings: Settings) -> dict[str, Any]:
     }
     for letter, (field, old_name) in _BASES.items():
         rope = dict((settings.get("rope_parameters") or {}).get(_KINDS[letter]) or {})
-        fields[field] = rope.pop("rope_theta", settings.get(old_name, getattr(_DEFAULTS, field)))
+        fields[field] = rope.pop("rope_theta", settings.get(old_name, vars(_DEFAULTS)[field]))
         require("rope_parameters", rope, {"rope_type": "default"}, {})
     return fields
 
 
 def _pattern(settings: Settings) -> str:
-    """The shortest that gives each layer its kind, unless the usual one does."""
+    """The usual `attention_pattern` if it gives each layer its kind, or else the shortest one."""
     every = settings.get("global_attn_every_n_layers", 3)
     checks.check_integer("global_attn_every_n_layers", every)
     usual = "G" + "L" * (min(every, 1000) - 1)
@@ -57,7 +58,7 @@ def _write(config: BertConfig) -> Settings:
             _KINDS[letter]: {"rope_type": "default", "rope_theta": base and float(base)}
             for letter, base in bases.items()
         },
-        # Its defaults are ids of the published vocabulary, which a smaller one lacks.
+        # transformers' defaults are ids of the published vocabulary, which a smaller one lacks.
         **{f"{role}_token_id": None for role in ("bos", "eos", "cls", "sep")},
     }
 
@@ -72,20 +73,12 @@ MODERNBERT = Family(
     prefix="model.",
     defaults=_DEFAULTS,
     settings={
-        "vocabulary_size": "vocab_size",
-        "num_layers": "num_hidden_layers",
-        "num_heads": "num_attention_heads",
-        "hidden_dim": "hidden_size",
-        "intermediate_dim": "intermediate_size",
-        "max_sequence_length": "max_position_embeddings",
-        "tie_embeddings": "tie_word_embeddings",
+        **COMMON_SETTINGS,
         "activation": "hidden_activation",
         "head_activation": "classifier_activation",
         "layer_norm_epsilon": "norm_eps",
         "dropout": "mlp_dropout",
         "attention_dropout": "attention_dropout",
-        "head_dropout": "classifier_dropout",
-        "initializer_range": "initializer_range",
     },
     encoder={
         "embeddings/token_embedding": "embeddings.tok_embeddings",
@@ -105,12 +98,7 @@ MODERNBERT = Family(
         "ForSequenceClassification": _HEAD,
         "ForTokenClassification": _HEAD,
         "ForQuestionAnswering": _HEAD,
-        "ForMaskedLM": {
-            "head/dense": "head.dense",
-            "head/norm": "head.norm",
-            "head/bias": "decoder.bias",
-            "head/embeddings": "decoder.weight",
-        },
+        "ForMaskedLM": masked_lm_head("head.dense", "head.norm", "decoder.bias", "decoder"),
     },
     copies={"decoder.weight": "embeddings.tok_embeddings.weight"},
     fixed={"decoder_bias": True, "rope_scaling": None, "is_causal": False, "head_dim": None},

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
+from bert_blocks.tasks.shared.task import Task
 from keras_bert_blocks.layers.common import Tensor
 
 
 class Comparison(NamedTuple):
-    """Both functions take the teacher's outputs and the student's, and give a value an entry."""
+    """Both functions take the teacher's and the student's outputs, and give a value a row."""
 
-    #: It also takes the temperature.
+    #: The loss also takes the temperature.
     loss: Callable[[Tensor, Tensor, float], Tensor]
-    #: 1 where both choose the same, if there is anything to choose.
+    #: 1 where both models choose the same. `None` if the outputs are no choice.
     agreement: Callable[[Tensor, Tensor], Tensor] | None = None
     #: The default weight of a pruned student's hidden states, beside this loss.
     states_weight: float = 10.0
@@ -49,17 +50,18 @@ def _same_signs(wanted: Tensor, found: Tensor) -> Tensor:
     return ops.mean(ops.cast(ops.equal(wanted > 0, found > 0), "float32"), axis=-1)
 
 
-_CHOICES = Comparison(_divergence, _same_choice)
-_TAGS = _CHOICES._replace(states_weight=2.0)  # Most words are easy, so their mean loss is small.
-#: The tasks that can be distilled.
-COMPARISONS = {
-    "classification": _CHOICES,
-    "multi_label": Comparison(_binary_divergence, _same_signs),
-    "regression": Comparison(_squared_error),
-    "embedding": Comparison(cosine_distance, states_weight=0.5),
-    # Published taggers were never taught the later parts of "U.S." or "Jean-Paul".
-    "token_classification": _TAGS._replace(defers_to_targets=True),
-    "intent_slots": _TAGS,
-    "question_answering": _CHOICES,
-    "masked_lm": _CHOICES,
+_COMPARISONS: dict[str | None, Comparison] = {
+    "classes": Comparison(_divergence, _same_choice),
+    "labels": Comparison(_binary_divergence, _same_signs),
+    "values": Comparison(_squared_error),
+    "vector": Comparison(cosine_distance, states_weight=0.5),
 }
+
+
+def comparison_for(task: Task) -> Comparison:
+    comparison = _COMPARISONS[task.output_kind]
+    if not task.takes_words:
+        return comparison
+    # Most words are easy to tag, so their mean loss is small. And a plain tagger may be a
+    # published one, which was never taught the later parts of "U.S." or "Jean-Paul".
+    return comparison._replace(states_weight=2.0, defers_to_targets=len(task.parts) == 1)

@@ -1,0 +1,16 @@
+"""The forms that data takes on its way from a user to a task's rows."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+#: Inputs or targets as a user gave them: a list, an array, a column, a dataset or a single one.
+UserData: TypeAlias = Any
+#: What `Task.as_inputs` returns: all texts, all pairs, all lists of words or all `Encoding`s.
+Inputs = list[Any]
+#: A target for each input, in the task's own form.
+Targets = list[Any] | None
+Weights = np.ndarray | None
+ClassWeight = Mapping[Any, float] | None
+Purpose = Literal["fit", "evaluate", "predict"]

@@ -1,0 +1,124 @@
+"""The examples that a student learns from and is tested on, and how many of them it needs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_blocks.batches.rows import Nest, take_rows
+from bert_blocks.tasks.shared.labels import as_classes
+from bert_blocks.tasks.shared.types import Inputs, Purpose, Targets, UserData
+from bert_blocks.text.encoding import Encoding
+from bert_blocks.text.perturbing import perturb
+from bert_blocks.text.pieces import read_pieces
+from bert_blocks.text.tokenizer import Tokenizer
+from bert_blocks.text.units import UNSPACED
+from keras_bert_blocks.models.auto.head_tuner import first_targets
+from keras_bert_blocks.models.auto.holding_out import held_out_rows
+from keras_bert_blocks.models.auto.in_memory import in_memory
+from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.training.data_source import Columns
+
+# For data of so many tokens, how many a run reads. Little can be made up from little data.
+_RUN_LENGTHS = {100: 65_000, 10_000: 380_000, 130_000: 700_000, 1_200_000: 1_200_000}
+_TOKENS_A_STEP = 1024
+_MOST_PASSES = 5  # Made-up texts are better than going over a few real ones again and again.
+_SAMPLE_SIZE = 1000
+
+
+class AugmentedData(NamedTuple):
+    """All that one run trains on: real examples, repeated, and texts made up from them."""
+
+    inputs: Inputs
+    targets: Targets
+    unlabelled: Inputs
+    made_up_per_real: float
+
+
+class TransferSet:
+    """A user's data, checked by `model`, which has the student's task and may be changed by it.
+
+    Attributes:
+        data: The examples to learn from.
+        held_out: The examples to test on, if any were given or could be spared.
+        texts: The texts of `data` and the unlabelled ones, as the network reads them.
+        steps: The default length of training, in batches of `batch_size`.
+    """
+
+    def __init__(
+        self, model: TaskModel, x: UserData, y: UserData, unlabelled: UserData, validation: UserData
+    ) -> None:
+        self._task = task = model.text_task
+        self.data, classes = _checked(model, Columns(x, y), "fit")
+        self.held_out: Columns | None = None
+        if validation is not None:
+            given = model.data_source.unpack(validation, "evaluate")
+            self.held_out = _checked(model, given, "evaluate")[0]
+        elif (out := held_out_rows(self.data.x, classes, model.fit_record)).any():
+            self.data, self.held_out = (take_rows(self.data, part) for part in (~out, out))
+        self._extra = [] if unlabelled is None else task.as_samples(task.inputs_only(unlabelled))
+        self.texts = self.texts_of(self.data) + self._extra
+        task.note_fitted(self.texts)
+        rows = task.prediction_rows(self.sample(_SAMPLE_SIZE))
+        length, self._rows_a_text = rows.lengths.mean(), len(rows) / rows.example_count()
+        replicas = model.cluster.replica_count
+        size = np.clip(_TOKENS_A_STEP * replicas // length, 4 * replicas, 32 * replicas)
+        self.batch_size = int(size)
+        tokens = length * self._rows_a_text * len(self.texts)
+        read = max(np.exp(np.interp(np.log(tokens), *np.log([*_RUN_LENGTHS.items()]).T)), tokens)
+        self.steps = math.ceil(read / length / self.batch_size / 10) * 10
+
+    def sample(self, most: int) -> Inputs:
+        """Up to `most` of the texts. They are evenly spaced, as a file may be sorted by label."""
+        return self.texts[:: math.ceil(len(self.texts) / most)]
+
+    def texts_of(self, data: Columns) -> Inputs:
+        return self._task.as_samples(data.x.tolist())
+
+    def augmented(self, steps: int, tokenizer: Tokenizer) -> AugmentedData:
+        """Enough for `steps`, of which half is real if there is that much."""
+        rng = np.random.default_rng(0)  # A resumed run must make up the same texts.
+        total = math.ceil(steps * self.batch_size / self._rows_a_text)
+        passes = min(max(total / 2, min(total, len(self.texts))) / len(self.texts), _MOST_PASSES)
+        own = self.texts_of(self.data)
+        counts = len(own), len(self._extra)
+        orders = {n: np.resize(rng.permutation(n), math.ceil(n * passes)) for n in counts}
+
+        def repeated(items: Nest) -> Inputs:
+            return [items[number] for number in orders[len(items)]]
+
+        real = sum(len(orders[count]) for count in counts)
+        made_up = max(total - real, 0)
+        unlabelled = repeated(self._extra) + perturb(self.texts, made_up, rng, _words(tokenizer))
+        inputs, targets, _ = self.data
+        if targets is None or self._task.output_kind == "vector":  # Vectors are of single texts.
+            return AugmentedData(repeated(own), None, unlabelled, made_up / real)
+        if isinstance(inputs[0], list):  # Tags belong to lists of words, and a run takes one form.
+            unlabelled = [text.split() for text in unlabelled]
+        return AugmentedData(repeated(inputs), repeated(targets), unlabelled, made_up / real)
+
+    def unseen_texts(self, tokenizer: Tokenizer) -> Inputs:
+        """Made-up texts other than those that `augmented` gives."""
+        return perturb(self.texts, _SAMPLE_SIZE, np.random.default_rng(1), _words(tokenizer))
+
+
+def _checked(model: TaskModel, given: Columns, purpose: Purpose) -> tuple[Columns, np.ndarray]:
+    """Returns the examples in memory, and each one's class, or zeros if they have none."""
+    inputs, targets, _ = in_memory(model.data_source, model.cluster, given)
+    if not len(inputs):
+        raise ValueError("There are no examples. `shrink` needs texts like the real ones.")
+    if isinstance(inputs[0], Encoding):
+        raise ValueError("`shrink` takes text, not token ids, since it changes the vocabulary.")
+    classes = np.zeros(len(inputs), "int64")
+    if targets is not None:
+        rows = model.text_task.rows(inputs.tolist(), targets.tolist(), None, None, purpose)
+        if model.task_class.has_classes:
+            classes = as_classes(first_targets(rows))
+    return Columns(inputs, targets), classes
+
+
+def _words(tokenizer: Tokenizer) -> list[str]:
+    """Whole words of the vocabulary, so that the student also meets those that the data lacks."""
+    texts = read_pieces(tokenizer).texts
+    starts = (text.strip() for text in texts if text.startswith(" ") or UNSPACED.match(text))
+    return [word for word in starts if word.isalpha()]

@@ -1,7 +1,7 @@
 """scikit-learn estimators that take lists of strings. They need the `sklearn` extra."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import keras
 import numpy as np
@@ -20,7 +20,7 @@ class _BertEstimator(BaseEstimator):
         self,
         source: Any = "minilm",
         *,
-        epochs: int | str = "auto",
+        epochs: int | Literal["auto"] = "auto",
         batch_size: int | None = None,
         learning_rate: float | None = None,
         max_length: int | None = None,
@@ -63,12 +63,7 @@ class _BertEstimator(BaseEstimator):
             model = build_bert(self.source, task=task, labels=labels, **options)
         if self.learning_rate is not None:
             model.compile(learning_rate=self.learning_rate)
-        settings: Any = {
-            "epochs": self.epochs,
-            "batch_size": self.batch_size,
-            "verbose": self.verbose,
-        }
-        model.fit(x, y, sample_weight=sample_weight, **settings)
+        model.fit(x, y, self.batch_size, self.epochs, self.verbose, sample_weight=sample_weight)
         return model
 
     def _outputs(self, x: Any) -> np.ndarray:
@@ -110,9 +105,8 @@ class BertRegressor(RegressorMixin, _BertEstimator):
     """Fine-tunes a model that gives a number for each text or pair."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.model_ = self._trained(
-            X, column_or_1d(y, warn=True), sample_weight, "regression", None
-        )
+        y = column_or_1d(y, warn=True)
+        self.model_ = self._trained(X, y, sample_weight, "regression", None)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -142,13 +142,8 @@ def plot_history(history: keras.callbacks.History | Mapping[str, list[float]]) -
         for key, label, color in ((name, "training", "C0"), (f"val_{name}", "validation", "C1")):
             if values := series.get(key):
                 every = len(epochs) // len(values)  # `validation_freq` leaves fewer values.
-                axes.plot(
-                    epochs[every - 1 :: every][: len(values)],
-                    values,
-                    "o-",
-                    label=label,
-                    color=color,
-                )
+                measured_at = epochs[every - 1 :: every][: len(values)]
+                axes.plot(measured_at, values, "o-", label=label, color=color)
         axes.set_title(name, **_text_style([name]))
         axes.set_xlabel("Epoch")
         axes.locator_params("x", integer=True, min_n_ticks=1)

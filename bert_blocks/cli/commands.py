@@ -157,8 +157,7 @@ def _plain(result: Any) -> Any:
     """The result with dicts in place of its dataclasses."""
 
     def as_dict(part: Any) -> Any:
-        is_result = dataclasses.is_dataclass(type(part))
-        return dataclasses.asdict(part) if is_result else part
+        return dataclasses.asdict(part) if dataclasses.is_dataclass(type(part)) else part
 
     return map_arrays(as_dict, result)
 

@@ -1,4 +1,4 @@
-"""CoNLL columns to records: a word and its tag on each line, a blank line after a sentence."""
+"""CoNLL and CoNLL-U to records: a word and its tags on each line, a blank line after a sentence."""
 
 import re
 from collections.abc import Iterator
@@ -13,15 +13,29 @@ from bert_blocks.text.tags import TagScheme, looks_like_tag
 _NOT_A_WORD = re.compile(r"\s*-DOCSTART-|# ?\w[\w .]* = ")
 _SAMPLE_LINES = 200
 
+_CONLLU_WIDTH = 10
+# The universal parts of speech are the tags, unless `label` names another column.
+_CONLLU_COLUMNS = {
+    "tokens": 1,
+    "tags": 3,
+    "lemma": 2,
+    "upos": 3,
+    "xpos": 4,
+    "feats": 5,
+    "deprel": 7,
+}
+# 2-3 spells the words 2 and 3 as they were written, and 2.1 is a word that was left unsaid.
+_CONLLU_NOT_A_WORD = re.compile(r"\s*(#|\d+[-.]\d+\s)")
 
-def split_columns(line: str) -> list[str]:
+
+def _split_columns(line: str) -> list[str]:
     line = line.strip(" \t\n")
     # str.split would also cut a word at a no-break space.
     return re.split(r" *\t[ \t]*" if "\t" in line else " +", line)
 
 
 def _rows(head: list[str]) -> list[list[str]]:
-    return [split_columns(line) for line in head if line.strip() and not _NOT_A_WORD.match(line)]
+    return [_split_columns(line) for line in head if line.strip() and not _NOT_A_WORD.match(line)]
 
 
 def _has_entity_tags(rows: list[list[str]], column: int = -1) -> bool:
@@ -86,12 +100,11 @@ def conll_records(file: TextFile) -> Iterator[Record]:
             "words. Write the word first and its tag last."
         )
 
-    for blank, lines in groupby(enumerate(file, 1), key=lambda line: not line[1].strip()):
-        words, tags, first = [], [], 0
-        for number, line in () if blank else lines:
-            if _NOT_A_WORD.match(line):
-                continue
-            row = split_columns(line)[:: -1 if tags_first else 1]
+    names = ("tokens", "tags") if width > 1 else ("tokens",)
+    for lines in _sentences(file, _NOT_A_WORD):
+        words, tags, first = [], [], lines[0][0]
+        for number, line in lines:
+            row = _split_columns(line)[:: -1 if tags_first else 1]
             if len(row) != width:
                 raise ValueError(
                     f"{file.path}, line {number}: {show(line.strip())} has {len(row)} columns, "
@@ -102,7 +115,6 @@ def conll_records(file: TextFile) -> Iterator[Record]:
                     f"{file.path}, line {number}: {show(row[-1])} is not an entity tag like the "
                     "others. Write O, or a prefix and a type such as B-PER."
                 )
-            first = first or number
             words.append(row[0])
             tags.append(row[-1])
         if len(words) > 2 and words == [str(i + 1) for i in range(len(words))] and width > 2:
@@ -110,6 +122,43 @@ def conll_records(file: TextFile) -> Iterator[Record]:
                 f"{file.path}, line {first}: the first column numbers the words. Remove it, so "
                 "that the word comes first and its tag last."
             )
-        if words:
-            names = ("tokens", "tags") if width > 1 else ("tokens",)
-            yield Record(f"{file.path}, line {first}", names, (words, tags))
+        yield Record(f"{file.path}, line {first}", names, (words, tags))
+
+
+def looks_like_conllu(file: TextFile) -> bool:
+    lines = [
+        line
+        for line in file.head(_SAMPLE_LINES)
+        if line.strip() and not _CONLLU_NOT_A_WORD.match(line)
+    ]
+    rows = list(map(_split_columns, lines))
+    fits = [
+        len(row) == _CONLLU_WIDTH and re.fullmatch(r"\d+ (\d+|_)", f"{row[0]} {row[6]}")
+        for row in rows
+    ]
+    return bool(rows) and all(fits) and rows[0][0] == "1"
+
+
+def conllu_records(file: TextFile) -> Iterator[Record]:
+    for lines in _sentences(file, _CONLLU_NOT_A_WORD):
+        rows = [_split_columns(line) for _, line in lines]
+        for word, ((number, line), row) in enumerate(zip(lines, rows, strict=True), 1):
+            if len(row) != _CONLLU_WIDTH or row[0] != str(word):
+                raise ValueError(
+                    f"{file.path}, line {number}: expected word {word} in {_CONLLU_WIDTH} "
+                    f"columns, found {show(line.strip())}. Separate the columns with tabs, and "
+                    "the sentences with a blank line."
+                )
+        fields: dict[str, list[str] | None] = {
+            name: [row[column] for row in rows] for name, column in _CONLLU_COLUMNS.items()
+        }
+        if fields["tags"] == ["_"] * len(rows):
+            fields["tags"] = None
+        yield Record(f"{file.path}, line {lines[0][0]}", fields, fields.values())
+
+
+def _sentences(file: TextFile, not_a_word: re.Pattern[str]) -> Iterator[list[tuple[int, str]]]:
+    """Yields each sentence as the numbered lines that hold its words."""
+    for is_blank, block in groupby(enumerate(file, 1), key=lambda line: not line[1].strip()):
+        if not is_blank and (lines := [each for each in block if not not_a_word.match(each[1])]):
+            yield lines

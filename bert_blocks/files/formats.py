@@ -5,16 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bert_blocks.files.columns import count_known
-from bert_blocks.files.conll import conll_records, looks_like_conll
-from bert_blocks.files.conllu import conllu_records, looks_like_conllu
+from bert_blocks.files.conll import (
+    conll_records,
+    conllu_records,
+    looks_like_conll,
+    looks_like_conllu,
+)
 from bert_blocks.files.decoding import TextFile, stdin_lines
 from bert_blocks.files.delimited import delimited_rows
 from bert_blocks.files.fasttext import fasttext_records, looks_like_fasttext
-from bert_blocks.files.headerless import by_position
 from bert_blocks.files.json_files import json_records
 from bert_blocks.files.parquet import parquet_records
 from bert_blocks.files.records import Record
-from bert_blocks.files.tables import table_records
+from bert_blocks.files.tables import by_position, table_records
 from bert_blocks.files.workbook import workbook_rows
 from bert_blocks.text.tags import looks_like_tag
 

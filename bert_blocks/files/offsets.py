@@ -35,10 +35,9 @@ def _as_a_browser_counts(text: str, start: int, end: int, quoted: str) -> tuple[
     units = text.encode("utf-16-le", "surrogatepass")
     first, stop = (len(units[: 2 * at].decode("utf-16-le", "replace")) for at in (start, end))
     for left, right in ((start, end), (first, stop)):
-        if quoted in (text[left:right], text[left:right].replace("\n", "\\n")):
-            return (
-                (left, right, text[left:right]) if 2 * end <= len(units) else (start, end, quoted)
-            )
+        found = text[left:right]
+        if quoted in (found, found.replace("\n", "\\n")) and 2 * end <= len(units):
+            return left, right, found
     return start, end, quoted
 
 

@@ -62,13 +62,14 @@ class Search:
     forced_eos_token_id: int | None = None
 
     def __post_init__(self) -> None:
+        values = dataclasses.asdict(self)
         for name in ("max_new_tokens", "max_length", "num_beams"):
-            if getattr(self, name) is not None:
-                checks.check_integer(name, getattr(self, name))
+            if values[name] is not None:
+                checks.check_integer(name, values[name])
         for name in ("min_new_tokens", "min_length", "top_k", "no_repeat_ngram_size"):
-            checks.check_integer(name, getattr(self, name) or 0, minimum=0)
+            checks.check_integer(name, values[name] or 0, minimum=0)
         for name in ("temperature", "top_p", "repetition_penalty"):
-            checks.check_weight(name, getattr(self, name))
+            checks.check_weight(name, values[name])
         checks.check_choice("early_stopping", self.early_stopping, [False, True, "never"])
         if not 0 < self.top_p <= 1:
             raise ValueError(f"`top_p` must be above 0 and at most 1. Received: {self.top_p}")

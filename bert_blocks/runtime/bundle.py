@@ -81,12 +81,13 @@ def names_as_json(task: Task, max_bytes: int) -> bytes:
 
 
 def are_our_names(content: bytes) -> bool:
-    """Whether this is what `names_as_json` gives, in this release or an earlier one."""
+    """Whether `names_as_json` gave this, in any release, and nobody has added keys to it."""
     try:
         names = json.loads(content)
     except (ValueError, RecursionError):
         return False
-    return isinstance(names, dict) and {"task", "max_bytes"} <= names.keys()
+    always, sometimes = {"task", "max_bytes"}, {"long_text", "labels", "entity_types"}
+    return isinstance(names, dict) and names.keys() - sometimes == always
 
 
 def text_files(settings: Settings, tokenizer: Tokenizer | None) -> dict[str, bytes]:
@@ -136,6 +137,7 @@ def _python_number(number: np.generic) -> object:
 
 
 def as_damage(path: PathLike) -> contextlib.AbstractContextManager[None]:
+    """Turns any error inside the block into a `ValueError` that blames the file."""
     return blaming(f"{path} is damaged or was edited", "Copy or export it again.")
 
 

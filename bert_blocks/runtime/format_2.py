@@ -60,7 +60,8 @@ class Format2Runtime(AnyLengthRuntime):
             self.tokenizer.announce_truncation("A text was truncated")
 
         outputs = network_outputs(readings[0].outputs)
-        if len(readings) > 1:  # As with windows, the mean of the logits and of the familiarity.
+        if len(readings) > 1:
+            # Windows average their logits, which is the geometric mean of their probabilities.
             for name in outputs:
                 values = np.array([reading.outputs[name] for reading in readings])
                 geometric_mean = (values ** (1 / len(values))).prod(axis=0)
@@ -99,13 +100,16 @@ class Format2Runtime(AnyLengthRuntime):
         """Finds the spans that begin from `start` to `stop`, halving that range until it fits."""
         context = (stop - start) // 4
         left, right = max(start - context, 0), stop + context
-        earliest = max(left - _LONGEST_WORD, 0)
-        left = max(text.rfind(" ", earliest, left) + 1, earliest)
-        space = text.find(" ", right, right + _LONGEST_WORD)
-        part = text[left : right if space < 0 else space]
+        # The cuts move outwards to spaces, where the script has them.
+        left = text.rfind(" ", max(left - _LONGEST_WORD, 0), left) + 1 or left
+        right = max(text.find(" ", right, right + _LONGEST_WORD), right)
+        part = text[left:right]
         outputs = self.read((*first, part))
-        # If even a short range does not fit, it is a long question that takes the room.
-        if outputs["truncated"] and stop - start > max(self.tokenizer.max_length // 8, 1):
+        is_cut = outputs["truncated"]
+        if is_cut and first:
+            # It may be only the question that was cut: a part that fits twice is kept whole.
+            is_cut = self.read((part, part))["truncated"]
+        if is_cut and stop - start > 1:
             middle = (start + stop) // 2
             halves = (start, middle), (middle, stop)
             return [x for half in halves for x in self._read_in_parts(first, text, *half)]

@@ -98,7 +98,7 @@ class Runtime:
                 return list(results)
 
     def inputs(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
-        """`targets` are a decoder's inputs. For checks and timing, the sources serve as well."""
+        """`targets` are a decoder's inputs. Without them, a decoder is given the sources' ids."""
         inputs = as_inputs(encodings, self.sequence_length)
         decoder = as_inputs(targets, self.sequence_length) if targets else inputs
         inputs["decoder_token_ids"] = decoder["token_ids"]

@@ -39,7 +39,7 @@ class Limits:
 
 
 class Network:
-    """Has a task, and is that task's `Model`."""
+    """Runs a task's rows in LiteRT, as a `TaskModel` runs them in Keras."""
 
     def __init__(
         self, task: type[Task], runtime: Runtime, settings: Settings, tokenizer: Tokenizer | None

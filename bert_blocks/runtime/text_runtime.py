@@ -112,6 +112,8 @@ class FileTokenizer(Tokenizer):
     def _tokenize_in_parts(self, text: str) -> Encoding:
         """The parts overlap, because the tokens next to a cut may differ from the whole text's."""
         size = min(self._runtime.max_bytes - len(request([])) - 1, _MOST_BYTES_TO_LIST)
+        # Later parts cannot change the `settled` tokens. Only the `recent` ones are searched for
+        # the overlap, so that the time stays linear in the text's length.
         settled, recent, begin = [], np.zeros((0, 4), "int32"), 0
         while True:
             part = utf8(text[begin : begin + size])[:size].decode(errors="ignore")
@@ -185,4 +187,5 @@ class AnyLengthRuntime(TextRuntime):
 
 
 def network_outputs(outputs: Arrays) -> Arrays:
+    """Leaves out what the file's own tokenizing and decoding have added."""
     return {name: values for name, values in outputs.items() if name not in ADDED_OUTPUTS}

@@ -111,7 +111,7 @@ class IntentSlotsTask(Task):
         ClassificationTask.default_options | TaggingTask.default_options
     )
     shapes = TaggingTask.shapes
-    has_classes = gives_probabilities = True
+    has_classes = True
     is_labelled = takes_label_columns = has_offsets = takes_words = True
     slots_class: ClassVar[type[SlotTagging]] = SlotTagging
 

@@ -18,6 +18,7 @@ from keras_bert_blocks.layers import PositionEmbedding
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.layers.lora import adapted_layers, merged
 from keras_bert_blocks.models.encoder import BertEncoder
+from keras_bert_blocks.training.distributed_model import DistributedModel
 
 _INPUTS = ("token_ids", "padding_mask", "segment_ids")
 # The first pattern that matches an input's name gives its role. `None` is for inputs that no
@@ -79,8 +80,8 @@ class OwnModel:
         self.fixed_length = length if is_fixed else None
         if self.fixed_length:
             self.config = dataclasses.replace(self.config, max_sequence_length=self.fixed_length)
-        self.max_length = self.config.max_sequence_length
-        self.max_length = min(self.max_length, tokenizer.max_length if tokenizer else 1 << 30)
+        limit = self.config.max_sequence_length
+        self.max_length = min(limit, tokenizer.max_length) if tokenizer else limit
         self.tokenizer = tokenizer and tokenizer.limited(self.max_length)
 
         length = self.fixed_length or min(self.max_length, _USUAL_LENGTH)
@@ -207,8 +208,7 @@ def _read_inputs(model: keras.Model) -> tuple[Any, list[str], Any]:
 def _declared_inputs(model: keras.Model) -> Any:
     if isinstance(model, BertEncoder):  # It is built for the ids alone, and reads all three.
         return {name: keras.KerasTensor((None, None)) for name in _INPUTS}
-    graph = getattr(model, "graph", None)  # A `DistributedModel`'s.
-    graph = graph if isinstance(graph, keras.Model) else model
+    graph = (model.graph or model) if isinstance(model, DistributedModel) else model
     with contextlib.suppress(AttributeError, ValueError):  # A subclassed model has none.
         inputs = graph.inputs
         return inputs[0] if isinstance(graph, keras.Sequential) else graph.input

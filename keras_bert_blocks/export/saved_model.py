@@ -246,22 +246,21 @@ def _python_tokens(
 
 def _check_same_ids(task: Task, reader: "Reader", samples: list[Text]) -> None:
     """Raises if the graph tokenizes a text, or a pair where the export takes pairs, differently."""
-    strings = AWKWARD + [part for sample in samples for part in parts_of(sample)]
-    for count in {len(names) for names in task.text_signatures.values()}:
-        _compare_ids(_silent_tokenizer(task), reader, [strings, strings[::-1]][:count])
-
-
-def _compare_ids(tokenizer: Tokenizer, reader: "Reader", columns: list[list[str]]) -> None:
     import tensorflow as tf
 
-    rows = list(zip(*columns, strict=True))
-    expected = _python_tokens(tokenizer, rows, None)["token_ids"].tolist()
-    batch = assemble(reader.tokens.ids, tokenizer, len(columns) == 2, None)
-    known = reader([tf.constant(list(map(utf8, column))) for column in columns], batch, None)
-    found = known[batch.inputs["token_ids"]].numpy().tolist()
-    for row, ours, theirs in zip(rows, expected, found, strict=True):
-        if any(a != b for a, b in zip(ours, theirs, strict=False)):
-            raise ValueError(
-                f"In the graph, {' and '.join(map(repr, row)):.80} gets other tokens than in "
-                "Python, so nothing was written. Pass `raw_text=False` and tokenize in the client."
-            )
+    tokenizer = _silent_tokenizer(task)
+    strings = AWKWARD + [part for sample in samples for part in parts_of(sample)]
+    for names in task.text_signatures.values():
+        columns = [strings, strings[::-1]][: len(names)]
+        rows = list(zip(*columns, strict=True))
+        expected = _python_tokens(tokenizer, rows, None)["token_ids"].tolist()
+        batch = assemble(reader.tokens.ids, tokenizer, len(columns) == 2, None)
+        known = reader([tf.constant(list(map(utf8, column))) for column in columns], batch, None)
+        found = known[batch.inputs["token_ids"]].numpy().tolist()
+        for row, ours, theirs in zip(rows, expected, found, strict=True):
+            if any(a != b for a, b in zip(ours, theirs, strict=False)):
+                raise ValueError(
+                    f"In the graph, {' and '.join(map(repr, row)):.80} gets other tokens than in "
+                    "Python, so nothing was written. Pass `raw_text=False` and tokenize in the "
+                    "client."
+                )

@@ -39,6 +39,8 @@ class Windows:
             [column.reshape(1 + is_pair, -1)[part] for part in range(1 + is_pair)]
             for column in (boundaries[:-1] + 1, boundaries[1:] - boundaries[:-1] - 1)
         )
+        # For each text, `lead` is the tokens kept of a pair's first text, `room` is what a window
+        # has left for the other, and `shared` is the overlap of two windows.
         length, budget = lengths[-1], tokenizer.max_length - template.size(is_pair)
         lead = minimum(lengths[0], maximum(budget // 2, budget - length)) * int(is_pair)
         room = budget - lead
@@ -128,8 +130,8 @@ def _best_answers(
 ) -> Tensors:
     """For each context, the span with the highest sum of logits in any of its windows."""
     owners, origins = compute([windows.owners, windows.batch.origins], known)
-    always = rule._replace(allow_none=False)
-    found = reader.spans(always, windows.batch, known, served, tf.gather(contexts, owners))
+    must_answer = rule._replace(allow_none=False)
+    found = reader.spans(must_answer, windows.batch, known, served, tf.gather(contexts, owners))
 
     # A span's score is a product of two softmaxes, so their denominators give its logits back.
     competes = (origins > 0) | (tf.range(tf.shape(origins)[1]) == 0)

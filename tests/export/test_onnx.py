@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from keras_bert_blocks import TransformerBlock, export_tflite
+from keras_bert_blocks import TransformerBlock
 from tests.export.test_own_models import sequential
 from tests.export.tflite.common import parsed, quick_only, random_inputs, wide_model
 from tests.helpers import assert_close, run_python
@@ -54,9 +54,8 @@ def test_gelu_is_exact_in_its_negative_tail_too(dtype, rtol):
     assert keras.activations.get(keras.activations.serialize(gelu)) is gelu
 
 
-def test_tflite_has_gelu_as_one_op(tmp_path):
-    report = export_tflite(wide_model("masked_lm"), tmp_path / "m.tflite")
-    graph = parsed(report.path)
+def test_tflite_has_gelu_as_one_op(exported):
+    graph = parsed(exported("masked_lm")[1].path)
     kinds = [graph.operatorCodes[op.opcodeIndex].builtinCode for op in graph.subgraphs[0].operators]
     assert kinds.count(schema.BuiltinOperator.GELU) == 2  # The block's and the head's.
 

@@ -1,3 +1,4 @@
+import functools
 import json
 
 import keras
@@ -25,8 +26,20 @@ def call(loaded, signature, **inputs):
     return loaded.signatures[signature](**{name: tf.constant(x) for name, x in inputs.items()})
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """Gives a task's model and its loaded export. Saving is slow, so tests share them."""
+
+    @functools.cache
+    def export(task):
+        model = tiny_model(task, num_layers=1, long_text="head")
+        return model, export_and_load(model, tmp_path_factory.mktemp(task) / "m")
+
+    return export
+
+
 def test_a_classifier_from_mixed_precision_under_a_strategy(tmp_path):
-    exact = tiny_model(num_layers=1, head_dim=4)
+    exact = tiny_model(num_layers=1, head_dim=4, long_text="tail")
     with mirrored(2).scope():
         loaded = export_and_load(
             build_bert(exact, task="auto", dtype="mixed_float16"), tmp_path / "m"
@@ -45,9 +58,8 @@ def test_a_classifier_from_mixed_precision_under_a_strategy(tmp_path):
 @pytest.mark.parametrize(
     "task", [task for task in ALL_TASKS if task not in ("classification", "seq2seq")]
 )
-def test_every_other_task_serves_raw_text(tmp_path, task):
-    model = tiny_model(task, num_layers=1, long_text="head")
-    loaded = export_and_load(model, tmp_path / "m")
+def test_every_other_task_serves_raw_text(saved, task):
+    model, loaded = saved(task)
     is_reader = task == "question_answering"
     inputs = {"question": TEXTS, "context": TEXTS[::-1]} if is_reader else {"text": TEXTS}
     outputs = call(loaded, "serving_default", **inputs)
@@ -80,9 +92,8 @@ STORIES = ["é ann lives in 中文 rome", "", "bob", "👩\u200d💻 who is in P
 
 
 @pytest.mark.slow
-def test_entities_with_offsets(tmp_path):
-    model = tiny_model("token_classification", num_layers=1, long_text="head")
-    loaded = export_and_load(model, tmp_path / "m")
+def test_entities_with_offsets(saved):
+    model, loaded = saved("token_classification")
     outputs, expected = call(loaded, "serving_default", text=STORIES), model.tag(STORIES)
     assert sum(map(len, expected)) > 10
     for row, entities in enumerate(expected):
@@ -96,9 +107,8 @@ def test_entities_with_offsets(tmp_path):
 
 
 @pytest.mark.slow
-def test_answers_with_offsets(tmp_path):
-    model = tiny_model("question_answering", num_layers=1, long_text="head")
-    loaded, questions = export_and_load(model, tmp_path / "m"), STORIES[::-1]
+def test_answers_with_offsets(saved):
+    (model, loaded), questions = saved("question_answering"), STORIES[::-1]
     outputs = call(loaded, "serving_default", question=questions, context=STORIES)
     for row, x in enumerate(model.answer(questions, STORIES)):
         assert [(x.text, x.start, x.score)] * bool(x.text) == spans_of(outputs, row, STORIES[row])

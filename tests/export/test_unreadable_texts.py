@@ -28,7 +28,7 @@ def model():
     return model
 
 
-FILES = [(inputs, x) for inputs in ("ids", "text") for x in ("float32", "int8", "int4")]
+FILES = [("text", "int4"), ("ids", "int8")]  # The static file below is in float32.
 
 
 @pytest.mark.parametrize("kind", quick_only(FILES, ("text", "int4")), ids="-".join)

@@ -154,8 +154,8 @@ def export_tflite(
     has_our_names = earlier_names is not None and bundle.are_our_names(earlier_names)
     if inputs == "text" and earlier_names is not None and not has_our_names:
         raise FileExistsError(
-            f"{names_path} would be replaced, but no export wrote it. Move it, or export under "
-            "another name."
+            f"{names_path} would be replaced, but it has been edited or no export wrote it. Move "
+            "it, or export under another name."
         )
     _check_size(source)
     if sequence_length is not None:
@@ -267,21 +267,21 @@ def _export(
         **comparison._asdict(),
         **file.findings(),
     )
-    warnings = [_accuracy_warning(comparison, reference, quantization, has_texts)]
+    warnings = []
+    if not is_exact and (loss := _accuracy_warning(comparison, reference, quantization, has_texts)):
+        warnings.append(loss)
     if report.misread:
         warnings.append(
             f"The file reads {len(report.misread)} characters or texts differently from "
             f"Python, such as {report.misread[0]!a:.80}. The report's `misread` lists them."
         )
-    return report, [warning for warning in warnings if warning]
+    return report, warnings
 
 
 def _accuracy_warning(
     found: Comparison, reference: Reference, quantization: str, has_texts: bool
 ) -> str | None:
     """A warning, if quantizing has changed the answers."""
-    if quantization == "float32":
-        return None
     # One changed decision is always forgiven, since it may have been a near tie.
     least_agreement = min(_LEAST_AGREEMENT, 1 - 1.5 / max(reference.decisions, 2))
     if found.label_agreement is not None and found.label_agreement < least_agreement:

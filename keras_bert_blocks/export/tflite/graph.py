@@ -56,7 +56,7 @@ class Graph:
         first: dict[Any, int] = {}
         merged = {}
         for number, tensor in enumerate(self.tensors):
-            if (data := self._data(number)) is not None:
+            if (data := self._data(tensor)) is not None:
                 tensor.buffer = self.add_buffer(data)
                 key = tensor.buffer, tensor.type, tuple(_ints(tensor.shape))
                 merged[number] = first.setdefault(key, number)
@@ -77,10 +77,8 @@ class Graph:
         code = self.model.operatorCodes[operator.opcodeIndex]
         return max(code.builtinCode, code.deprecatedBuiltinCode)
 
-    def _data(self, number: int) -> Any:
-        return self._data_of(self.tensors[number])
-
-    def _data_of(self, tensor: Any) -> Any:
+    def _data(self, tensor: schema.TensorT) -> np.ndarray | None:
+        """The bytes of a constant, or `None` for a tensor that is computed."""
         data = self.model.buffers[tensor.buffer].data
         return data if data is not None and len(data) else None
 
@@ -97,13 +95,13 @@ class Graph:
         """The values of a float32 constant, or `None` for any other tensor."""
         if number < 0 or self.tensors[number].type != _TYPES["float32"]:
             return None
-        data = self._data(number)
+        data = self._data(self.tensors[number])
         return None if data is None else data.view("<f4").reshape(_ints(self.tensors[number].shape))
 
     def integer(self, number: int) -> int | None:
         """The value of a constant that holds one int32, or `None` for any other tensor."""
         is_one = self.describe(number) in (("int32", []), ("int32", [1]))
-        data = self._data(number) if is_one else None
+        data = self._data(self.tensors[number]) if is_one else None
         return None if data is None else int(data.view("<i4")[0])
 
     def add_constant(
@@ -195,13 +193,16 @@ class Graph:
                 buffers.append(_AlignedBuffer(data))
             return places[id(data)]
 
-        tensors = [_compact(self.tensors[n], names.get(n), store(self._data(n))) for n in kept]
+        tensors = [
+            _compact(self.tensors[n], names.get(n), store(self._data(self.tensors[n])))
+            for n in kept
+        ]
         inner = [operator for body in self.bodies for operator in body.operators or ()]
         codes = sorted({operator.opcodeIndex for operator in self.operators + inner})
         bodies = [
             _with(
                 body,
-                tensors=[_compact(x, None, store(self._data_of(x))) for x in body.tensors],
+                tensors=[_compact(x, None, store(self._data(x))) for x in body.tensors],
                 operators=[
                     _with(x, opcodeIndex=codes.index(x.opcodeIndex)) for x in body.operators or ()
                 ],

@@ -36,8 +36,8 @@ class IdsFile:
     def write(self, graph: Graph, path: Path, is_exact: bool) -> Runtime:
         """Returns the written file, ready to run."""
         labels = bundle.LABELS_FILE if bundle.LABELS_FILE in self._files else None
-        outputs = dict.fromkeys(graph.names(graph.main.outputs), labels)
-        outputs |= {name: None for name in outputs if name == familiarity.OUTPUT}
+        names = graph.names(graph.main.outputs)
+        outputs = {name: None if name == familiarity.OUTPUT else labels for name in names}
         graph.metadata[metadata.NAME] = metadata.describe(
             self.model.task, graph.names(graph.main.inputs), outputs, self._files
         )

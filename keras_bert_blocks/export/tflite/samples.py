@@ -63,7 +63,10 @@ class Samples(NamedTuple):
 def choose(
     model: Exportable, tokenizer: Tokenizer | None, texts: list[Text], limit: int
 ) -> Samples:
-    """Gives half of `texts` to calibration and half to the check, and adds built-in ones."""
+    """Gives half of `texts` to calibration and half to the check, and adds built-in ones.
+
+    Without a tokenizer, the samples are random ids, at most `limit` in a row.
+    """
     if tokenizer is None:
         random = np.random.default_rng(0)
         size, lengths = model.config.vocabulary_size, random.integers(1, min(limit, 32) + 1, 32)
@@ -76,14 +79,12 @@ def choose(
     check = texts[::2]
     if len(check) < _ENOUGH_TO_CHECK:
         check += _built_in(model, tokenizer, _SENTENCES[::2])
-    silent = tokenizer.limited(limit, announce=False)
     budget = _MOST_TOKENS
     if model.text_task.scores_vocabulary:
         budget = min(budget, _MOST_LOGITS // model.config.vocabulary_size)
-    checked = _affordable(silent.encode(check), budget)
-    return Samples(
-        _affordable(silent.encode(calibration), _MOST_TOKENS), checked, check[: len(checked)]
-    )
+    checked = _affordable(tokenizer.encode(check), budget)
+    calibrating = _affordable(tokenizer.encode(calibration), _MOST_TOKENS)
+    return Samples(calibrating, checked, check[: len(checked)])
 
 
 def awkward(tokenizer: Tokenizer) -> list[Text]:

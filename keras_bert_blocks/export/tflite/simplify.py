@@ -32,7 +32,7 @@ def simplify(graph: Graph) -> None:
                     same[output] = source
         for output in operator.outputs:
             for rule in (shortcuts.plain_variance, shortcuts.plain_index, shortcuts.known_length):
-                for equal in rule(output):
+                if (equal := rule(output)) is not None:
                     same[output] = equal
         if graph.kind(operator) == Op.PACK:  # Every layer puts together the same shapes.
             key = operator.builtinOptions.axis, *operator.inputs
@@ -43,7 +43,7 @@ def simplify(graph: Graph) -> None:
 class _Shortcuts:
     """Recognizes what Keras computes in a roundabout way.
 
-    Each method takes a tensor, and returns a list of one equal and cheaper tensor, or of none.
+    Each method takes a tensor, and returns an equal one that is cheaper to compute, or `None`.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -60,7 +60,7 @@ class _Shortcuts:
         fused = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
         return operator.inputs if fused == activation else []
 
-    def plain_variance(self, number: int) -> list[int]:
+    def plain_variance(self, number: int) -> int | None:
         """A norm subtracts from its variance the squared mean of `x - mean(x)`, which is 0."""
         try:
             variance, correction = self._inputs(number, Op.SUB, _RELU)
@@ -69,45 +69,45 @@ class _Shortcuts:
             centred, axes = self._inputs(residue, Op.MEAN)
             x, mean = self._inputs(centred, Op.SUB)
         except ValueError:
-            return []
+            return None
         is_norm = (
             self._inputs(mean, Op.MEAN) == [x, axes]
             and self._inputs(squares, Op.SQUARED_DIFFERENCE) == [x, mean]
             and self._producers[mean].builtinOptions.keepDims
         )
-        return [variance] if is_norm else []
+        return variance if is_norm else None
 
-    def plain_index(self, number: int) -> list[int]:
+    def plain_index(self, number: int) -> int | None:
         """A lookup counts negative indices from the end, but ids and positions have none."""
         try:
             is_negative, _, index = self._inputs(number, Op.SELECT_V2)
             compared, zero = self._inputs(is_negative, Op.LESS)
         except ValueError:
-            return []
+            return None
         if compared != index or self._graph.integer(zero) != 0:
-            return []
+            return None
         start, _, step = self._inputs(index, Op.RANGE) or (-1, -1, -1)
         counts_up = start == zero and self._graph.integer(step) == 1
         uncut, _ = self._inputs(index, Op.GATHER) or (index, -1)  # A graph may truncate its ids.
-        return [index] * (counts_up or uncut in self._graph.main.inputs)
+        return index if counts_up or uncut in self._graph.main.inputs else None
 
-    def known_length(self, number: int) -> list[int]:
+    def known_length(self, number: int) -> int | None:
         """One axis of the shape of a reshape's output is what that reshape was given."""
         try:
             shape, start, *_ = self._inputs(number, Op.STRIDED_SLICE)
             (reshaped,) = self._inputs(shape, Op.SHAPE)
             _, lengths = self._inputs(reshaped, Op.RESHAPE)
         except ValueError:
-            return []
+            return None
         axis, parts = self._graph.integer(start), self._inputs(lengths, Op.PACK)
         if not parts or axis is None or self._graph.integer(parts[axis]) == -1:
-            return []
+            return None
         if (
             self._graph.describe(number) != self._graph.describe(parts[axis])
             or self._producers[number].builtinOptions.beginMask
         ):
-            return []
-        return [parts[axis]]
+            return None
+        return parts[axis]
 
 
 def _needed(graph: Graph) -> list[Operator]:

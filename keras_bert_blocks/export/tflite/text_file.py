@@ -128,7 +128,8 @@ class TextFile:
 
         With the Keras model's logits, rounding could decide a near tie the other way.
         """
-        options = self.settings.options | {"long_text": self.tokenizer.keep}  # As in one call.
+        # One call to the file slides no windows, so Python must not either.
+        options = self.settings.options | {"long_text": self.tokenizer.keep}
         settings = dataclasses.replace(self.settings, options=options)
         network = Network(type(self.model.text_task), runtime, settings, self.tokenizer)
         span_task: Any = network.text_task.parts[-1]
@@ -145,8 +146,10 @@ class TextFile:
             self._misread.append(text)
 
     def findings(self) -> dict[str, Any]:
-        notes = ["The file takes `text` and `text_pair`."] * self._input.is_pair
-        if not notes and "pairs" in self.model.text_task.text_signatures:
+        notes = []
+        if self._input.is_pair:
+            notes.append("The file takes `text` and `text_pair`.")
+        elif "pairs" in self.model.text_task.text_signatures:
             notes.append("The file takes single texts. For pairs, pass some as `sample_texts`.")
         if self.model.options["long_text"] == "windows":
             notes.append(
@@ -162,6 +165,7 @@ class TextFile:
 
 
 def with_text_input(settings: bundle.Settings, text: TextInput) -> bundle.Settings:
+    """Adds what `load_tflite` needs to feed a file that takes text."""
     template = text.tokenizer.template._asdict()
     return dataclasses.replace(settings, max_bytes=text.max_bytes, template=template)
 
@@ -192,6 +196,7 @@ class _FromStrings(TextRuntime):
 
 
 def _key(encoding: Encoding) -> bytes:
+    """The ids without their padding, in a form that can key a dict."""
     mask = encoding.padding_mask
     return (encoding.token_ids if mask is None else encoding.token_ids[mask > 0]).tobytes()
 

@@ -57,12 +57,12 @@ class Reference:
 
     def _run(self, runtime: Runtime, rows: list[int]) -> list[tuple[str, np.ndarray, np.ndarray]]:
         """Each output's name, its values in LiteRT and its values in Keras."""
-        return [
-            (name, found, self.expected[row][name])
-            for row in rows
-            for encoding in [self.encodings[row]]
-            for name, found in self._unpadded(runtime.run([encoding]), 0, len(encoding)).items()
-        ]
+        results = []
+        for row in rows:
+            encoding = self.encodings[row]
+            outputs = self._unpadded(runtime.run([encoding]), 0, len(encoding))
+            results += [(name, x, self.expected[row][name]) for name, x in outputs.items()]
+        return results
 
     def require_match(self, runtime: Runtime, every: bool) -> None:
         """Checks a float32 graph on all the sequences, or on a long, a middling and a short one."""
@@ -109,7 +109,7 @@ class Reference:
                 same.append(((found > 0.5) == (expected > 0.5))[np.maximum(found, expected) > 0.5])
             elif name not in ("values", "pooled_output", familiarity.OUTPUT):
                 ours, theirs = (np.ravel(x.argmax(axis=-1)) for x in (found, expected))
-                outside = self._outside.get(name, -1)  # Nor are words that both tag as O.
+                outside = self._outside.get(name, -1)  # Words that both tag as O are left out.
                 same.append((ours == theirs)[(ours != outside) | (theirs != outside)])
         self.decisions = sum(map(len, same))
         if same and not self.decisions:

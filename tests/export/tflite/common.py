@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from tests.helpers import ALL_TASKS, VOCABULARY, tiny_model
+from tests.helpers import ALL_TASKS, VOCABULARY, XLNET, tiny_model
 
 SHORT = "the film was good"
 LONG = "bob lives in rome and " + "the plot was not very good , " * 9 + "ann lives in paris"
@@ -19,6 +19,19 @@ def quick_only(cases, *quick):
 
 
 EVERY_TASK = quick_only(ALL_TASKS, "classification", "token_classification", "embedding")
+
+#: The options of the files that take text, which the tests of short and of long texts share.
+TAGGERS = {
+    "head": {},
+    "both": {"tag_unit": "token", "labels": ("O", "S-A", "B-A", "E-A", "B")},
+    "tail": XLNET,
+    "windows": {},
+}
+READERS = {
+    "head": {"allow_no_answer": False, "max_answer_length": 4},
+    "tail": {"allow_no_answer": True, "max_answer_length": 4},
+    "windows": {},
+}
 
 
 def wide_model(task, **overrides):

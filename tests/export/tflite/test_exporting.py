@@ -115,7 +115,7 @@ print("end", file=sys.stderr)
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*truncated")
 def test_the_example_needs_only_litert(exported):
-    model, report = exported("classification", None, inputs="text")
+    model, report = exported("classification", inputs="text", long_text="head")
     texts = [SHORT, "a very bad film " * 300]
     absent = ["tensorflow", "keras", "keras_bert_blocks", "bert_blocks", "tokenizers"]
     script = (

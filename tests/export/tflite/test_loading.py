@@ -8,7 +8,14 @@ import pytest
 
 from bert_blocks.runtime import bundle
 from keras_bert_blocks.export.tflite import load_tflite
-from tests.export.tflite.common import EVERY_TASK, LONG, SHORT, assert_same, random_inputs
+from tests.export.tflite.common import (
+    EVERY_TASK,
+    LONG,
+    SHORT,
+    assert_same,
+    random_inputs,
+    wide_model,
+)
 from tests.helpers import FIXTURES, assert_close, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:A text of")
@@ -51,7 +58,7 @@ def test_a_file_answers_as_its_model_does(exported, task):
 def test_a_static_file_reads_long_text_in_windows_of_its_length(exported):
     _, report = exported("question_answering", "float32", 16)
     loaded = load_tflite(report.path)
-    shorter, _ = exported("question_answering", max_length=16)
+    shorter = wide_model("question_answering", max_length=16)
     assert_same(loaded.answer("who ?", [LONG, SHORT]), shorter.answer("who ?", [LONG, SHORT]))
     with pytest.raises(ValueError, match="17 positions"):
         loaded.predict(random_inputs(1, 17))

@@ -1,5 +1,6 @@
 """Exports give the Keras model's answer for a text of any length, in every `long_text` mode."""
 
+import dataclasses
 import itertools
 import json
 
@@ -10,8 +11,18 @@ import tensorflow as tf
 from hypothesis import strategies as st
 
 from bert_blocks.cli.commands import main
+from bert_blocks.runtime import bundle
 from keras_bert_blocks import Tokenizer, export_saved_model, export_tflite, load_tflite
-from tests.export.tflite.common import SHORT, assert_same, signature, wide_model
+from tests.export.tflite.common import (
+    READERS,
+    SHORT,
+    TAGGERS,
+    assert_same,
+    quick_only,
+    signature,
+    wide_model,
+)
+from tests.graph_tokenizer.common import AWKWARD, padded, random_texts
 from tests.helpers import FIXTURES, WORDS, XLNET, assert_close
 
 pytestmark = pytest.mark.filterwarnings(
@@ -30,6 +41,8 @@ def story(words, seed=0):
 #: Short; too long for the model; too long for the buffer; and with few tokens for its bytes.
 TEXTS = [SHORT, "", story(60), story(400), story(1440)]
 TEXTS += [f"ann {' ' * 3000} lives in {'x' * 2500} rome{' ' * 900}{story(30)}"]
+#: Emoji that touch words, and the nearest that a text comes to the marker of a request.
+TEXTS += [story(200).replace("ann ", "ann😀").replace(" in", "👍🏽in"), "ÿids\x01\0\0\0 ann"]
 PAIRS = [("who ?", text) for text in TEXTS] + [(story(300), story(200)), (story(200), SHORT)]
 
 
@@ -68,11 +81,9 @@ def test_pairs(tmp_path, long_text):
     assert_close(load_tflite(path).predict(PAIRS), model.predict(PAIRS, verbose=0), 1e-4)
 
 
-@pytest.mark.parametrize(
-    "long_text", ["windows", *(pytest.param(x, marks=slow) for x in ("head", "tail", "both"))]
-)
+@pytest.mark.parametrize("long_text", quick_only(TAGGERS, "windows"))
 def test_taggers(exported, long_text):
-    model, loaded = text_file(exported, "token_classification", long_text)
+    model, loaded = text_file(exported, "token_classification", long_text, **TAGGERS[long_text])
     expected = model.tag(TEXTS)
     assert len(expected[4]) > (200 if long_text == "windows" else 3)
     assert_same(loaded.tag(TEXTS), expected)
@@ -81,9 +92,9 @@ def test_taggers(exported, long_text):
     assert_close(loaded.predict(TEXTS), model.predict(TEXTS, verbose=0), 1e-4)
 
 
-@pytest.mark.parametrize("long_text", ["windows", pytest.param("tail", marks=slow)])
+@pytest.mark.parametrize("long_text", quick_only(READERS, "windows"))
 def test_answers(exported, long_text):
-    model, loaded = text_file(exported, "question_answering", long_text)
+    model, loaded = text_file(exported, "question_answering", long_text, **READERS[long_text])
     for allow_none in (False, True):
         found, expected = (x.answer(PAIRS, allow_no_answer=allow_none) for x in (loaded, model))
         assert_same(found, expected)
@@ -98,6 +109,7 @@ def test_intents_slots_and_familiarity(tmp_path):
     model.fit(words, targets, epochs="auto", verbose=0)
     expected = model.parse(TEXTS)
     assert 0 < expected[4].familiarity < 1
+    assert "ann" in model.tokenizer.tokenize("ann😀")
     export_tflite(model, tmp_path / "m.tflite", inputs="text")
     assert_same(load_tflite(tmp_path / "m.tflite").parse(TEXTS), expected, 1e-3)
     outputs = served(model, tmp_path, text=TEXTS)
@@ -136,6 +148,20 @@ def test_a_request_as_the_manual_describes_it(exported):
     assert (outputs["text_tokens"][0, 6:] == -1).all()
 
 
+def test_any_requests_give_finite_outputs_and_no_spans(exported):
+    """Counts and ids may be out of range, and the other buffer may hold anything."""
+    _, report = exported("question_answering", inputs="text", long_text="windows")
+    run, random = signature(report.path), np.random.default_rng(0)
+    tails = [b"", b"\xff" * MAX_BYTES, *(random.bytes(size) for size in (1, 4, 9, MAX_BYTES))]
+    tails += [np.array(x, "<i4").tobytes() for x in ([48, *[7] * 48], [2, -1, 2**31 - 1], [0])]
+    requests = [b"\xffids" + tail for tail in tails]
+    for pair in itertools.product(requests, [*requests, b"", SHORT.encode()]):
+        buffers = [np.frombuffer(x[:MAX_BYTES].ljust(MAX_BYTES, b"\0"), "uint8") for x in pair]
+        outputs = run(text=buffers[0], text_pair=buffers[1])
+        assert all(np.isfinite(values).all() for values in outputs.values())
+        assert (outputs["spans"] == -1).all()
+
+
 RUNS = st.tuples(
     st.sampled_from([*PIECES, " ", "x", "中", "ann ", "[SEP]", "é"]), st.integers(1, 300)
 )
@@ -152,17 +178,29 @@ def test_a_text_read_in_parts_has_the_tokens_of_the_whole(exported, runs):
 
 
 @slow
-@pytest.mark.parametrize("preset", ["albert-base", "roberta-base", "minilm-multilingual"])
-def test_real_tokenizers_on_long_english_and_chinese(tmp_path, data_dir, preset):
+@pytest.mark.usefixtures("every_character")
+@pytest.mark.parametrize(
+    "preset", ["bert-base-cased", "albert-base", "roberta-base", "minilm-multilingual"]
+)
+def test_real_tokenizers_on_awkward_texts_and_long_english_and_chinese(tmp_path, data_dir, preset):
     tokenizer = Tokenizer.from_pretrained(preset)
     shape = {"tokenizer": tokenizer, "vocabulary_size": tokenizer.vocabulary_size, "hidden_dim": 4}
     model = wide_model("token_classification", **shape)
-    export_tflite(model, tmp_path / "m.tflite", inputs="text")
+    path = export_tflite(model, tmp_path / "m.tflite", inputs="text").path
     texts = list(TEXTS[:5])
     for language, separator in (("en", "\n\n"), ("zh", "")):
         articles = json.loads((data_dir / f"xquad/{language}.json").read_bytes())["data"][:8]
         texts += [separator.join(x["context"] for x in each["paragraphs"]) for each in articles]
-    assert_same(load_tflite(tmp_path / "m.tflite").tag(texts), model.tag(texts))
+    assert_same(load_tflite(path).tag(texts), model.tag(texts))
+
+    # `load_tflite` decodes in Python, but an app reads the spans that the graph has decoded.
+    run, texts, compared = signature(path), AWKWARD + random_texts(560, seed=1), 0
+    for text, entities in zip(texts, model.tag(texts), strict=True):
+        outputs = run(text=padded(text, MAX_BYTES))
+        if not outputs["truncated"]:
+            assert_same_spans({name: x[None] for name, x in outputs.items()}, [text], [entities])
+            compared += len(entities)
+    assert compared > 500
 
 
 def test_a_released_tagger_finds_entities_to_the_end_of_a_long_text():
@@ -171,6 +209,22 @@ def test_a_released_tagger_finds_entities_to_the_end_of_a_long_text():
     assert all(a.end <= b.start for a, b in itertools.pairwise(entities))
     tenths = np.bincount([10 * x.start // len(text) for x in entities], minlength=10)
     assert tenths.min() > tenths.mean() / 2 > 2
+
+
+def test_a_released_tagger_reads_all_of_a_text_without_spaces():
+    loaded = load_tflite(FIXTURES / "format_2/tagger.tflite")
+    tenths = np.bincount([x.start // 60 for x in loaded.tag("中文," * 200)], minlength=10)
+    assert tenths.min() > 0
+
+
+def test_a_released_reader_keeps_a_short_context_whole_after_a_long_question(exported, tmp_path):
+    """A file whose settings have no template is run as one of format 2."""
+    model, report = exported("question_answering", inputs="text", long_text="windows")
+    content, settings, _ = bundle.read(report.path)
+    settings = dataclasses.replace(settings, template=None)
+    bundle.write(tmp_path / "m.tflite", content, {}, settings, None)
+    pairs = [(story(60, seed), f"{SHORT} , and ann lives in paris") for seed in range(8)]
+    assert_same(load_tflite(tmp_path / "m.tflite").answer(pairs), model.answer(pairs))
 
 
 def served(model, folder, signature="serving_default", **texts):
@@ -191,7 +245,6 @@ def assert_same_spans(outputs, texts, expected):
 @pytest.mark.parametrize(
     ("task", "options"),
     [
-        ("classification", {"long_text": "tail"}),
         ("classification", {"long_text": "windows"}),
         ("multi_label", {"long_text": "windows", "window_overlap": 5}),
     ],

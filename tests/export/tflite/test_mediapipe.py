@@ -8,6 +8,7 @@ import sentencepiece
 from tokenizers import normalizers, processors
 
 from bert_blocks.tasks import TASKS
+from bert_blocks.text.new_characters import with_characters_of
 from keras_bert_blocks import Tokenizer, build_bert, load_tflite, read_examples
 from keras_bert_blocks.export.tflite import export_tflite
 from keras_bert_blocks.export.tflite.mediapipe import SENTENCEPIECE_FILE, advice, tokenizer_files
@@ -52,6 +53,14 @@ def test_the_report_says_where_mediapipe_differs(task, parts, pairs, runner, rea
     found, (note,) = advice(TASKS[task], tokenizer, tokenizer_files(tokenizer), pairs, True)
     assert found == runner
     assert reason in note and "LiteRT" in note
+
+
+def test_learnt_emoji_are_in_the_vocabulary_and_the_report_asks_for_spaces():
+    tokenizer, learnt = with_characters_of(tiny_tokenizer(), ["good👍"], len(VOCABULARY) + 1)
+    files = tokenizer_files(tokenizer)
+    assert learnt == {files["vocab.txt"].decode().splitlines().index("👍"): "👍"}
+    runner, (note,) = advice(TASKS["classification"], tokenizer, files, False, True)
+    assert runner == "TextClassifier" and "put spaces around emoji" in note
 
 
 @pytest.mark.slow

@@ -26,7 +26,9 @@ def takes_text(path):
 
 def test_a_shrunk_model_exports_as_it_was_made_to_unless_told_otherwise(small, tmp_path):
     path = tmp_path / "m.tflite"
+    names = shutil.copy(FIXTURES / "format_2/tagger.labels.json", tmp_path / "m.labels.json")
     report = export_tflite(small, path)
+    assert json.loads(names.read_bytes())["labels"] == small.labels
     assert report.quantization == "int4" and takes_text(path)
     assert path.stat().st_size <= MEGABYTES * 1e6
 
@@ -47,19 +49,21 @@ def test_a_saved_shrunk_model_remembers_too(small, tmp_path):
     assert report.quantization == "int8" and takes_text(report.path)
 
 
-def test_any_other_model_exports_in_float32_for_ids(tmp_path):
-    shutil.copy(FIXTURES / "format_2/tagger.labels.json", tmp_path / "m.labels.json")
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"\xff\xfe[", b'["a"]', b'{"labels": ["a"]}', b'{"task": "a", "max_bytes": 9, "b": 1}'],
+)
+def test_label_names_of_ones_own_are_not_replaced(small, tmp_path, content):
+    (names := tmp_path / "m.labels.json").write_bytes(content)
+    with pytest.raises(FileExistsError, match="no export wrote it"):
+        export_tflite(small, tmp_path / "m.tflite", inputs="text")
+    assert names.read_bytes() == content
+
+
+def test_any_other_model_exports_in_float32_for_ids_and_leaves_ones_own_names(tmp_path):
+    (names := tmp_path / "m.labels.json").write_text(mine := json.dumps({"labels": ["mal", "bon"]}))
     report = export_tflite(wide_model("regression"), tmp_path / "m.tflite")
     assert report.quantization == "float32" and not takes_text(report.path)
-    assert list(tmp_path.iterdir()) == [report.path]
-
-
-def test_label_names_that_no_export_wrote_are_left_alone(tmp_path):
-    model, names = wide_model("regression"), tmp_path / "m.labels.json"
-    names.write_text(mine := json.dumps({"labels": ["mauvais", "bon"]}))
-    with pytest.raises(FileExistsError, match="no export wrote it"):
-        export_tflite(model, tmp_path / "m.tflite", inputs="text")
-    export_tflite(model, tmp_path / "m.tflite")
     assert names.read_text() == mine
 
 

@@ -14,9 +14,18 @@ from tokenizers import pre_tokenizers
 from bert_blocks.text import offsets
 from keras_bert_blocks import Distiller, Tokenizer, build_bert, export_tflite, load_tflite
 from keras_bert_blocks.graph_tokenizer import spans, tokenizing
-from tests.export.tflite.common import LONG, SHORT, parsed, signature, wide_model
+from tests.export.tflite.common import (
+    LONG,
+    READERS,
+    SHORT,
+    TAGGERS,
+    parsed,
+    quick_only,
+    signature,
+    wide_model,
+)
 from tests.graph_tokenizer.common import AWKWARD, padded, random_texts
-from tests.helpers import FIXTURES, XLNET, assert_close, examples, tiny_tokenizer
+from tests.helpers import FIXTURES, assert_close, examples, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*truncated", "ignore:.*cannot read", "ignore:The first text of a pair"
@@ -101,19 +110,9 @@ def test_the_oldest_runtime_is_recorded(exported, quantization, inputs, version)
     assert tuple(map(int, bytes(model.buffers[entry.buffer].data).split(b".")[:2])) == version
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"long_text": "head"},
-        pytest.param(
-            {"long_text": "both", "tag_unit": "token", "labels": ("O", "S-A", "B-A", "E-A", "B")},
-            marks=pytest.mark.slow,
-        ),
-        pytest.param({"long_text": "tail", **XLNET}, marks=pytest.mark.slow),
-    ],
-)
-def test_entities(text_file, options):
-    model, report = text_file("token_classification", **options)
+@pytest.mark.parametrize("long_text", quick_only(["head", "both", "tail"], "head"))
+def test_entities(text_file, long_text):
+    model, report = text_file("token_classification", long_text=long_text, **TAGGERS[long_text])
     types = json.loads(report.path.with_name("model.labels.json").read_bytes())["entity_types"]
     expected = model.tag(TEXTS)
     assert sum(map(len, expected)) > 200
@@ -125,26 +124,16 @@ def test_entities(text_file, options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["bert-base-cased", "albert-base", "roberta-base"])
-def test_entities_with_real_tokenizers(tmp_path, monkeypatch, preset):
-    tokenizer = Tokenizer.from_pretrained(preset)
+def test_a_sample_whose_offsets_python_gets_wrong_only_warns(tmp_path, monkeypatch):
+    """The tokenizers library's offsets slip if it drops a text's first character."""
+    tokenizer = Tokenizer.from_pretrained("albert-base")
     options = {"vocabulary_size": tokenizer.vocabulary_size, "long_text": "head"}
     model = wide_model("token_classification", tokenizer=tokenizer, **options)
-    texts, path = TEXTS + random_texts(500, seed=1), tmp_path / "m.tflite"
-    export_tflite(model, path, inputs="text")
-    results = zip(texts, load_tflite(path).tag(texts), model.tag(texts), strict=True)
-    different = [text for text, a, b in results if places(a) != places(b)]
-    assert different == []
-    if preset == "albert-base":  # The library's offsets slip if it drops a text's first character.
-        monkeypatch.setattr(offsets, "mend_offsets", lambda *_: None)
-        slipping = ["\x01\x02Ann lives in Rome, and Bob in Paris."]
-        with pytest.warns(UserWarning, match="differently from Python"):
-            report = export_tflite(model, path, inputs="text", sample_texts=slipping)
-        assert list(report.misread) == slipping
-
-
-def places(entities):
-    return [(x.start, x.end, x.label) for x in entities]
+    monkeypatch.setattr(offsets, "mend_offsets", lambda *_: None)
+    slipping = ["\x01\x02Ann lives in Rome, and Bob in Paris."]
+    with pytest.warns(UserWarning, match="differently from Python"):
+        report = export_tflite(model, tmp_path / "m.tflite", inputs="text", sample_texts=slipping)
+    assert list(report.misread) == slipping
 
 
 def test_a_taggers_words_and_report(text_file):
@@ -176,11 +165,10 @@ def test_intents_with_slots(tmp_path):
         assert found[name] == expected[name]
 
 
-@pytest.mark.parametrize("allow_none", [False, True])
+@pytest.mark.parametrize("long_text", ["head", "tail"])
 @pytest.mark.slow
-def test_answers(text_file, allow_none):
-    options = {"long_text": "head", "allow_no_answer": allow_none, "max_answer_length": 4}
-    model, report = text_file("question_answering", **options)
+def test_answers(text_file, long_text):
+    model, report = text_file("question_answering", long_text=long_text, **READERS[long_text])
     expected, loaded = model.answer(PAIRS), load_tflite(report.path)
     assert {bool(answer.text) for answer in expected} == {False, True}
     for text, outputs, answer in zip(TEXTS, run_bare(report.path, PAIRS), expected, strict=True):
@@ -261,9 +249,12 @@ def test_pairs_follow_the_samples_and_the_length_is_a_limit(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["embedding", "multi_label"])
-def test_other_tasks(text_file, task):
-    model, report = text_file(task, "float16")
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [("embedding", {"long_text": "both"}), ("multi_label", {"quantization": "float16"})],
+)
+def test_other_tasks(text_file, task, options):
+    model, report = text_file(task, **options)
     loaded, (x, y) = load_tflite(report.path), examples(task)
     assert_close(loaded.predict(TEXTS), model.predict(TEXTS, verbose=0), atol=0.01)
     found, expected = loaded.report(x, y), model.report(x, y)
@@ -301,6 +292,7 @@ def test_what_cannot_take_text_is_refused(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("every_character")
 def test_characters_that_are_read_differently_are_listed(tmp_path, monkeypatch):
     def normalize(text, spec):
         return real(text, {"type": "Sequence", "normalizers": [mistake, spec]})

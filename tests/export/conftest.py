@@ -4,8 +4,24 @@ import os
 import pytest
 
 from benchmarks.tflite_mediapipe import VARIABLE, run_in_mediapipe
-from keras_bert_blocks.export.tflite import export_tflite
+from keras_bert_blocks.export.tflite import export_tflite, text_file
 from tests.export.tflite.common import wide_model
+
+EVERY_CHARACTER = text_file._assigned_characters
+
+
+@pytest.fixture(autouse=True)
+def few_characters(monkeypatch):
+    """An export that takes text tries every character, which takes a third of its time.
+
+    Most tests have the same tiny tokenizer, so only those that ask for `every_character` do that.
+    """
+    monkeypatch.setattr(text_file, "_assigned_characters", lambda: EVERY_CHARACTER()[::200])
+
+
+@pytest.fixture
+def every_character(few_characters, monkeypatch):
+    monkeypatch.setattr(text_file, "_assigned_characters", EVERY_CHARACTER)
 
 
 @pytest.fixture(scope="session")

@@ -126,7 +126,7 @@ class PretrainingModel(SeveralLosses, MaskedLanguageModel):
 
     def call(self, inputs: Nest, training: bool | None = None) -> dict[str, Tensor]:
         extra = ("order", "mask_positions", "read_positions", "read_index", *PretrainingRows.INPUTS)
-        inputs = self.encoder.named_inputs(inputs, extra)
+        inputs = self.encoder.named_inputs(inputs, extra, training)
         order, masked, positions, index, firsts, before, after, offsets = (
             inputs.pop(name, None) for name in extra
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -13,12 +13,10 @@ from bert_blocks import checks
 from bert_blocks.batches.rows import Nest
 from keras_bert_blocks.training.any_optimizer import peak_rate, set_peak_rate
 from keras_bert_blocks.training.distributed_model import DistributedModel
-from keras_bert_blocks.training.optimizer import create_optimizer
+from keras_bert_blocks.training.optimizer import Rate, create_optimizer
 
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
-
-Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 
 _HEAD_ALONE_RATE = 2e-3
 _ADAPTER_SPEED = 10  # Times the rate of full fine-tuning (Schulman et al., 2025).

@@ -124,7 +124,7 @@ class ReplacedTokenModel(PretrainingModel):
     def call(self, inputs: Nest, training: bool | None = None) -> dict[str, Tensor]:
         reads = ("mask_positions", "read_positions", "read_index", "first_index")
         extra = (*reads, *ReplacedRows.SAMPLING_INPUTS)
-        inputs = self.encoder.named_inputs(inputs, extra)
+        inputs = self.encoder.named_inputs(inputs, extra, training)
         masked, positions, index, _, draws, originals, slots = (inputs.pop(n, None) for n in extra)
         positions = positions if masked is None else masked
 

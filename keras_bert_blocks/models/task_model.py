@@ -1,11 +1,10 @@
 """The base of every model that `build_bert` returns: an encoder, a head, a tokenizer."""
 
-import contextlib
 import dataclasses
 import functools
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -38,12 +37,13 @@ from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.keras_export import export_with_keras
 from keras_bert_blocks.models.outline import outline
-from keras_bert_blocks.models.recipe import Rate, Recipe
+from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.text_source import TextSource
 from keras_bert_blocks.models.vocabulary import what_was_learnt, with_learnt
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.objectives import Outputs, outputs_of
+from keras_bert_blocks.training.optimizer import Rate
 
 #: Of .keras files. Version 4 keeps the `FitRecord` among the weights, in place of two assets.
 FORMAT_VERSION = 4
@@ -51,8 +51,6 @@ _TOKENIZER_FILE = "tokenizer.json"
 _RECORD_KEY, _CHARACTERS_KEY = "fit_record", "learnt_characters"
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-#: Is entered around a save, and is told whether it may change the weights that are saved.
-SavingScope = Callable[[bool], contextlib.AbstractContextManager[None]]
 
 
 def from_task(method: Method) -> Method:
@@ -120,7 +118,6 @@ class TaskModel(DistributedModel):
         self.fit_record = FitRecord()
         self.data_source = self.source_class(self)
         self.recipe = Recipe(self, self, self.default_loss, self.default_metrics)
-        self._saving_scope: SavingScope = lambda _: contextlib.nullcontext()
         self.labels = self.check_labels(labels)
         self.options = self.task_class.choose_options(encoder.config, {}, options or {})
         self.max_length = self.check_length(encoder.config, tokenizer, max_length, self.options)
@@ -207,7 +204,7 @@ class TaskModel(DistributedModel):
 
     def _read(self, inputs: Nest, training: bool | None) -> tuple[Tensor, Tensor | None, bool]:
         """The states that the head reads, their mask, and whether the batch was packed."""
-        inputs = self.encoder.named_inputs(inputs, READ_INPUTS)
+        inputs = self.encoder.named_inputs(inputs, READ_INPUTS, training)
         positions, index = (inputs.pop(name, None) for name in READ_INPUTS)
         mask = inputs.get("padding_mask")
         if index is None and self.reads_summary:
@@ -407,25 +404,6 @@ class TaskModel(DistributedModel):
     def save_pretrained(self, folder: PathLike) -> None:
         """Writes a folder that transformers, or with pooling sentence-transformers, loads."""
         self.cluster.on_chief(lambda: save_pretrained(self, folder))
-
-    @contextlib.contextmanager
-    def saving_within(self, scope: SavingScope) -> Iterator[None]:
-        """Lets an automatic fit calibrate what a callback saves in the middle of it."""
-        usual, self._saving_scope = self._saving_scope, scope
-        try:
-            yield
-        finally:
-            self._saving_scope = usual
-
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        """As `DistributedModel.save`."""
-        with self._saving_scope(True):
-            super().save(*args, **kwargs)
-
-    def save_weights(self, *args: Any, **kwargs: Any) -> None:
-        """As `DistributedModel.save_weights`."""
-        with self._saving_scope(False):  # `BackupAndRestore` goes on training from these.
-            super().save_weights(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         # The heads are left out and made again, which is how a tie to the token table survives.

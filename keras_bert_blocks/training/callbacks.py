@@ -73,10 +73,15 @@ def _replacements(callback: Callback, cluster: OneProcess) -> dict[str, Any]:
         if not cluster.is_chief:
             restore(logs)
 
-    if cluster.is_chief:
-        return {"on_train_begin": restore_in_turn}
-    return {
-        "on_train_begin": restore_in_turn,
-        "_save_model": lambda: callback.model.save_weights("backup.weights.h5"),
-        "delete_checkpoint": False,
-    }
+    save = callback._save_model
+
+    def back_up() -> None:
+        """Training goes on from a backup, so an automatic fit must not calibrate it."""
+        with callback.model.saving_within(contextlib.nullcontext):
+            if cluster.is_chief:
+                save()
+            else:
+                callback.model.save_weights("backup.weights.h5")
+
+    changes = {"on_train_begin": restore_in_turn, "_save_model": back_up}
+    return changes if cluster.is_chief else {**changes, "delete_checkpoint": False}

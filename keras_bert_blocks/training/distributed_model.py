@@ -1,7 +1,9 @@
 """`DistributedModel`: a `keras.Model` that leaves its loops to a `Trainer`."""
 
+import contextlib
 import functools
 import math
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, Self
 
 import keras
@@ -10,11 +12,14 @@ import numpy as np
 from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import PathLike
 from keras_bert_blocks.layers.common import serializable
+from keras_bert_blocks.training.any_optimizer import accumulating_elsewhere
 from keras_bert_blocks.training.cluster import Cluster, OneProcess, write_once
 from keras_bert_blocks.training.data_source import ArraySource, ClassWeight, Columns, DataSource
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
 from keras_bert_blocks.training.step import Logs, update_metrics
 from keras_bert_blocks.training.trainer import ONE_BATCH, Trainer, check_not_forked
+
+SavingScope = Callable[[], contextlib.AbstractContextManager[None]]
 
 _BYTES_OF_A_RECORD = 8192  # What HDF5 spends on a variable, beside its values.
 _PLACE_OF_JIT_COMPILE = 7  # Among the arguments of Keras's `compile`.
@@ -56,6 +61,7 @@ class DistributedModel(keras.Model):
         strategy = getattr(self, "_distribute_strategy", None)  # Only TensorFlow's models have it.
         self.trainer = Trainer(self, Cluster(strategy) if strategy else OneProcess())
         self.data_source: DataSource = ArraySource()
+        self._saving_scope: SavingScope = contextlib.nullcontext
         self.graph = graph or None
         if self.graph is not None:
             self.output_names = self.graph.output_names
@@ -286,15 +292,36 @@ class DistributedModel(keras.Model):
     ) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save, overwrite=overwrite, zipped=zipped, **kwargs)
-        write_once(
-            self.cluster, filepath, save, self._saved_size(), overwrite and zipped is not False
-        )
+        with self._saving_scope(), self._counting_updates():
+            write_once(
+                self.cluster, filepath, save, self._saved_size(), overwrite and zipped is not False
+            )
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True, **kwargs: Any) -> None:
         """As in Keras, but atomic. With several workers, all must call it and the chief writes."""
         save = functools.partial(super().save_weights, overwrite=overwrite, **kwargs)
         is_atomic = overwrite and not kwargs.get("max_shard_size")
-        write_once(self.cluster, filepath, save, self._saved_size(), is_atomic)
+        with self._saving_scope(), self._counting_updates():
+            write_once(self.cluster, filepath, save, self._saved_size(), is_atomic)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        with self._counting_updates():
+            super().load_weights(*args, **kwargs)
+
+    def _counting_updates(self) -> contextlib.AbstractContextManager[None]:
+        """Files count the optimizer's updates, as `fit` does, and not the batches between them."""
+        if self.compiled and self.optimizer is not None:
+            return accumulating_elsewhere(self.optimizer)
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def saving_within(self, scope: SavingScope) -> Iterator[None]:
+        """Inside it, `save` and `save_weights` run in `scope`, which may finish what they save."""
+        usual, self._saving_scope = self._saving_scope, scope
+        try:
+            yield
+        finally:
+            self._saving_scope = usual
 
     def _saved_size(self) -> int:
         variables = [

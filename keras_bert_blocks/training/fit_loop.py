@@ -150,6 +150,7 @@ class FitLoop:
             checks.announce("Without `steps_per_epoch`, a generator trains with no rate schedule.")
         updates = len(self.epochs) * math.ceil((steps or 0) / self.trainer.batches_per_update)
         is_replaced = self._callbacks(keras_callbacks.LearningRateScheduler)
+        # A plan of 0 updates is a constant rate, and `None` leaves it to the user's `total_steps`.
         optimizer.plan(0 if is_replaced else updates or None, restart)
         try:
             yield

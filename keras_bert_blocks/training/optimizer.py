@@ -134,9 +134,20 @@ class BertAdamW(keras.optimizers.AdamW):
         if callable(value):
             self._has_own_schedule = True
             self.plan(None)
-        else:  # The variable holds the peak, so choose the peak that gives this rate now.
-            value = float(value) / (float(self._share_of_peak()) or 1)
+        else:
+            value = self._peak_for(float(value))
         keras.optimizers.AdamW.learning_rate.fset(self, value)
+
+    def _peak_for(self, rate: float) -> float:
+        """The peak at which the next update has this rate, so that callbacks can scale the rate.
+
+        Before the first update the warm-up is at a hundredth or so, and a rate above the present
+        one is meant as the new peak.
+        """
+        has_begun = int(ops.convert_to_numpy(self.iterations)) > self._span.numpy()[0]
+        if not has_begun and rate > float(self.learning_rate) * 1.001:
+            return rate
+        return rate / (float(self._share_of_peak()) or 1)
 
     def build(self, variables: list[keras.Variable]) -> None:
         if self.built:

@@ -56,7 +56,7 @@ current_batch = _CurrentBatch()
 
 
 @dataclasses.dataclass(frozen=True)
-class HeldTable:
+class FixedTable:
     """A trainable table that one fit leaves as it is, but for `free_rows`.
 
     Unlike `trainable = False`, this changes nothing that a saved model or an optimizer records.
@@ -75,12 +75,12 @@ class Runner:
         model: DistributedModel,
         cluster: OneProcess,
         batches_per_update: int,
-        held_table: HeldTable | None,
+        fixed_table: FixedTable | None,
     ) -> None:
         self.model = model
         self.cluster = cluster
         self._batches_per_update = batches_per_update
-        self._held_table = held_table
+        self._fixed_table = fixed_table
         #: The ids of the weights that the training step updates.
         self.traced_for = list(map(id, model.trainable_weights))
         #: The batches accumulated since the last update.
@@ -236,7 +236,7 @@ class Runner:
             return self.model.optimizer.scale_loss(results[0]), results
 
         gradients, results = self._compiled(lambda: self._differentiate(scaled_loss))
-        gradients, count = self._without_held_rows(gradients), results[1]
+        gradients, count = self._without_fixed_rows(gradients), results[1]
         if self._sums:
             self._has_gradient = [gradient is not None for gradient in gradients]
             for total, value in zip(self._sums, [1.0, *gradients], strict=True):
@@ -296,23 +296,23 @@ class Runner:
         pairs = zip(gradients, self.model.trainable_weights, strict=True)
         if not (used := [(gradient, weight) for gradient, weight in pairs if gradient is not None]):
             raise ValueError("The loss depends on no trainable weight. Unfreeze some of the model.")
-        held = self._held_table
-        if held is None or not held.free_rows:
+        fixed = self._fixed_table
+        if fixed is None or not fixed.free_rows:
             self._apply(*map(list, zip(*used, strict=True)))
             return
-        # Weight decay and earlier momentum would move the held rows even without a gradient.
-        table = self.model.trainable_weights[held.index]
+        # Weight decay and earlier momentum would move the fixed rows even without a gradient.
+        table = self.model.trainable_weights[fixed.index]
         before = ops.copy(ops.convert_to_tensor(table))
         self._apply(*map(list, zip(*used, strict=True)))
-        table.assign(ops.where(_row_mask(table, held.free_rows), table, before))
+        table.assign(ops.where(_row_mask(table, fixed.free_rows), table, before))
 
-    def _without_held_rows(self, gradients: Gradients) -> Gradients:
+    def _without_fixed_rows(self, gradients: Gradients) -> Gradients:
         """A table with no free rows gets no gradient, so the optimizer spends nothing on it."""
-        if (held := self._held_table) is None or (full := gradients[held.index]) is None:
+        if (fixed := self._fixed_table) is None or (full := gradients[fixed.index]) is None:
             return gradients
-        table, gradients = self.model.trainable_weights[held.index], list(gradients)
-        kept = ops.where(_row_mask(table, held.free_rows), full, 0) if held.free_rows else None
-        gradients[held.index] = kept
+        table, gradients = self.model.trainable_weights[fixed.index], list(gradients)
+        kept = ops.where(_row_mask(table, fixed.free_rows), full, 0) if fixed.free_rows else None
+        gradients[fixed.index] = kept
         return gradients
 
     def _update_from_sums(self) -> None:

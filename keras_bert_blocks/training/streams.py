@@ -14,6 +14,9 @@ from bert_blocks.text.inputs import is_one_text
 from keras_bert_blocks.training.cluster import OneProcess
 from keras_bert_blocks.training.data_source import Columns
 
+#: In a training checkpoint's identity: whether the batches of a `PyDataset` are shuffled.
+SHUFFLED = "shuffle"
+
 
 class CorpusDataset:
     """A dataset that also offers the examples behind its padded batches.
@@ -45,9 +48,9 @@ class StreamBatcher(Batcher):
     ) -> None:
         super().__init__(1, steps)
         self._stream, self._make_rows, self._cluster = stream, make_rows, cluster
-        self._shuffle = shuffle
+        self._shuffle = shuffle and isinstance(stream, keras.utils.PyDataset)
         self.is_one_shot = isinstance(stream, Iterator)
-        self._length = _known_length(stream)
+        self._length = known_length(stream)
         if hasattr(stream, "element_spec") and not is_tf_dataset(stream):
             raise TypeError(
                 f"Pass a plain `tf.data.Dataset`, not a {type(stream).__name__}. "
@@ -82,7 +85,7 @@ class StreamBatcher(Batcher):
             offset += len(rows)
 
     def identity(self) -> dict[str, Any]:
-        return {**super().identity(), "batches": self._length}
+        return {**super().identity(), "batches": self._length, SHUFFLED: self._shuffle}
 
     def _pass_length(self, count: bool) -> int | None:
         # Long texts may become several batches. Reading them all also finds a bad one now,
@@ -130,7 +133,7 @@ def is_endless(stream: Any) -> bool:
     return isinstance(stream, keras.utils.PyDataset) and stream.num_batches is None
 
 
-def _known_length(stream: Any) -> int | None:
+def known_length(stream: Any) -> int | None:
     if is_tf_dataset(stream):
         return max(int(stream.cardinality()), 0) or None
     return stream.num_batches if isinstance(stream, keras.utils.PyDataset) else None

@@ -33,7 +33,8 @@ from keras_bert_blocks.training.data_source import ClassWeight, Columns, DataSou
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
 from keras_bert_blocks.training.fit_loop import FitLoop
 from keras_bert_blocks.training.pretraining_dataset import CorpusBatcher
-from keras_bert_blocks.training.step import HeldTable, Logs, Runner
+from keras_bert_blocks.training.resume import saved_identity
+from keras_bert_blocks.training.step import FixedTable, Logs, Runner
 
 if TYPE_CHECKING:
     from keras_bert_blocks.training.distributed_model import DistributedModel
@@ -56,14 +57,14 @@ class Trainer:
         self.cluster = cluster
         self.batches_per_update = 1
         self._optimizer: keras.Optimizer | None = None
-        self._held_table: HeldTable | None = None
+        self._fixed_table: FixedTable | None = None
         self.forget_steps()
 
     # Keeping the traced steps true to the model
 
     def forget_steps(self) -> None:
         self.runner = runner_class(self.cluster)(
-            self.model, self.cluster, self.batches_per_update, self._held_table
+            self.model, self.cluster, self.batches_per_update, self._fixed_table
         )
 
     def follow_compile(self, batches_per_update: int | None = None) -> None:
@@ -106,10 +107,10 @@ class Trainer:
         return self.runner
 
     @contextlib.contextmanager
-    def _training(self, held_table: HeldTable | None = None) -> Iterator[None]:
+    def _training(self, fixed_table: FixedTable | None = None) -> Iterator[None]:
         self.follow_freezing()
-        if held_table != self._held_table:
-            self._held_table = held_table
+        if fixed_table != self._fixed_table:
+            self._fixed_table = fixed_table
             self.forget_steps()
         with accumulating_elsewhere(self.model.optimizer):
             yield
@@ -176,9 +177,9 @@ class Trainer:
     # The loops
 
     def fit(
-        self, source: DataSource, arguments: FitArguments, held_table: HeldTable | None = None
+        self, source: DataSource, arguments: FitArguments, fixed_table: FixedTable | None = None
     ) -> keras.callbacks.History:
-        """Trains for a number of epochs. The rows of `held_table` stay as they are."""
+        """Trains for a number of epochs. The rows of `fixed_table` stay as they are."""
         epochs, class_weight = arguments.epochs, arguments.class_weight
         if isinstance(epochs, str):
             raise ValueError(f"Only a model from `build_bert` takes `epochs={epochs!r}`.")
@@ -191,7 +192,12 @@ class Trainer:
                 raise ValueError("`checkpoint_every` needs a `checkpoint_dir` to save to.")
         data, held_out = _split(source, arguments)
         size, steps = arguments.batch_size, arguments.steps_per_epoch
-        batcher = self.batcher(source, "fit", data, size, steps, class_weight, arguments.shuffle)
+        shuffle, folder = arguments.shuffle, arguments.checkpoint_dir
+        if folder is not None and isinstance(data.x, keras.utils.PyDataset):
+            # A run keeps the order that it began with, and those of version 0.1.0 never shuffled.
+            begun = self.cluster.on_chief(lambda: saved_identity(folder))
+            shuffle = shuffle if begun is None else begun.get(streams.SHUFFLED, False)
+        batcher = self.batcher(source, "fit", data, size, steps, class_weight, shuffle)
         validation = held_out and self._validation_batcher(source, held_out, arguments)
 
         def validate(epoch: int, callbacks: Callbacks) -> Logs:
@@ -200,7 +206,7 @@ class Trainer:
             return loops.evaluate(self.runner, validation, source.scorer(), callbacks, verbose=0)
 
         epoch_range = range(arguments.initial_epoch, epochs)
-        with self._training(held_table):
+        with self._training(fixed_table):
             return FitLoop(self, batcher, epoch_range, validate, arguments).run()
 
     def _validation_batcher(
@@ -209,9 +215,8 @@ class Trainer:
         size = arguments.validation_batch_size or arguments.batch_size
         with about_validation_data():
             batcher = self.batcher(source, "evaluate", data, size, arguments.validation_steps)
-        if batcher.is_one_shot and not arguments.validation_steps:
-            raise ValueError("A generator as `validation_data` needs `validation_steps`.")
-        with about_validation_data():
+            if batcher.is_one_shot and not arguments.validation_steps:
+                raise ValueError("A generator as `validation_data` needs `validation_steps`.")
             batcher.peek()  # Bad data fails now, rather than after an epoch.
         return batcher
 

@@ -184,8 +184,8 @@ def test_label_names_count_only_if_they_mean_their_classes(names, count, short, 
 
 
 def test_rare_classes_weigh_more_and_many_examples_spare_a_few(short, monkeypatch):
-    monkeypatch.setattr(auto_fit, "MANY", 100)
-    monkeypatch.setattr(holding_out, "MANY", 100)
+    monkeypatch.setattr(auto_fit, "MANY_EXAMPLES", 100)
+    monkeypatch.setattr(holding_out, "MANY_EXAMPLES", 100)
     monkeypatch.setattr(holding_out, "_HELD_OUT_RANGE", (10, 20))
     given = {}
     monkeypatch.setattr(

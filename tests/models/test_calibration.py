@@ -118,6 +118,48 @@ def test_probabilities_follow_the_frequencies_unless_balanced(class_weight, expe
     assert mean == pytest.approx(expected, rel=0.35)
 
 
+@pytest.mark.slow
+def test_more_examples_of_one_class_do_not_tip_the_model_towards_it():
+    rng, model = np.random.default_rng(0), untrained(["praise", "blame"])
+    endings = rng.permutation([f"{pair} {letter}" for letter in "ab" for pair in PAIRS_OF_LETTERS])
+
+    def noisy(label, some_endings):  # One text in five has the other class's word.
+        words = [WORDS[label]] * 4 + [WORDS["blame" if label == "praise" else "praise"]]
+        return [(f"{words[n % 5]} {end}", label) for n, end in enumerate(some_endings)]
+
+    def fit_on(rows):
+        with warnings.catch_warnings(action="ignore"):
+            fit(model, *map(list, zip(*rows, strict=True)), batch_size=64)
+
+    first = noisy("praise", endings[:500]) + noisy("blame", endings[500:600])
+    fit_on(first)
+    fit_on(first + noisy("blame", endings[600:710]))
+    fresh = noisy("praise", endings[710:1060]) + noisy("blame", endings[1060:1207])
+    results = model.classify([text for text, _ in fresh])
+    assert np.mean([result.scores["blame"] for result in results]) == pytest.approx(0.3, abs=0.08)
+
+
+@pytest.mark.slow
+def test_sample_weights_count_in_the_probabilities():
+    texts, model = PAIRS_OF_LETTERS.copy(), untrained(["common", "rare"])
+    np.random.default_rng(0).shuffle(texts)
+    weights = [1] * 400 + [4] * 100
+    with warnings.catch_warnings(action="ignore"):
+        fit(model, texts[:500], ["common"] * 400 + ["rare"] * 100, sample_weight=weights)
+    mean = np.mean([result.scores["rare"] for result in model.classify(texts[500:])])
+    assert mean == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:transformers has no head")
+def test_a_model_that_cannot_tell_what_it_has_seen_says_so_and_grows_no_stricter(tmp_path):
+    bot().save_pretrained(tmp_path)
+    model = build_bert(tmp_path, task="auto")
+    with pytest.warns(UserWarning, match="trained before"):
+        fit(model, *topics(WORDS, PAIRS_OF_LETTERS[::4]), validation_split=0.2, batch_size=512)
+    before, after = (each.fit_record.familiarity.distances for each in (bot(), model))
+    assert (after >= before).all()
+
+
 def test_balanced_weights_for_a_number_of_epochs():
     x, y = examples("classification", 8)[0], ["negative"] * 6 + ["positive"] * 2
     model = tiny_model(num_layers=1, dropout=0)
@@ -166,12 +208,13 @@ def test_checkpoints_taken_in_an_automatic_fit_are_calibrated_and_leave_it_alone
     savers = [
         keras.callbacks.ModelCheckpoint(tmp_path / "last.keras", save_best_only=True),
         keras.callbacks.ModelCheckpoint(tmp_path / "last.weights.h5", save_weights_only=True),
+        keras.callbacks.BackupAndRestore(tmp_path / "backup"),
     ]
     fit(model := untrained(), *data, validation_data=held_out, callbacks=savers)
     assert_close(model.get_weights(), bot().get_weights(), 0)
     restored = untrained()
     restored.load_weights(tmp_path / "last.weights.h5")
-    assert_close(familiarities(restored, texts), familiarities(model, texts))
+    assert restored.classify(texts) == model.classify(texts)
     saved = keras.saving.load_model(tmp_path / "last.keras")
     assert familiarities(saved, held_out[0]).mean() == pytest.approx(0.5, abs=0.05)
 

@@ -21,10 +21,14 @@ def linear(optimizer, layers=1):
     return model
 
 
-def test_a_new_rate_is_the_peak_of_a_schedule_that_has_a_length():
+@pytest.mark.parametrize("by_compile", [True, False])
+def test_a_new_rate_is_the_peak_of_a_schedule_that_has_a_length(by_compile):
     model = tiny_model(num_layers=1)
     model.compile(create_optimizer(3e-5, total_steps=1000))
-    model.compile(learning_rate=2e-5)
+    if by_compile:
+        model.compile(learning_rate=2e-5)
+    else:
+        model.optimizer.learning_rate = 2e-5
     model.optimizer.iterations.assign(99)  # The last update of the warm-up.
     assert float(model.optimizer.learning_rate) == pytest.approx(2e-5)
 
@@ -93,6 +97,17 @@ def test_the_users_optimizer_keeps_its_accumulation_and_its_schedule():
     assert ours.get_config() == settings
     assert int(ours.iterations) == int(stock.iterations) == 4
     assert_close(model.get_weights(), reference.get_weights())
+
+
+def test_weights_saved_during_a_fit_keep_the_count_of_accumulated_updates(tmp_path):
+    model, path = (
+        linear(keras.optimizers.SGD(gradient_accumulation_steps=2)),
+        tmp_path / "m.weights.h5",
+    )
+    saver = keras.callbacks.ModelCheckpoint(path, save_weights_only=True)
+    model.fit(X, Y, batch_size=1, callbacks=[saver], verbose=0)
+    model.load_weights(path)
+    assert int(model.optimizer.iterations) == 4
 
 
 @pytest.mark.filterwarnings("ignore:.*quantiz")

@@ -1,14 +1,15 @@
 """What a model remembers of its training, beside its weights."""
 
 import dataclasses
+import hashlib
 import json
-import zlib
 from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
 
 from bert_blocks.tasks.shared.familiarity import Familiarity
+from bert_blocks.text.encoding import Encoding
 
 #: The record's name in a checkpoint folder.
 FILE = "fit_record.safetensors"
@@ -26,16 +27,35 @@ class FitRecord:
     from_scratch: bool = False
     #: The arguments of `export_tflite` that `shrink` made the model for.
     export_defaults: dict[str, str] = dataclasses.field(default_factory=dict)
-    #: The `fingerprints` of the inputs that it was trained on, which can no longer test it.
+    #: A checksum of each input that it was trained on, which can no longer test it.
     trained: set[int] = dataclasses.field(default_factory=set)
     #: Those of the inputs that were held out, so that a later fit can hold out the same ones.
     held_out: set[int] = dataclasses.field(default_factory=set)
+    #: Whether it has also been trained on inputs that are not in `trained`.
+    has_unknown_history: bool = False
     #: What calibration learnt. Its temperature is not here, since that goes into the weights.
     familiarity: Familiarity | None = None
     #: A sample of the weights that `familiarity` was learnt for, to tell when they have changed.
     stamp: np.ndarray | None = None
     #: Whether `stamp` is as formats 2 and 3 took it, from two of the weights alone.
     has_old_stamp: bool = False
+
+    def note_trained(self, inputs: Iterable[object]) -> None:
+        self.trained.update(map(_checksum, inputs))
+
+    def note_held_out(self, inputs: Iterable[object]) -> None:
+        self.held_out.update(map(_checksum, inputs))
+
+    def has_trained_on(self, inputs: Iterable[object]) -> np.ndarray:
+        return np.array([_checksum(item) in self.trained for item in inputs], bool)
+
+    def has_held_out(self, inputs: Iterable[object]) -> np.ndarray:
+        return np.array([_checksum(item) in self.held_out for item in inputs], bool)
+
+    def forget_texts(self) -> None:
+        """Drops the checksums, with which a stranger could confirm a guess at a training text."""
+        self.has_unknown_history |= bool(self.trained)
+        self.trained, self.held_out = set(), set()
 
     def copy(self) -> Self:
         return dataclasses.replace(
@@ -50,8 +70,9 @@ class FitRecord:
         return dataclasses.replace(self.copy(), export_defaults={}, familiarity=None, stamp=None)
 
     def for_publishing(self) -> Self:
-        """Without the fingerprints, with which a stranger could confirm a guess at a text."""
-        return dataclasses.replace(self, trained=set(), held_out=set())
+        record = self.copy()
+        record.forget_texts()
+        return record
 
     def to_bytes(self) -> bytes:
         import safetensors.numpy  # TFLite files run without it.
@@ -59,6 +80,7 @@ class FitRecord:
         facts = {
             "on_pairs": self.on_pairs,
             "from_scratch": self.from_scratch,
+            "has_unknown_history": self.has_unknown_history,
             "export_defaults": self.export_defaults,
             "has_old_stamp": self.has_old_stamp,
         }
@@ -80,7 +102,7 @@ class FitRecord:
 
         try:
             arrays = safetensors.numpy.load(content)
-            facts = {"has_old_stamp": True}
+            facts = {"has_old_stamp": True, "has_unknown_history": True}
             if "facts" in arrays:
                 facts = json.loads(arrays.pop("facts").tobytes())
             trained, held_out = (set(map(int, arrays.pop(n, ()))) for n in ("trained", "held_out"))
@@ -94,6 +116,14 @@ class FitRecord:
             ) from error
 
 
-def fingerprints(inputs: Iterable[object]) -> np.ndarray:
-    """A number for each input, which is the same in every process."""
-    return np.array([zlib.crc32(repr(item).encode()) for item in inputs], "int64")
+def _checksum(item: object) -> int:
+    return int.from_bytes(hashlib.blake2b(_as_bytes(item), digest_size=4).digest())
+
+
+def _as_bytes(item: object) -> bytes:
+    """An input is a row of tokens, a text, or a pair or list of texts."""
+    if isinstance(item, Encoding):
+        return item.token_ids.astype("int32").tobytes()
+    if isinstance(item, list | tuple):
+        return b"\0".join(map(_as_bytes, item))
+    return str(item).encode(errors="surrogatepass")

@@ -19,21 +19,22 @@ from bert_blocks import checks
 from bert_blocks.batches.rows import take_rows
 from bert_blocks.storage import atomic
 from bert_blocks.storage.damage import parse_json
-from bert_blocks.tasks.shared.fit_record import fingerprints
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from keras_bert_blocks.models.auto import diagnosis, holding_out
 from keras_bert_blocks.models.auto.calibration import Calibrator, Findings, Trial
 from keras_bert_blocks.models.auto.class_balance import ClassBalance
+from keras_bert_blocks.models.auto.evidence import Evidence, choose_evidence
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
-from keras_bert_blocks.models.auto.holding_out import ENOUGH_TO_MEASURE, MANY, among
+from keras_bert_blocks.models.auto.holding_out import ENOUGH_TO_MEASURE, MANY_EXAMPLES
 from keras_bert_blocks.models.auto.in_memory import in_memory, joined
 from keras_bert_blocks.models.auto.plan import StopWhenDone, make_plan
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.text_source import TextSource
-from keras_bert_blocks.training.any_optimizer import peak_rate, update_count
+from keras_bert_blocks.training.any_optimizer import peak_rate
 from keras_bert_blocks.training.data_source import Columns, DataSource
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
-from keras_bert_blocks.training.step import HeldTable
+from keras_bert_blocks.training.step import FixedTable
 from keras_bert_blocks.training.trainer import about_validation_data
 
 _NOTES = "auto.json"
@@ -78,53 +79,70 @@ class AutoFit:
         )
         self.rows_an_example = len(batcher.peek().rows) / len(self.data.x)
 
-        classes, balance = np.zeros(len(self.data.x), "int64"), None
         self.token_dropout = 0.0
-        if head and head.has_classes:
-            classes = head.classes_of(self.data)
-            balance = self._plan_for_classes(head, classes)
-        self.held_table = self._table_to_hold(head) if head else None
+        classes = self._classes_of(self.data)
+        balance = self._plan_for_classes(head, classes) if head and head.has_classes else None
+        self.fixed_table = self._table_to_fix(head) if head else None
         self.held_out, classes = self._hold_out(arguments, classes)
 
         self.calibrator: Calibrator | None = None
-        #: The held-out examples that calibration may use, and what each rehearsal does without.
-        self.measured: Columns | None = None
-        self.rehearsals: list[np.ndarray] = []
-        #: Whether the rehearsals may be of examples that an earlier fit has taught.
-        self.may_be_seen = False
+        self.evidence = Evidence()
         if head and head.gives_probabilities:
-            self._plan_calibration(head, classes, balance)
+            record, held = self.learner.current_record(), self.held_out
+            repeated = record.has_trained_on(self.data.x)
+            self.calibrator = Calibrator(head, self.data, balance, record.familiarity, repeated)
+            held_classes = self._classes_of(held) if held else np.zeros(0)
+            is_users_own = arguments.validation_data is not None
+            self.evidence = choose_evidence(
+                record, self.data, classes, held, held_classes, is_users_own
+            )
+
+        # `run` settles these, from the model or from the notes of an interrupted run.
+        self.names: Columns | None = None
+        self.starts_head = False
+        self.rehearsed: Findings | None = None
 
     # Planning
+
+    def _classes_of(self, data: Columns) -> np.ndarray:
+        """Examples without classes all count as one."""
+        if self.head and self.head.has_classes:
+            return self.head.classes_of(data)
+        return np.zeros(len(data.x), "int64")
 
     def _plan_for_classes(self, head: HeadTuner, classes: np.ndarray) -> ClassBalance:
         task, inputs = self.learner.text_task, self.data.x
         diagnosis.check_classes(task.labels, inputs, classes, head.is_new)
-        has_weights = self.data.sample_weight is not None
-        balance = ClassBalance(task.labels, classes, self.arguments.class_weight, has_weights)
+        balance = ClassBalance(
+            task.labels, classes, self.arguments.class_weight, self.data.sample_weight
+        )
         self.arguments = self.arguments.replace(class_weight=balance.class_weight)
         if balance.boost > 1:
             self.remarks.append(f"Rare classes count up to {balance.boost:.0f} times in training.")
         # Tags are tied to positions, and the meaning of a pair can hang on any token.
         is_plain = len(task.parts) == 1 and isinstance(inputs[0], str)
-        if is_plain and len(inputs) >= MANY and self.plan.token_dropout:
+        if is_plain and len(inputs) >= MANY_EXAMPLES and self.plan.token_dropout:
             self.token_dropout = self.plan.token_dropout
             self.remarks.append(f"Each pass leaves out {self.token_dropout:.0%} of tokens.")
         return balance
 
-    def _table_to_hold(self, head: HeadTuner) -> HeldTable | None:
+    def _table_to_fix(self, head: HeadTuner) -> FixedTable | None:
         """Few examples would move only their own tokens' rows, away from those of their synonyms.
 
         Leaving the table alone is also quicker, since it is half of a small model's weights.
         """
         learner = self.learner
         table = learner.encoder.embeddings.token_embedding.embeddings
-        if len(self.data.x) >= MANY or learner.fit_record.from_scratch or not table.trainable:
+        if (
+            len(self.data.x) >= MANY_EXAMPLES
+            or learner.fit_record.from_scratch
+            or not table.trainable
+        ):
             return None
         added = learner.tokenizer.added_token_ids if learner.tokenizer else []
         used = np.concatenate([each.token_ids for each in head.rows(self.data).encodings])
         index = list(map(id, self.model.trainable_weights)).index(id(table))
-        return HeldTable(index, tuple(np.intersect1d(added, used).astype(int).tolist()))
+        return FixedTable(index, tuple(np.intersect1d(added, used).astype(int).tolist()))
 
     def _hold_out(
         self, given: FitArguments, classes: np.ndarray
@@ -137,36 +155,20 @@ class AutoFit:
                 held_out = in_memory(source, self.cluster, unpacked)
                 self.model.trainer.batcher(source, "evaluate", held_out, None)  # It checks them.
             return held_out, classes
-        out = holding_out.held_out_rows(self.data.x, classes, record, given.validation_split)
+        inputs, share = self.data.x, given.validation_split
+        out = holding_out.held_out_rows(inputs, classes, record, share)
+        if record.trained and out.sum() < share * len(inputs) / 2:
+            out = holding_out.held_out_rows(inputs, classes, FitRecord(), share)
+            checks.announce(
+                "Too few examples are new to the model, so `validation_split` takes some that it "
+                "has been trained on, and the validation figures will be too good."
+            )
         if not out.any():
             return None, classes
         self.data, held_out = take_rows(self.data, ~out), take_rows(self.data, out)
-        record.held_out.update(fingerprints(held_out.x).tolist())
+        record.note_held_out(held_out.x)
         self.remarks.append(f"{out.sum():,} examples are held out.")
         return held_out, classes[~out]
-
-    def _plan_calibration(
-        self, head: HeadTuner, classes: np.ndarray, balance: ClassBalance | None
-    ) -> None:
-        """Finds examples that no fit has taught: held-out ones, or some to rehearse without."""
-        record, inputs = self.learner.current_record(), self.data.x
-        repeated = among(inputs, record.trained)
-        self.calibrator = Calibrator(head, self.data, balance, record.familiarity, repeated)
-        if self.held_out is not None and not (seen := among(self.held_out.x, record.trained)).all():
-            self.measured = take_rows(self.held_out, ~seen)
-        held = len(self.measured.x) if self.measured else 0
-        if held >= ENOUGH_TO_MEASURE or (held and np.sum(~repeated) >= MANY):
-            return
-        self.measured = None if record.familiarity else self.measured
-        if record.familiarity and np.sum(~repeated) < ENOUGH_TO_MEASURE:
-            return  # The earlier calibration is followed.
-        self.rehearsals = holding_out.rehearsals(inputs, classes, ~repeated)
-        # Weights from elsewhere come with no fingerprints of what they have learnt.
-        was_trained = record.familiarity or update_count(self.model.optimizer)
-        self.may_be_seen = bool(was_trained and not record.trained)
-        if repeated.any() and not (self.rehearsals or self.measured):
-            self.rehearsals = holding_out.rehearsals(inputs, classes, repeated)
-            self.may_be_seen = True
 
     # Running
 
@@ -185,9 +187,9 @@ class AutoFit:
         with self.recipe.at_rate(self.plan.rate):
             if self.arguments.verbose and cluster.is_chief:
                 print(self._describe(), flush=True)
-            if self.calibrator and self.rehearsals and "scale" not in notes:
+            if self.calibrator and self.evidence.rehearsals and "scale" not in notes:
                 notes |= self._rehearse(self.calibrator)
-            self.rehearsed: Findings | None = notes if "scale" in notes else None
+            self.rehearsed = notes if "scale" in notes else None
             cluster.on_chief(lambda: self._write_notes(notes))
             if self.calibrator is None:
                 return self._real_run(), None
@@ -210,7 +212,7 @@ class AutoFit:
         given = given.callbacks if isinstance(given, keras.callbacks.CallbackList) else given
         callbacks = [*keras.tree.flatten(given), StopWhenDone()]
         arguments = arguments.replace(data=data, callbacks=callbacks)
-        return self.model.trainer.fit(source, arguments, self.held_table)
+        return self.model.trainer.fit(source, arguments, self.fixed_table)
 
     def _rehearse(self, calibrator: Calibrator) -> Findings:
         """It leaves no trace: the user's callbacks, the checkpoints and the seeds know nothing."""
@@ -218,40 +220,44 @@ class AutoFit:
             callbacks=None, checkpoint_dir=None, checkpoint_every=None, verbose=0
         )
         trials: list[Trial] = []
-        for out in self.rehearsals:
+        for out in self.evidence.rehearsals:
             rest, left_out = take_rows(self.data, ~out), take_rows(self.data, out)
-            with _undone(self.model):
+            with _restoring_afterwards(self.model):
                 self._train(self.model.data_source, rest, quiet)
                 trials.append(calibrator.try_on(left_out, calibrator.centres(rest)))
+        return self._conclude(calibrator, trials)
+
+    def _conclude(self, calibrator: Calibrator, trials: list[Trial]) -> Findings:
         found = calibrator.conclude(trials)
-        if self.may_be_seen:  # Examples known by heart are no reason to be surer.
-            found["scale"] = min(found["scale"], 1.0)
-        return found
+        return calibrator.with_caution(found) if self.evidence.may_be_seen else found
 
     def _calibrated_run(
         self, calibrator: Calibrator
     ) -> tuple[keras.callbacks.History, Findings | None]:
         learner, head, earlier = self.learner, calibrator.head, calibrator.earlier
-        follows_earlier = earlier and not (self.rehearsed or self.measured)
-        confidence = calibrator.confidence_before() if follows_earlier else None
+        follows_earlier = earlier and not (self.rehearsed or self.evidence.held_out)
+        before = calibrator.earlier_answers() if follows_earlier else None
 
-        def calibrate(scales_head: bool) -> Findings | None:
+        def calibrate() -> Findings | None:
             centres, found = calibrator.centres(self.data), self.rehearsed
-            if found is None and self.measured:
-                found = calibrator.conclude([calibrator.try_on(self.measured, centres)])
+            if found is None and self.evidence.held_out:
+                found = self._conclude(
+                    calibrator, [calibrator.try_on(self.evidence.held_out, centres)]
+                )
             elif found is None and earlier:
-                found = calibrator.follow_earlier(earlier, confidence)
-            if found and scales_head:
+                found = calibrator.follow_earlier(earlier, before, centres)
+            if found:
                 calibrator.scale_head(found)
             if found and centres is not None:
                 calibrator.keep_familiarity(found, centres)
             return found
 
         @contextlib.contextmanager
-        def as_if_finished(scales_head: bool) -> Iterator[None]:
+        def as_if_finished() -> Iterator[None]:
+            """So that a model which a callback saves during the run is calibrated too."""
             record, weights = learner.fit_record, head.weights()
             try:
-                calibrate(scales_head)
+                calibrate()
                 yield
             finally:
                 learner.fit_record = record
@@ -259,7 +265,7 @@ class AutoFit:
 
         with learner.saving_within(as_if_finished):
             history = self._real_run()
-        if (found := calibrate(scales_head=True)) is None:
+        if (found := calibrate()) is None:
             checks.announce(
                 "No class has a second example to test on, so the probabilities are not "
                 "calibrated and `familiarity` is None. Add examples, or `validation_data`."
@@ -267,7 +273,7 @@ class AutoFit:
         return history, found
 
     def _warn_if_seen(self) -> None:
-        if self.may_be_seen and self.rehearsals:
+        if self.evidence.may_be_seen:
             checks.announce(
                 "The model has been trained before, and there are no examples that it is known not "
                 "to have seen. Its probabilities may be too sure and `familiarity` too strict. "
@@ -290,7 +296,7 @@ class AutoFit:
         if names:
             parts.append("Label names count as examples.")
         parts += self.remarks
-        if count := len(self.rehearsals):
+        if count := len(self.evidence.rehearsals):
             runs = "One rehearsal comes" if count == 1 else f"{count} rehearsals come"
             parts.append(f"{runs} first, to calibrate without holding examples out.")
         return " ".join(parts)
@@ -313,7 +319,7 @@ class AutoFit:
 
 
 @contextlib.contextmanager
-def _undone(model: DistributedModel) -> Iterator[None]:
+def _restoring_afterwards(model: DistributedModel) -> Iterator[None]:
     """Puts the values back into the same variables afterwards, so nothing is traced again."""
     model.trainer.build_optimizer()
     variables, seeds = [*model.variables, *model.optimizer.variables], random.getstate()

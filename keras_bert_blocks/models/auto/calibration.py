@@ -1,6 +1,7 @@
 """Makes a trained head's probabilities mean what they say, and learns what text is familiar."""
 
 import dataclasses
+import math
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
@@ -60,14 +61,14 @@ class Calibrator:
         self.head, self.data, self.balance, self.earlier = head, data, balance, earlier
         self.repeated = np.zeros(len(data.x), bool) if repeated is None else repeated
         #: For each class, the examples that `earlier` stands for and `data` does not bring again.
-        self._absent = np.zeros(head.units)
+        self._earlier_only = np.zeros(head.units)
         if earlier is not None:
             classes = head.classes_of(data)
             # Formats 2 and 3 did not count their examples, so take them to be as many as these.
             usual = len(classes) / len(np.unique(classes))
             counts = usual if earlier.counts is None else earlier.counts
             again = np.bincount(classes[self.repeated], minlength=head.units)
-            self._absent = np.maximum(counts - again, 0)
+            self._earlier_only = np.maximum(counts - again, 0)
 
     def centres(self, data: Columns) -> np.ndarray | None:
         """The direction of each class, from these examples and an earlier fit's absent ones."""
@@ -77,14 +78,17 @@ class Calibrator:
         centres = familiarity.find_centres(vectors, as_classes(targets), self.head.units)
         if self.earlier is None:
             return centres
-        sums = centres * self._sizes(data)[:, None] + self.earlier.centres * self._absent[:, None]
+        sums = (
+            centres * self._sizes(data)[:, None]
+            + self.earlier.centres * self._earlier_only[:, None]
+        )
         return familiarity.unit_length(sums).astype("float32")
 
     def _sizes(self, data: Columns) -> np.ndarray:
         return np.bincount(self.head.classes_of(data), minlength=self.head.units)
 
     def try_on(self, held_out: Columns, centres: np.ndarray | None) -> Trial:
-        vectors, targets, windows = self.head.look(held_out)
+        vectors, targets, windows = self.head.summarize(held_out)
         distances = np.zeros(0) if centres is None else familiarity.distances_to(centres, windows)
         return Trial(self.head.logits(vectors), targets, distances)
 
@@ -97,10 +101,10 @@ class Calibrator:
         shares = np.bincount(classes) / len(classes)
         if balance := self.balance:
             weights, shares = balance.weights_to_measure(classes), balance.shares
-            shift = head_fitting.best_shift(logits, targets, weights, *balance.correction())
+            shift = balance.shift(logits, targets, weights)
         quantiles = familiarity.distance_quantiles(distances)
         if self.earlier is not None:  # The held-out examples say nothing of the absent ones.
-            share = self._absent.sum() / (self._absent.sum() + len(self.data.x))
+            share = self._earlier_only.sum() / (self._earlier_only.sum() + len(self.data.x))
             quantiles = share * self.earlier.distances + (1 - share) * quantiles
         return {
             "scale": head_fitting.best_scale(logits + shift, targets, weights),
@@ -113,27 +117,48 @@ class Calibrator:
 
     # With too few new examples to measure on, an earlier calibration is the best evidence.
 
-    def confidence_before(self) -> np.ndarray | None:
-        """The model's probabilities for the repeated examples. Call it before training."""
-        return softmax(self._logits_of_repeated()) if self.repeated.any() else None
+    def earlier_answers(self) -> Trial | None:
+        """How the model does on the repeated examples. Call it before training."""
+        if self.earlier is None or not self.repeated.any():
+            return None
+        return self._try_on_repeated(self.earlier.centres)
 
-    def follow_earlier(self, earlier: Familiarity, confidence: np.ndarray | None) -> Findings:
-        """More passes over the same examples make a model surer, though no more often right."""
-        if confidence is None:
-            return {"scale": 1.0, "distances": earlier.distances.tolist()}
-        logits, shift = self._logits_of_repeated(), np.zeros(1)
+    def follow_earlier(
+        self, earlier: Familiarity, before: Trial | None, centres: np.ndarray | None
+    ) -> Findings:
+        """More passes over the same examples make a model surer, though no more often right.
+
+        So it is made as sure of the repeated examples as it was `before`.
+        """
+        shift = self.balance.expected_shift() if self.balance else np.zeros(1)
+        if before is None:
+            return {"scale": 1.0, "shift": shift.tolist(), "distances": earlier.distances.tolist()}
+        after, growth = self._try_on_repeated(centres), 1.0
+        if earlier.counts is not None:  # The new examples may have made some classes commoner.
+            growth = (self._sizes(self.data) + self._earlier_only + 1) / (earlier.counts + 1)
+        wanted = softmax(before.logits + np.log(growth))
         if self.balance:
-            shift = head_fitting.best_shift(logits, confidence, 1, *self.balance.correction())
+            shift = self.balance.shift(after.logits, wanted, np.ones(len(wanted)))
+        # Known examples drawing closer to their centres is no sign that new texts do.
+        distances = familiarity.carried_over(earlier, before.distances, after.distances)
         return {
-            "scale": head_fitting.best_scale(logits + shift, confidence),
+            "scale": head_fitting.best_scale(after.logits + shift, wanted),
             "shift": shift.tolist(),
-            "distances": earlier.distances.tolist(),
+            "distances": np.maximum(distances, earlier.distances).tolist(),
         }
 
-    def _logits_of_repeated(self) -> np.ndarray:
+    def with_caution(self, found: Findings) -> Findings:
+        """Examples that may be known by heart are no reason to be surer, or to turn more away."""
+        found = found.copy()
+        found["scale"] = min(found["scale"], 1.0)
+        if self.earlier is not None:
+            found["distances"] = np.maximum(found["distances"], self.earlier.distances).tolist()
+        return found
+
+    def _try_on_repeated(self, centres: np.ndarray | None) -> Trial:
         chosen = np.flatnonzero(self.repeated)
-        chosen = chosen[:: -(-len(chosen) // _MOST_FOLLOWED)]
-        return self.head.logits(self.head.look(take_rows(self.data, chosen))[0])
+        chosen = chosen[:: math.ceil(len(chosen) / _MOST_FOLLOWED)]
+        return self.try_on(take_rows(self.data, chosen), centres)
 
     # Keeping the result
 
@@ -147,12 +172,12 @@ class Calibrator:
         """Call it after `scale_head`, since familiarity belongs to the weights as they then are."""
         model, counts, readable = self.head.model, None, None
         if self.data.y is not None:
-            counts = (self._sizes(self.data) + self._absent).astype("float32")
+            counts = (self._sizes(self.data) + self._earlier_only).astype("float32")
         if model.tokenizer is not None:
             sequences = [each.token_ids for each in self.head.rows(self.data).encodings]
             size = model.config.vocabulary_size
             readable = familiarity.readable_tokens(model.tokenizer, sequences, size)
+            if self.earlier is not None and self.earlier.readable is not None:
+                readable |= self.earlier.readable
         learnt = Familiarity(centres, np.array(found["distances"], "float32"), counts, readable)
-        if readable is not None and self.earlier is not None and self.earlier.readable is not None:
-            readable[np.flatnonzero(self.earlier.readable)] = 1
         model.adopt_record(dataclasses.replace(model.fit_record, familiarity=learnt))

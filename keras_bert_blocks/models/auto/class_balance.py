@@ -4,13 +4,14 @@ from typing import Literal
 
 import numpy as np
 
-from bert_blocks.tasks.shared.labels import LabelIndex
+from bert_blocks.tasks.shared.head_fitting import best_shift
+from bert_blocks.tasks.shared.labels import LabelIndex, as_classes
+from keras_bert_blocks.models.auto.evidence import ENOUGH_COVERAGE
 from keras_bert_blocks.training.data_source import ClassWeight
 
 _SKEW = 4  # The ratio of two classes' sizes above which the rarer is given more weight.
-_POWER = (
-    0.75  # At 1 all classes would weigh the same, and a few rare examples would sway each step.
-)
+# At a power of 1 all classes would weigh the same, and a few rare examples would sway each step.
+_POWER = 0.75
 
 
 class ClassBalance:
@@ -27,18 +28,19 @@ class ClassBalance:
         labels: list[str],
         classes: np.ndarray,
         given: ClassWeight | Literal["balanced"],
-        has_sample_weights: bool,
+        sample_weight: np.ndarray | None,
     ) -> None:
         sizes = np.bincount(classes, minlength=len(labels))
         # A class without examples counts as the rarest that has some.
-        rarity = 1 / np.maximum(sizes, sizes[classes].min())
+        floored_sizes = np.maximum(sizes, sizes[classes].min())
+        rarity = 1 / floored_sizes
         self.class_weight: ClassWeight = None if isinstance(given, str) else given
         self.boost = 1.0
         trained_power = 0.0
         skew = rarity.max() / rarity.min()
-        if self.class_weight is None and not has_sample_weights and skew > _SKEW:
+        if self.class_weight is None and sample_weight is None and skew > _SKEW:
             trained_power, self.boost = _POWER, skew**_POWER
-            weights = np.maximum(sizes, sizes[classes].min()) ** -_POWER
+            weights = floored_sizes**-_POWER
             weights /= weights[classes].mean()
             self.class_weight = dict(zip(labels, weights.tolist(), strict=True))
 
@@ -50,16 +52,23 @@ class ClassBalance:
             preference = LabelIndex(labels).weights(given)
             self._direction, self._expected = np.log(np.maximum(preference, 1e-3)), 0.0
         self._direction = (self._direction - self._direction[sizes > 0].mean()) * (sizes > 0)
-        self.shares = sizes * preference / max((sizes * preference).sum(), 1e-12)
+        totals = np.bincount(classes, sample_weight, len(labels)) * preference
+        self.shares = totals / max(totals.sum(), 1e-12)
 
     def weights_to_measure(self, classes: np.ndarray) -> np.ndarray:
         """Makes held-out examples with these classes stand for `shares`."""
         weights = (self.shares[classes] + 1e-9) / np.bincount(classes)[classes]
         return weights / weights.mean()
 
-    def correction(self) -> tuple[np.ndarray, float]:
-        """The direction to shift the logits in, and the multiple of it that theory expects."""
-        return self._direction, self._expected
+    def expected_shift(self) -> np.ndarray:
+        """What theory would add to the logits, to get from the weights in training to `shares`."""
+        return self._expected * self._direction
+
+    def shift(self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What held-out examples would add. If they lack classes, they would favour the rest."""
+        if self.shares[np.unique(as_classes(targets))].sum() < ENOUGH_COVERAGE:
+            return self.expected_shift()
+        return best_shift(logits, targets, weights, self._direction, self._expected)
 
 
 def balanced_weights(labels: list[str], classes: np.ndarray) -> dict[str, float]:

@@ -13,7 +13,6 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.rows import split_rows
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.tasks.shared.fit_record import fingerprints
 from bert_blocks.text.readability import check_readable, strings_of
 from bert_blocks.text.symbols import with_symbols_apart
 from keras_bert_blocks.models.auto import diagnosis
@@ -78,11 +77,14 @@ def remembering_examples(recipe: Recipe) -> Iterator[Observer]:
     """Yields an observer that records what is trained on. A fit with no step records nothing."""
     model, learner = recipe.model, recipe.learner
     optimizer, updates = model.optimizer, update_count(model.optimizer)
+    # Steps without a record come from a released file, or from `train_on_batch`.
+    if updates and not (learner.fit_record.trained or learner.text_task.scores_vocabulary):
+        learner.fit_record.has_unknown_history = True
     before = learner.fit_record.copy()
 
     def remember(purpose: Purpose, inputs: np.ndarray, rows: TokenRows) -> None:
         if purpose == "fit":
-            learner.fit_record.trained.update(fingerprints(inputs).tolist())
+            learner.fit_record.note_trained(inputs)
 
     try:
         yield remember
@@ -91,6 +93,8 @@ def remembering_examples(recipe: Recipe) -> Iterator[Observer]:
         if update_count(model.optimizer) == (updates if model.optimizer is optimizer else 0):
             learner.fit_record.trained = before.trained
             learner.fit_record.held_out = before.held_out
+        elif learner.text_task.scores_vocabulary:  # This was pretraining.
+            learner.fit_record.from_scratch = False
 
 
 def _after_learning_to_read(model: TaskModel, arguments: FitArguments) -> FitArguments:
@@ -107,7 +111,9 @@ def _after_learning_to_read(model: TaskModel, arguments: FitArguments) -> FitArg
         data = in_memory(model.data_source, model.cluster, data)
         learn_to_read(model, data.x)
         return arguments.replace(data=data)
-    inputs, is_whole, stream = preview(model.data_source, model.cluster, data.x)
+    inputs, is_whole, stream = preview(
+        model.data_source, model.cluster, data.x, arguments.steps_per_epoch
+    )
     if is_whole:
         learn_to_read(model, inputs)
     elif texts := list(strings_of(inputs)):

@@ -56,7 +56,7 @@ class HeadTuner:
     def classes_of(self, data: Columns) -> np.ndarray:
         return as_classes(first_targets(self.rows(data)))
 
-    def look(self, data: Columns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def summarize(self, data: Columns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each example's mean vector and its target, and the vectors of all the windows."""
         rows = self.rows(data)
         windows = [vectors for _, vectors in self.model.infer_summaries(rows, self.batch_size)]
@@ -80,7 +80,7 @@ class HeadTuner:
         groups = as_classes(targets) if self.gives_probabilities else np.zeros(len(targets), int)
         most = max(_SAMPLE // len(np.unique(groups)), _SAMPLE_A_CLASS)
         chosen = np.flatnonzero(places_in_class(data.x, groups) < most)
-        return self.look(take_rows(data, chosen))[:2]
+        return self.summarize(take_rows(data, chosen))[:2]
 
     def start(self, data: Columns) -> None:
         vectors, targets = self.sample(data)
@@ -116,7 +116,7 @@ class HeadTuner:
 
     def names_help(self, data: Columns, names: Columns) -> bool:
         """Whether the labels' names lie near their own classes' examples."""
-        vectors, targets, _ = self.look(names)
+        vectors, targets, _ = self.summarize(names)
         kernel, bias = head_fitting.class_directions(*self.sample(data), self.units)
         classes = as_classes(targets)
         known = kernel[:, classes].any(axis=0)

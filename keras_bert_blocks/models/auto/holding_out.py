@@ -3,20 +3,22 @@
 No seed is used, so all workers and a resumed run agree.
 """
 
+import zlib
+
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.tasks.shared.fit_record import FitRecord, fingerprints
+from bert_blocks.tasks.shared.fit_record import FitRecord
 
-MANY = 4000  # From this many examples, enough to measure on are hardly missed in training.
+MANY_EXAMPLES = 4000  # From this many examples, enough to measure on are hardly missed in training.
 ENOUGH_TO_MEASURE = 100
 _HELD_OUT_SHARE, _HELD_OUT_RANGE = 0.02, (200, 2000)
 _FOLDS, _MOST_REHEARSALS = 5, 3
 
 
-def among(inputs: np.ndarray, known: set[int]) -> np.ndarray:
-    """Marks the inputs whose fingerprints are `known`."""
-    return np.array([number in known for number in fingerprints(inputs).tolist()], bool)
+def sort_keys(inputs: np.ndarray) -> np.ndarray:
+    """A number for each input. Sorting by it gives an order that the file's has no part in."""
+    return np.array([zlib.crc32(repr(item).encode()) for item in inputs], "int64")
 
 
 def first_copies(inputs: np.ndarray) -> np.ndarray:
@@ -26,8 +28,8 @@ def first_copies(inputs: np.ndarray) -> np.ndarray:
 
 
 def places_in_class(inputs: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Numbers the examples of each class from 0, in an order that the file's has no part in."""
-    order = np.lexsort([fingerprints(inputs), classes])
+    """Numbers the examples of each class from 0, in the order of their `sort_keys`."""
+    order = np.lexsort([sort_keys(inputs), classes])
     places = np.empty(len(order), "int64")
     places[order] = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
     return places
@@ -40,12 +42,12 @@ def held_out_rows(
 
     Those that an earlier fit held out stay out, and the share is taken from the new ones.
     """
-    if not share and len(inputs) < MANY:
+    if not share and len(inputs) < MANY_EXAMPLES:
         return np.zeros(len(inputs), bool)
     checks.check_fraction("validation_split", share)
     share = share or np.clip(_HELD_OUT_SHARE * len(inputs), *_HELD_OUT_RANGE) / len(inputs)
-    is_unseen = ~among(inputs, record.trained)
-    stays_out = is_unseen & among(inputs, record.held_out)
+    is_unseen = ~record.has_trained_on(inputs)
+    stays_out = is_unseen & record.has_held_out(inputs)
     folds = deal_folds(inputs, classes, len(inputs), is_unseen & ~stays_out)
     return stays_out | ((np.floor((folds + 1) * share) > np.floor(folds * share)) & (folds >= 0))
 
@@ -67,7 +69,7 @@ def deal_folds(
 
     Each class is spread evenly, and copies of a text stay together, or they would give it away.
     """
-    copies, hashes = first_copies(inputs), fingerprints(inputs)
+    copies, hashes = first_copies(inputs), sort_keys(inputs)
     distinct = np.unique(copies)
     spare = distinct[np.bincount(classes[distinct])[classes[distinct]] > 1]
     if eligible is not None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_blocks.batches.rows import Nest, check_same_count, take_rows
-from bert_blocks.tasks.shared.fit_record import fingerprints
+from keras_bert_blocks.models.auto.holding_out import sort_keys
 from keras_bert_blocks.training import streams
 from keras_bert_blocks.training.cluster import OneProcess
 from keras_bert_blocks.training.data_source import Columns, DataSource
@@ -41,9 +41,11 @@ class Preview(NamedTuple):
     stream: Nest
 
 
-def preview(source: DataSource, cluster: OneProcess, stream: Nest) -> Preview:
+def preview(source: DataSource, cluster: OneProcess, stream: Nest, steps: int | None) -> Preview:
     """Reads all of a dataset that ends soon enough, and otherwise its first batch."""
-    seen, most = stream, _MOST_PREVIEWED if _can_be_read_twice(stream) else 0
+    # With `steps`, a dataset of unknown length may wrap a generator that can be read only once.
+    may_read_all = _can_be_read_twice(stream) and (not steps or streams.known_length(stream))
+    seen, most = stream, _MOST_PREVIEWED if may_read_all else 0
     if isinstance(stream, Iterator):
         seen, stream = itertools.tee(stream)
     inputs: list[Nest] = []
@@ -70,4 +72,4 @@ def _parts(source: DataSource, cluster: OneProcess, stream: Nest) -> Iterator[Co
 
 def _in_fixed_order(data: Columns) -> Columns:
     """A dataset may shuffle itself, and a resumed run needs the order that it began with."""
-    return take_rows(data, np.argsort(fingerprints(data.x), kind="stable"))
+    return take_rows(data, np.argsort(sort_keys(data.x), kind="stable"))

@@ -80,6 +80,7 @@ def test_a_distiller_trains(short):
     assert len(distiller.fit(distinct(16)[0], epochs="auto", verbose=0).epoch) == 3
 
 
+@pytest.mark.slow
 def test_a_rehearsal_leaves_no_trace(short, monkeypatch):
     rehearsed, plain = small(), small()
     keras.utils.set_random_seed(1)
@@ -93,6 +94,7 @@ def test_a_rehearsal_leaves_no_trace(short, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:`checkpoint_dir`")
 @pytest.mark.parametrize("same_process", [False, True])
+@pytest.mark.slow
 def test_it_resumes_to_the_same_model(same_process, short, tmp_path):
     def fit(model, **arguments):
         keras.utils.set_random_seed(1)
@@ -107,6 +109,7 @@ def test_it_resumes_to_the_same_model(same_process, short, tmp_path):
     assert fit(model, checkpoint_dir=tmp_path / "run") == expected  # Not calibrated twice.
 
 
+@pytest.mark.slow
 def test_replicas_and_a_dataset_give_what_one_device_does(short):
     import tensorflow as tf
 
@@ -161,6 +164,7 @@ def test_a_new_head_starts_from_the_data_and_a_trained_one_is_kept():
     assert_close(model.head.get_weights(), weights, 0)
 
 
+@pytest.mark.slow
 def test_an_undertrained_head_starts_again_and_seen_examples_are_pointed_out(short, capsys):
     model, data = (
         small(),
@@ -248,6 +252,7 @@ def test_a_fit_of_so_many_epochs_warns():
 
 
 @pytest.mark.parametrize("task", ["regression", "multi_label", "token_classification"])
+@pytest.mark.slow
 def test_other_tasks_warn_too(task):
     with pytest.warns(UserWarning, match='The model is .*epochs="auto"'):
         small(task).fit(*examples(task), verbose=0)
@@ -256,6 +261,7 @@ def test_other_tasks_warn_too(task):
 @pytest.mark.parametrize(
     "task", ["classification", "regression", "token_classification", "question_answering"]
 )
+@pytest.mark.slow
 def test_the_scale_of_the_weights_does_not_hide_an_undertrained_model(task):
     x, y = examples(task, 8)
     with pytest.warns(UserWarning, match="undertrained"):

@@ -67,6 +67,7 @@ def test_more_examples_of_some_classes_keep_the_others_familiar():
     assert np.median(familiarities(model, texts)) > 0.05
 
 
+@pytest.mark.slow
 def test_a_second_fit_holds_out_only_examples_that_were_never_trained_on(tmp_path):
     texts = [f"{pair} {letter}" for letter in "abcdefg" for pair in PAIRS_OF_LETTERS][:4100]
     numbers = np.arange(4100) / 4096  # Each example is known by its target.
@@ -151,6 +152,7 @@ def test_sample_weights_count_in_the_probabilities():
 
 
 @pytest.mark.filterwarnings("ignore:transformers has no head")
+@pytest.mark.slow
 def test_a_model_that_cannot_tell_what_it_has_seen_says_so_and_grows_no_stricter(tmp_path):
     bot().save_pretrained(tmp_path)
     model = build_bert(tmp_path, task="auto")
@@ -202,6 +204,7 @@ def test_a_folder_whose_weights_were_replaced_loses_familiarity_and_holds_no_tex
 
 
 @pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
+@pytest.mark.slow
 def test_checkpoints_taken_in_an_automatic_fit_are_calibrated_and_leave_it_alone(tmp_path):
     data = topics(WORDS, PAIRS_OF_LETTERS[::40])
     held_out, texts = topics(WORDS, PAIRS_OF_LETTERS[100:600:20]), ["good good a", "ann", ""]
@@ -238,7 +241,8 @@ def test_the_commonest_class_of_balanced_data_is_its_true_share():
         fit(model, texts, ["negative", "positive"] * 3, sample_weight=np.ones(6))
 
 
-@pytest.mark.parametrize("added", [pytest.param([], marks=pytest.mark.slow), ["filmplot"]])
+@pytest.mark.parametrize("added", [[], ["filmplot"]])
+@pytest.mark.slow
 def test_few_examples_leave_a_pretrained_token_table_alone_but_for_added_tokens(added):
     base = tiny_model("encoder", num_layers=1)
     model = build_bert(base, task="regression", add_tokens=added)

@@ -9,6 +9,7 @@ import pytest
 
 from keras_bert_blocks import build_bert, export_saved_model, export_tflite, load_tflite
 from tests.helpers import FIXTURES, XLNET, assert_close, examples, tiny_model, to_numpy
+from tests.sweeps import sweep
 
 TEXTS = ["the film was very good", "the plot was very very bad a", "ann lives in paris", "中文 ?"]
 
@@ -56,7 +57,7 @@ def test_strange_texts_are_unfamiliar():
     assert (results(model)[2:, 1] < 0.05).all()
 
 
-@pytest.mark.parametrize("pooling", ["mean", "cls"])
+@pytest.mark.parametrize("pooling", sweep(["mean", "cls"], quick=["mean"]))
 @pytest.mark.filterwarnings("ignore:transformers has no head")
 def test_keras_files_copies_and_folders_keep_it(pooling, tmp_path):
     model = trained(pooling=pooling)
@@ -89,6 +90,7 @@ def test_more_training_drops_it_and_says_so(change):
         assert go_on().familiarity is None
 
 
+@pytest.mark.slow
 def test_sentence_transformers_loads_a_mean_pooled_head(tmp_path):
     library = pytest.importorskip("sentence_transformers")
     with pytest.warns(UserWarning, match="SentenceTransformer"):
@@ -99,6 +101,7 @@ def test_sentence_transformers_loads_a_mean_pooled_head(tmp_path):
         tiny_model(pooling="mean", **XLNET).save_pretrained(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_saved_model_keeps_it(tmp_path):
     import tensorflow as tf
 
@@ -108,12 +111,14 @@ def test_a_saved_model_keeps_it(tmp_path):
 
 
 @pytest.mark.parametrize(("task", "inputs"), [("classification", "text"), ("intent_slots", "ids")])
+@pytest.mark.slow
 def test_a_tflite_file_keeps_it(task, inputs, tmp_path):
     report = export_tflite(trained(task), tmp_path / "model.tflite", inputs=inputs)
     assert_close(results(load_tflite(report.path)), results(trained(task)), 1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:The int8 file agrees")
+@pytest.mark.slow
 def test_int8_keeps_it_when_the_class_centres_are_quantized(tmp_path):
     texts = [f"{a} {b}" for a in "abcdefgh" for b in ("good", "bad", "film", "plot")]
     held_out = [f"{text} {end}" for end in ("", ".", "very", "in rome") for text in texts]

@@ -215,6 +215,7 @@ def test_ordinary_callbacks_and_the_progress_bar(tmp_path, capsys):
     assert "3/3" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_seed_makes_a_run_repeatable():
     def run(seed):
         model = tiny_model()
@@ -227,6 +228,7 @@ def test_a_seed_makes_a_run_repeatable():
     assert not np.array_equal(run(2)[-1], first[-1])
 
 
+@pytest.mark.slow
 def test_freezing_needs_no_compile_and_survives_saving(tmp_path):
     def parts_that_train(model):
         parts = [model.encoder.embeddings, *model.encoder.transformer.blocks, model.head]

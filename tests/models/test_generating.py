@@ -88,6 +88,7 @@ def test_the_context_length(pair, task):
     assert model.generate(["", "very " * 36])[0] == model.generate("")
 
 
+@pytest.mark.slow
 def test_seq2seq_learns_pairs_and_keeps_them_in_a_file(tmp_path):
     model, (x, y) = tiny_model("seq2seq", dropout=0, num_layers=1), examples("seq2seq", 64)
     model.compile(learning_rate=0.02)

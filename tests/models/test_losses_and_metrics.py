@@ -195,6 +195,7 @@ def sorted_out(case, module, argument):
     return taken
 
 
+@pytest.mark.slow
 def test_every_loss(case):
     expected = case.expected()
     y = case.y[:, None] if case.name == "numbers" else case.y
@@ -207,6 +208,7 @@ def test_every_loss(case):
 
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.slow
 def test_every_metric(case, weights):
     taken, expected = sorted_out(case, keras.metrics, "metrics"), case.expected(weights)
     argument = "metrics" if weights is None else "weighted_metrics"
@@ -285,6 +287,7 @@ def test_a_regressor_may_learn_zeros_and_ones_as_logits():
         case.model.compile(loss="binary_crossentropy")
 
 
+@pytest.mark.slow
 def test_filler_rows_saving_and_callbacks(tmp_path):
     case = Case("two classes")
     model, y, expected = case.model, case.y.tolist(), case.expected()

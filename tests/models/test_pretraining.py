@@ -113,6 +113,7 @@ def test_the_span_loss_reads_only_the_boundaries():
     assert logs["loss"] == pytest.approx(logs["span_loss"] + logs["token_loss"])
 
 
+@pytest.mark.slow
 def test_it_learns_sentence_order_and_is_then_fine_tuned(tmp_path):
     model = tiny_model("pretraining", sentence_task="order", dropout=0)
     model.compile(learning_rate=0.01)
@@ -148,6 +149,7 @@ def fit_on_corpus(folder, compiling=None, **options):
 
 
 @pytest.mark.parametrize("limit", [{}, {"steps_per_epoch": 2, "epochs": 4}])
+@pytest.mark.slow
 def test_a_run_on_a_corpus_resumes(tmp_path, limit):
     saving = {"checkpoint_dir": tmp_path / "run", "checkpoint_every": 1, **limit}
     with pytest.raises(KeyboardInterrupt):

@@ -16,6 +16,7 @@ from tests.helpers import (
     run_python,
     tiny_model,
 )
+from tests.sweeps import sweep
 
 PAIRS = [("who ?", "ann lives in rome")]
 
@@ -26,7 +27,7 @@ def load_quietly(path):
         return keras.saving.load_model(path)
 
 
-@pytest.mark.parametrize("task", ALL_TASKS)
+@pytest.mark.parametrize("task", sweep(ALL_TASKS, quick=["classification", "masked_lm"]))
 def test_round_trip(tmp_path, task):
     albert = {} if task in SHAPES else {"sharing": "all", "embedding_dim": 4}
     model = tiny_model(task, **albert, max_length=20, dtype="mixed_float16")
@@ -38,6 +39,7 @@ def test_round_trip(tmp_path, task):
     assert_close(loaded(loaded.tokenizer(PAIRS)), model(model.tokenizer(PAIRS)), 0)
 
 
+@pytest.mark.slow
 def test_training_goes_on_as_if_it_had_not_been_saved(tmp_path):
     model = tiny_model("masked_lm", dropout=0)
     model.compile(create_optimizer(0.01, gradient_accumulation_steps=2))
@@ -52,6 +54,7 @@ def test_training_goes_on_as_if_it_had_not_been_saved(tmp_path):
     assert_close(loaded.get_weights(), model.get_weights(), 0)
 
 
+@pytest.mark.slow
 def test_a_fresh_process_needs_only_the_file(tmp_path):
     model = tiny_model()
     model.save(tmp_path / "m.keras")
@@ -65,7 +68,7 @@ def test_a_fresh_process_needs_only_the_file(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:`model.quantize")
-@pytest.mark.parametrize("mode", ["int8", "int4", "float8"])
+@pytest.mark.parametrize("mode", sweep(["int8", "int4", "float8"], quick=["int8"]))
 def test_a_model_quantized_by_keras_is_refused(tmp_path, mode):
     model = tiny_model()
     model.quantize(mode)

@@ -7,13 +7,10 @@ import json
 import tempfile
 import zipfile
 
-import keras
-import numpy as np
-
+from keras_bert_blocks import build_bert, export_tflite
 from keras_bert_blocks.models.task_model import FORMAT_VERSION
-from tests.helpers import ALL_TASKS, FIXTURES, examples, tiny_model
-from tests.models.test_saving import PAIRS
-from tests.training.test_resume import Crash, fit
+from tests.helpers import FIXTURES, examples, tiny_model
+from tests.test_format_4 import classified, tagged
 
 
 def save_compressed(model, path):
@@ -29,22 +26,19 @@ def save_compressed(model, path):
 
 def main():
     folder = FIXTURES / f"format_{FORMAT_VERSION}"
-    folder.mkdir(exist_ok=True)
-    outputs = {}
-    for task in ALL_TASKS:
-        albert = (
-            {"sharing": "all", "embedding_dim": 4} if task == "masked_lm" else {"num_layers": 1}
-        )
-        model = tiny_model(task, hidden_dim=8, intermediate_dim=8, **albert)
-        if task == "classification":  # So that one file holds an optimizer's state.
-            model.fit(*examples(task), verbose=0)
-        save_compressed(model, folder / f"{task}.keras")
-        outputs[task] = np.ravel(keras.tree.flatten(model(model.tokenizer(PAIRS)))[0])[:8].tolist()
-    (folder / "outputs.json").write_text(json.dumps(outputs))
-    try:
-        fit(checkpoint_dir=folder / "training", callbacks=[Crash(7)])
-    except KeyboardInterrupt:
-        print(f"Wrote {folder}")
+    folder.mkdir()
+    trained = tiny_model(num_layers=1, pooling="mean")
+    trained.compile(learning_rate=0.01)
+    held_out = examples("classification", 100, seed=1)
+    trained.fit(*examples("classification", 32), validation_data=held_out, epochs="auto", verbose=0)
+    classifier = build_bert(trained, task="auto")  # A copy has no optimizer's state to store.
+    save_compressed(classifier, folder / "classifier.keras")
+    classifier.save_pretrained(folder / "classifier")
+    export_tflite(classifier, folder / "classifier.tflite", inputs="text")
+    tagger = tiny_model("token_classification", num_layers=1, max_length=16)
+    export_tflite(tagger, folder / "tagger.tflite", inputs="text")
+    outputs = {"classified": classified(classifier), "tagged": tagged(tagger)}
+    (folder / "outputs.json").write_text(json.dumps(outputs) + "\n")
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
 from bert_blocks.tasks.masked_lm import MaskedLMTask
 from bert_blocks.tasks.shared.token_targets import IGNORED
+from bert_blocks.tasks.shared.types import Purpose
 from keras_bert_blocks.layers import MaskedLMHead
 from keras_bert_blocks.layers.common import Tensor, serializable
 from keras_bert_blocks.models.task_model import TaskModel, from_task
 from keras_bert_blocks.models.text_source import TextSource
-from keras_bert_blocks.training.data_source import Columns, CorpusReader, Purpose, as_arrays
+from keras_bert_blocks.training.data_source import Columns, CorpusReader, as_arrays
 
 
 class MaskedTextSource(TextSource):

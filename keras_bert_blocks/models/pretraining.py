@@ -12,6 +12,7 @@ from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.sentence_pairs import NO_LABEL
 from bert_blocks.tasks.pretraining import PretrainingTask
 from bert_blocks.tasks.shared.labels import LabelIndex
+from bert_blocks.tasks.shared.types import Purpose
 from bert_blocks.text.inputs import as_list
 from keras_bert_blocks.layers import NSPHead
 from keras_bert_blocks.layers.common import (
@@ -24,7 +25,7 @@ from keras_bert_blocks.layers.heads import SpanBoundaryHead
 from keras_bert_blocks.models.masked_lm import MaskedLanguageModel, MaskedTextSource
 from keras_bert_blocks.models.task_model import from_task
 from keras_bert_blocks.models.text_source import as_column
-from keras_bert_blocks.training.data_source import Columns, Purpose, as_arrays
+from keras_bert_blocks.training.data_source import Columns, as_arrays
 from keras_bert_blocks.training.several_losses import SeveralLosses
 
 _TARGET_NAMES = {

@@ -12,14 +12,8 @@ from bert_blocks.batches.rows import Nest, map_arrays
 from bert_blocks.batches.token_rows import TokenRows
 from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.tasks.shared.task import Task, example_weights
-from keras_bert_blocks.training.data_source import (
-    ClassWeight,
-    Columns,
-    DataSource,
-    Purpose,
-    Scorer,
-    stack_results,
-)
+from bert_blocks.tasks.shared.types import ClassWeight, Purpose
+from keras_bert_blocks.training.data_source import Columns, DataSource, Scorer, stack_results
 from keras_bert_blocks.training.streams import batch_dataset, is_tf_dataset, unpack_element
 
 if TYPE_CHECKING:

@@ -6,9 +6,8 @@ from typing import Any
 
 import keras
 from keras.optimizers import Optimizer
-from keras.optimizers.schedules import LearningRateSchedule
 
-from keras_bert_blocks.layers.common import Tensor, serializable
+from keras_bert_blocks.training.optimizer import PerUpdateSchedule
 
 # Where Keras keeps the arguments of `exclude_from_weight_decay`, which its configs leave out.
 _EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
@@ -70,19 +69,3 @@ def accumulating_elsewhere(optimizer: Optimizer) -> Iterator[None]:
             optimizer.learning_rate = wrapped.schedule
         counter.assign(update_count(optimizer) * batches)
         optimizer.gradient_accumulation_steps = batches
-
-
-@serializable
-class PerUpdateSchedule(LearningRateSchedule):
-    """Keeps a schedule counting batches, as in Keras, for an optimizer that sees only updates."""
-
-    def __init__(self, schedule: LearningRateSchedule | dict[str, Any], batches: int) -> None:
-        self.schedule = keras.saving.deserialize_keras_object(schedule)
-        self.batches = batches
-
-    def __call__(self, step: Tensor) -> Tensor:
-        return self.schedule((step + 1) * self.batches - 1)
-
-    def get_config(self) -> dict[str, Any]:
-        schedule = keras.saving.serialize_keras_object(self.schedule)
-        return {"schedule": schedule, "batches": self.batches}

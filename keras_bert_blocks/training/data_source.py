@@ -1,7 +1,7 @@
 """What the loops need in order to turn a user's data into batches, and results into arrays."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import keras
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from bert_blocks.batches.pretraining import Example, ExampleStream
 from bert_blocks.batches.rows import Nest, Rows
 from bert_blocks.files.hugging_face import is_dataset
+from bert_blocks.tasks.shared.types import ClassWeight, Purpose
 from bert_blocks.text.encoding import pad
 
-Purpose = Literal["fit", "evaluate", "predict"]
-ClassWeight = Mapping[Any, float] | None
 #: Computes figures that need every result and every target at once, such as F1.
 Scorer = Callable[[list[Nest], list[Nest]], dict[str, Any]]
 CorpusReader = Callable[[list[Example]], Rows]

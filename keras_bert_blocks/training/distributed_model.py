@@ -11,10 +11,11 @@ import numpy as np
 
 from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import PathLike
+from bert_blocks.tasks.shared.types import ClassWeight
 from keras_bert_blocks.layers.common import serializable
 from keras_bert_blocks.training.any_optimizer import accumulating_elsewhere
 from keras_bert_blocks.training.cluster import Cluster, OneProcess, write_once
-from keras_bert_blocks.training.data_source import ArraySource, ClassWeight, Columns, DataSource
+from keras_bert_blocks.training.data_source import ArraySource, Columns, DataSource
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
 from keras_bert_blocks.training.step import Logs, update_metrics
 from keras_bert_blocks.training.trainer import ONE_BATCH, Trainer, check_not_forked

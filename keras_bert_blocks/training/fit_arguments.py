@@ -8,7 +8,8 @@ import keras
 
 from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import PathLike
-from keras_bert_blocks.training.data_source import ClassWeight, Columns
+from bert_blocks.tasks.shared.types import ClassWeight
+from keras_bert_blocks.training.data_source import Columns
 
 Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 Verbosity = int | str

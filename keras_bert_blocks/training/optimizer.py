@@ -289,3 +289,23 @@ def densify(gradient: Tensor | None) -> Tensor | None:
     if not isinstance(gradient, tf.IndexedSlices):
         return gradient
     return tf.math.unsorted_segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
+
+
+@serializable
+class PerUpdateSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """Keeps a schedule counting batches, as in Keras, for an optimizer that sees only updates."""
+
+    def __init__(
+        self,
+        schedule: keras.optimizers.schedules.LearningRateSchedule | dict[str, Any],
+        batches: int,
+    ) -> None:
+        self.schedule = keras.saving.deserialize_keras_object(schedule)
+        self.batches = batches
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return self.schedule((step + 1) * self.batches - 1)
+
+    def get_config(self) -> dict[str, Any]:
+        schedule = keras.saving.serialize_keras_object(self.schedule)
+        return {"schedule": schedule, "batches": self.batches}

@@ -20,6 +20,7 @@ from bert_blocks.batches.rows import (
     check_same_count,
     split_rows,
 )
+from bert_blocks.tasks.shared.types import ClassWeight, Purpose
 from keras_bert_blocks.training import loops, streams
 from keras_bert_blocks.training.any_optimizer import (
     accumulating_elsewhere,
@@ -29,7 +30,7 @@ from keras_bert_blocks.training.any_optimizer import (
 )
 from keras_bert_blocks.training.backends import runner_class
 from keras_bert_blocks.training.cluster import OneProcess
-from keras_bert_blocks.training.data_source import ClassWeight, Columns, DataSource, Purpose
+from keras_bert_blocks.training.data_source import Columns, DataSource
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
 from keras_bert_blocks.training.fit_loop import FitLoop
 from keras_bert_blocks.training.pretraining_dataset import CorpusBatcher

@@ -6,8 +6,8 @@ import numpy as np
 
 from bert_blocks.tasks.shared.head_fitting import best_shift
 from bert_blocks.tasks.shared.labels import LabelIndex, as_classes
+from bert_blocks.tasks.shared.types import ClassWeight
 from keras_bert_blocks.models.auto.evidence import ENOUGH_COVERAGE
-from keras_bert_blocks.training.data_source import ClassWeight
 
 _SKEW = 4  # The ratio of two classes' sizes above which the rarer is given more weight.
 # At a power of 1 all classes would weigh the same, and a few rare examples would sway each step.

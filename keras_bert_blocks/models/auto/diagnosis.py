@@ -9,12 +9,12 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.token_rows import TokenRows
 from bert_blocks.tasks.shared.labels import as_classes
+from bert_blocks.tasks.shared.types import Purpose
 from keras_bert_blocks.models.auto.calibration import Findings
 from keras_bert_blocks.models.auto.holding_out import first_copies
 from keras_bert_blocks.models.auto.plan import make_plan
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.training.any_optimizer import peak_rate
-from keras_bert_blocks.training.data_source import Purpose
 from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.objectives import AdaptedLoss
 from keras_bert_blocks.training.streams import is_stream

@@ -13,8 +13,8 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.rows import split_rows
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.text.readability import check_readable, strings_of
-from bert_blocks.text.symbols import with_symbols_apart
+from bert_blocks.tasks.shared.types import Purpose
+from bert_blocks.text.readability import check_readable
 from keras_bert_blocks.models.auto import diagnosis
 from keras_bert_blocks.models.auto.auto_fit import AutoFit
 from keras_bert_blocks.models.auto.class_balance import balanced_weights
@@ -25,7 +25,6 @@ from keras_bert_blocks.models.text_source import Observer
 from keras_bert_blocks.models.vocabulary import learn_to_read
 from keras_bert_blocks.training import streams
 from keras_bert_blocks.training.any_optimizer import update_count
-from keras_bert_blocks.training.data_source import Purpose
 from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.resume import saved_identity
 
@@ -100,26 +99,26 @@ def remembering_examples(recipe: Recipe) -> Iterator[Observer]:
 def _after_learning_to_read(model: TaskModel, arguments: FitArguments) -> FitArguments:
     """Shows the tokenizer the inputs. Returns them as columns, since an iterator is now spent."""
     tokenizer, folder = model.tokenizer, arguments.checkpoint_dir
-    if tokenizer is None or model.text_task.scores_vocabulary:
+    data = arguments.data._replace(x=streams.list_if_examples(arguments.data.x))
+    arguments, is_stream = arguments.replace(data=data), streams.is_stream(data.x)
+    if tokenizer is None or (is_stream and model.text_task.scores_vocabulary):
         return arguments
-    if folder is not None:  # A run must keep the ids that it began with, as released ones did.
+    if folder is not None and not model.text_task.scores_vocabulary:
+        # A run must keep the ids that it began with, and those of version 0.1.0 learnt none.
         begun = model.cluster.on_chief(lambda: saved_identity(folder))
         if begun is not None and not begun.get(SYMBOLS_APART):
             return arguments
-    data = arguments.data._replace(x=streams.list_if_examples(arguments.data.x))
-    if not streams.is_stream(data.x):
-        data = in_memory(model.data_source, model.cluster, data)
+    if is_stream:
+        steps = arguments.steps_per_epoch
+        inputs, is_whole, stream = preview(model.data_source, model.cluster, data.x, steps)
+        learn_to_read(model, inputs, is_whole)
+        return arguments.replace(data=data._replace(x=stream))
+    data = in_memory(model.data_source, model.cluster, data)
+    if model.text_task.scores_vocabulary:  # Its head scores every id, so none may change meaning.
+        check_readable(tokenizer, data.x)
+    else:
         learn_to_read(model, data.x)
-        return arguments.replace(data=data)
-    inputs, is_whole, stream = preview(
-        model.data_source, model.cluster, data.x, arguments.steps_per_epoch
-    )
-    if is_whole:
-        learn_to_read(model, inputs)
-    elif texts := list(strings_of(inputs)):
-        check_readable(tokenizer, texts)
-        model.tokenizer = with_symbols_apart(tokenizer)
-    return arguments.replace(data=data._replace(x=stream))
+    return arguments.replace(data=data)
 
 
 def _prepared(head: HeadTuner, arguments: FitArguments) -> FitArguments:

@@ -31,7 +31,7 @@ class HeadTuner:
         self.units: int = self.layer.units
         first_task = model.text_task.parts[0]
         self.has_classes = first_task.has_classes
-        self.gives_probabilities = first_task.export_activation != "linear"
+        self.gives_probabilities = first_task.output_kind in ("classes", "labels")
 
     @property
     def is_new(self) -> bool:
@@ -65,7 +65,7 @@ class HeadTuner:
 
     def read(self, inputs: list[Nest]) -> tuple[np.ndarray, np.ndarray]:
         """Each input's logits and its mean vector."""
-        rows = self.model.text_task.rows(inputs, None, None, None, "predict")
+        rows = self.model.text_task.prediction_rows(inputs)
         found = self.model.infer_summaries(rows, self.batch_size)
         vectors = np.stack([windows.mean(axis=0) for _, windows in found])
         return self.logits(vectors), vectors
@@ -103,9 +103,9 @@ class HeadTuner:
 
     def name_examples(self, data: Columns) -> Columns | None:
         """The labels' names as examples, whether or not they mean anything."""
-        task, like = self.model.text_task, (data.x[0], data.y[0])
+        task, sample = self.model.text_task, (data.x[0], data.y[0])
         names = head_fitting.names_in_words(task.labels or [])
-        found = [task.name_example(task.labels[n], words, like) for n, words in names.items()]
+        found = [task.name_example(task.labels[n], words, sample) for n, words in names.items()]
         if not found or found[0] is None:
             return None
         weights = (

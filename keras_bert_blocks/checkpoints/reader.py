@@ -22,7 +22,13 @@ from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints import limits, sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES
-from keras_bert_blocks.checkpoints.source import LabelOrder, Source, announce_unused, model_weights
+from keras_bert_blocks.checkpoints.source import (
+    LabelOrder,
+    Source,
+    SourceRecord,
+    announce_unused,
+    model_weights,
+)
 from keras_bert_blocks.checkpoints.tensors import WEIGHTS_FILE, Tensors, file_stamp, open_tensors
 
 if TYPE_CHECKING:
@@ -97,21 +103,21 @@ class Checkpoint(Source):
             tokenizer.backend.normalizer = normalizers.Sequence([s for s in steps if s is not None])
         return tokenizer
 
-    def fit_record(self) -> tuple[FitRecord, bool]:
+    def fit_record(self) -> SourceRecord:
         """Another library may have trained the weights further, and left the record beside them."""
         record = FitRecord()
         if translate.OWN_KEY not in self._settings:
-            return record, True
+            return SourceRecord(record)
         if path := self._repository.find(fit_record.FILE):
             record = FitRecord.from_bytes(path.read_bytes())
             if not record.familiarity:
-                return record, True
+                return SourceRecord(record)
             weights = self._repository.find(WEIGHTS_FILE)
-            return record, bool(weights and record.stamp == file_stamp(weights))
+            return SourceRecord(record, bool(weights and record.stamp == file_stamp(weights)))
         if path := self._repository.find(fit_record.OLD_FILE):
             record = FitRecord.from_bytes(path.read_bytes())
         record.on_pairs = self._settings.get(fit_record.OLD_PAIRS_MARK) is True
-        return record, False
+        return SourceRecord(record, fits_weights=False)
 
     def open(self, config: BertConfig, labels: int) -> None:
         self._tensors = open_tensors(self._repository, self._family.prefix)

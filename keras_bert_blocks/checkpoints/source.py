@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import keras
 import numpy as np
@@ -29,6 +29,12 @@ LabelOrder = list[int] | None
 _ONLY_FOR_TRAINING = ("dropout", "attention_dropout", "head_dropout", "recompute")
 
 
+class SourceRecord(NamedTuple):
+    record: FitRecord
+    #: Whether the record is known to belong to the source's weights as they now are.
+    fits_weights: bool = True
+
+
 class Source:
     """An architecture without weights. Subclasses add a tokenizer, a task and weights."""
 
@@ -49,9 +55,9 @@ class Source:
         """The task's options and `max_length`, as far as the source sets them."""
         return {}
 
-    def fit_record(self) -> tuple[FitRecord, bool]:
-        """What it remembers of its training, and whether that is known to fit its weights."""
-        return FitRecord(), True
+    def fit_record(self) -> SourceRecord:
+        """What the source remembers of its training."""
+        return SourceRecord(FitRecord())
 
     def open(self, config: BertConfig, labels: int) -> None:
         """Opens the weights before a model is built, and refuses them if they cannot fill it."""
@@ -90,20 +96,21 @@ class Source:
         stored = stored_sizes(self.config, model.config, bool(self.new_tokens))
         self.check_leftovers(reshaped=stored != self.config)
         grow.announce(self.name, trains_tables=not model.encoder.lora_rank)
-        if model.task_class is self.task:
-            rates = {name: vars(self.config)[name] for name in _ONLY_FOR_TRAINING}
-            computes_same = use_head and stored.replace(**rates) == self.config
-            self._hand_over_record(model, computes_same, orders.get("head"))
+        rates = {name: vars(self.config)[name] for name in _ONLY_FOR_TRAINING}
+        computes_same = use_head and stored.replace(**rates) == self.config
+        self._hand_over_record(model, computes_same, orders.get("head"))
 
     def _hand_over_record(
         self, model: TaskModel, computes_same: bool, label_order: LabelOrder
     ) -> None:
-        record, is_checked = self.fit_record()
-        record = record.copy() if computes_same else record.for_changed_network()
+        record, fits_weights = self.fit_record()
+        same_task = model.task_class is self.task
+        record = record.copy() if computes_same and same_task else record.for_changed_network()
+        record.on_pairs &= same_task
         if record.familiarity:
             size = model.config.vocabulary_size
             record.familiarity = record.familiarity.adapted(label_order, size)
-        if is_checked:
+        if fits_weights:
             model.adopt_record(record)
         else:  # The model compares the record's own stamp with its weights.
             model.fit_record = record
@@ -158,8 +165,8 @@ class ModelSource(Source):
     def tokenizer(self) -> Tokenizer | None:
         return self._model.tokenizer
 
-    def fit_record(self) -> tuple[FitRecord, bool]:
-        return self._model.current_record(), True
+    def fit_record(self) -> SourceRecord:
+        return SourceRecord(self._model.current_record())
 
     def settings(self, task: type[Task]) -> dict[str, Any]:
         model = self._model

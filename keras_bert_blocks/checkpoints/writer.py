@@ -107,7 +107,8 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
     with contextlib.ExitStack() as stack:
         weights_file = stack.enter_context(atomic.atomic_path(atomic.join(folder, WEIGHTS_FILE)))
         safetensors.numpy.save_file(tensors, weights_file, {"format": "pt"})
-        if record.familiarity or record.on_pairs or record.export_defaults:
+        has_history = record.from_scratch or record.has_unknown_history
+        if has_history or record.familiarity or record.on_pairs or record.export_defaults:
             record.stamp = file_stamp(weights_file)
             files[fit_record.FILE] = record.to_bytes()
         for name, content in files.items():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_blocks.batches.rows import Nest, take_rows
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.types import Inputs, Purpose, Targets, UserData
 from bert_blocks.text.encoding import Encoding
@@ -54,8 +55,12 @@ class TransferSet:
         if validation is not None:
             given = model.data_source.unpack(validation, "evaluate")
             self.held_out = _checked(model, given, "evaluate")[0]
-        elif (out := held_out_rows(self.data.x, classes, model.fit_record)).any():
-            self.data, self.held_out = (take_rows(self.data, part) for part in (~out, out))
+        else:
+            out = held_out_rows(self.data.x, classes, model.fit_record)
+            if not out.any():  # Examples that the teacher has seen can still test the student.
+                out = held_out_rows(self.data.x, classes, FitRecord())
+            if out.any():
+                self.data, self.held_out = (take_rows(self.data, part) for part in (~out, out))
         self._extra = [] if unlabelled is None else task.as_samples(task.inputs_only(unlabelled))
         self.texts = self.texts_of(self.data) + self._extra
         task.note_fitted(self.texts)

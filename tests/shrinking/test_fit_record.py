@@ -8,7 +8,8 @@ import pytest
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from keras_bert_blocks import Distiller, build_bert, make_student, shrink
-from tests.helpers import assert_close, examples
+from keras_bert_blocks.shrinking.transfer_set import TransferSet
+from tests.helpers import assert_close, examples, tiny_model
 from tests.shrinking.common import BUDGET, wide_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:Shrinking cost", "ignore:.* is new")
@@ -51,6 +52,25 @@ def test_another_network_forgets_them(small):
         assert not model.fit_record.export_defaults
         assert model.fit_record.familiarity is None
     assert small.fit_record.export_defaults == MADE_FOR
+
+
+def test_another_task_and_a_folder_keep_what_is_true_of_the_encoder(tmp_path):
+    source = tiny_model()
+    source.fit_record.note_trained(X)
+    source.fit_record.on_pairs = True
+    other = build_bert(source, task="regression")
+    assert other.fit_record.has_trained_on(X).all()
+    assert other.fit_record.from_scratch and not other.fit_record.on_pairs
+    other.save_pretrained(tmp_path)
+    record = build_bert(tmp_path, task="auto").fit_record
+    assert record.from_scratch and record.has_unknown_history and not record.trained
+
+
+def test_a_student_is_tested_on_unseen_examples_even_if_its_teacher_saw_them_all():
+    model, texts = tiny_model(), [f"{X[0]} {number}" for number in range(4000)]
+    model.fit_record.note_trained(texts)
+    data = TransferSet(model, texts, None, None, None)
+    assert (len(data.data.x), len(data.held_out.x)) == (3800, 200)
 
 
 def test_text_with_nothing_readable_is_not_familiar(small):

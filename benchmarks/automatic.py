@@ -18,13 +18,14 @@ FILES = {
     "banking-10": ("banking77/train_10.csv", "banking77/dev.csv"),
     "banking-5": ("banking77/train_5.csv", "banking77/dev.csv"),
     "banking": ("banking77/train.csv", "banking77/dev.csv"),
+    "hint3": ("hint3/train.csv", "hint3/dev.csv"),
     "snips": ("snips/train.jsonl", "snips/dev.jsonl"),
     "sst2": ("sst2/train.tsv", "sst2/dev.tsv"),
     "conll": ("conll2003/train.txt", "conll2003/valid.txt"),
     "stsb": ("stsb/train.csv", "stsb/dev.csv"),
 }
 RUNS = [
-    *(f"minilm:{data}" for data in ("banking-10", "banking-5", "banking", "snips")),
+    *(f"minilm:{data}" for data in ("banking-10", "banking-5", "banking", "hint3", "snips")),
     *(f"bert-tiny:{data}" for data in ("banking", "snips", "sst2", "conll", "stsb")),
 ]
 
@@ -49,8 +50,11 @@ def measure(name: str, folder: Path, seed: int) -> dict:
     }
     if train.task != "classification":
         return figures | {k: v for k, v in model.report(dev).items() if isinstance(v, float)}
-    results = model.classify(dev.inputs)
-    right = np.equal([result.label for result in results], dev.targets)
+    in_scope = [
+        pair for pair in zip(dev.inputs, dev.targets, strict=True) if pair[1] in train.labels
+    ]
+    results = model.classify([text for text, _ in in_scope])
+    right = np.equal([result.label for result in results], [label for _, label in in_scope])
     figures["accuracy"] = right.mean()
     figures["calibration_error"] = calibration_error(np.array([r.score for r in results]), right)
     figures["kept"] = np.mean([result.familiarity >= 0.05 for result in results])

@@ -55,7 +55,7 @@ def main(arguments: argparse.Namespace) -> None:
     print(f"Shrinking to {arguments.megabytes:g} MB, which takes some minutes.", flush=True)
     small = shrink(model, texts[:cut], labels[:cut], megabytes=arguments.megabytes, verbose=0)
     path = arguments.output / "quickstart.tflite"
-    print(export_tflite(small, path, quantization="int4", inputs="text", sample_texts=texts[:32]))
+    print(export_tflite(small, path, sample_texts=texts[:32]))
     file = load_tflite(path)
     print(f"The file's held-out accuracy: {file.report(texts[cut:], labels[cut:])['accuracy']:.3f}")
 

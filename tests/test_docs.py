@@ -29,7 +29,7 @@ def python_blocks(text):
 def test_page(page, tmp_path, capsys, monkeypatch):
     # Every line is run, but the long loops are cut short. `test_quickstart` runs them in full.
     monkeypatch.setattr("keras_bert_blocks.models.auto.holding_out._MOST_REHEARSALS", 1)
-    monkeypatch.setattr("keras_bert_blocks.shrinking.lessons._RUN_LENGTHS", {1: 3000})
+    monkeypatch.setattr("keras_bert_blocks.shrinking.transfer_set._RUN_LENGTHS", {1: 3000})
     text = page.read_text()
     (tmp_path / "examples").symlink_to(EXAMPLES)
     with contextlib.chdir(tmp_path):

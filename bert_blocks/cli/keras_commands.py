@@ -153,7 +153,10 @@ def _finish_shrinking(
     if arguments.output.endswith(".keras"):
         small.save(arguments.output)
     else:
-        settings: Any = {"quantization": job.quantization, "sample_texts": job.lessons.sample(256)}
+        settings: Any = {
+            "quantization": job.quantization,
+            "sample_texts": job.transfer_set.sample(256),
+        }
         report = export_tflite(small, arguments.output, inputs="text", **settings)
         figures |= {"size_bytes": report.size_bytes, "latency_ms": report.latency_ms}
     for name, (before, after) in summary.scores.items():

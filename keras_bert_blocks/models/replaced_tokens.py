@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from bert_blocks.batches.replaced_rows import (
+from bert_blocks.batches.pretraining_rows import (
     DRAW_LIMIT,
     IS_REPLACED,
     REPLACED,

@@ -7,8 +7,7 @@ import numpy as np
 from keras import ops
 
 from bert_blocks.batches.rows import Nest
-from bert_blocks.batches.summary_rows import WITH_SUMMARY, SummaryRows
-from bert_blocks.batches.token_rows import TokenRows
+from bert_blocks.batches.token_rows import WITH_SUMMARY, SummaryRows, TokenRows
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.whole_text import MEAN_LENGTH
 from keras_bert_blocks.layers.common import Tensor, in_float32

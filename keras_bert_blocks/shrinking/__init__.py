@@ -1,3 +1,1 @@
 """Pruning, distillation and training through rounding."""
-
-from keras_bert_blocks.shrinking import transfer_set as lessons  # noqa: F401  # OLDNAME

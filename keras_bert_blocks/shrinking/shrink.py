@@ -98,7 +98,6 @@ class Shrinking(Generic[Model]):
         with model.cluster.scope():
             stand_in = make_student(model, [0])  # Reading examples can change a model's options.
         self.transfer_set = TransferSet(stand_in, *data)
-        self.lessons = self.transfer_set  # OLDNAME
         texts, budget = self.transfer_set.texts, megabytes * 1e6
         check_readable(model.text_task.need_tokenizer(), list(strings_of(texts)))
         finer = precision_that_fits(stand_in, model.config, budget, self.asked)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from bert_blocks.batches.replaced_rows import DRAW_LIMIT
+from bert_blocks.batches.pretraining_rows import DRAW_LIMIT
 from bert_blocks.batches.rows import GlobalBatch
 from keras_bert_blocks import build_bert, export_tflite, pretraining_dataset
 from keras_bert_blocks.checkpoints.families import FAMILIES

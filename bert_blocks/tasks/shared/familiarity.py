@@ -13,6 +13,7 @@ from bert_blocks.text.tokenizer import Tokenizer
 OUTPUT = "familiarity"
 #: The shares that `Familiarity.distances` belong to. They are dense where thresholds are set.
 SHARES = np.array([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.025, 0.01, 0], "float32")
+_USUAL_THRESHOLD = int(np.argmin(np.abs(SHARES - 0.05)))
 _LEAST_GAP = 0.002  # A steeper step would magnify the rounding errors of an export.
 
 
@@ -113,9 +114,13 @@ def carried_over(known: Familiarity, theirs: np.ndarray, ours: np.ndarray) -> np
     return _spaced(np.interp(known.distances, [0, *theirs, 2], [0, *ours, beyond]))
 
 
-def _spaced(found: np.ndarray) -> np.ndarray:
-    gaps = _LEAST_GAP * np.arange(len(found))
-    return (np.minimum.accumulate((found - gaps)[::-1])[::-1] + gaps).astype("float32")
+def _spaced(distances: np.ndarray) -> np.ndarray:
+    """Parts the distances by `_LEAST_GAP`, away from the usual threshold, which stays put."""
+    gaps = _LEAST_GAP * np.arange(len(distances))
+    level = distances - gaps
+    nearer = np.minimum.accumulate(level[_USUAL_THRESHOLD::-1])[:0:-1]
+    further = np.maximum.accumulate(level[_USUAL_THRESHOLD:])
+    return (np.concatenate([nearer, further]) + gaps).astype("float32")
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:

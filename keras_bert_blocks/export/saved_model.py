@@ -1,7 +1,5 @@
 """A SavedModel for servers, which takes raw text or token ids."""
 
-import contextlib
-import math
 import shutil
 import tempfile
 from pathlib import Path
@@ -90,26 +88,16 @@ def _is_pattern(path: PathLike) -> bool:
     return any(character in Path(path).as_posix() for character in "[\\")
 
 
-def _is_quicker_transposed(kernel: keras.Variable) -> bool:
-    """oneDNN multiplies a few rows by a large kernel fastest if it has a row for each output."""
-    return kernel.dtype == "float32" and math.prod(kernel.shape) >= 2**20
-
-
 def _saved(model: Exportable, reader: "Reader | None", folder: Path) -> Any:
     """Writes the SavedModel and loads it again."""
     import tensorflow as tf
 
-    root, transposed = tf.Module(), []
+    root = tf.Module()  # TensorFlow saves only the variables that the root object holds.
     if isinstance(model, OwnModel):
         root.weights = model.values
     else:
-        root.weights = []
-        for weight in model.variables:
-            stored = weight.value
-            if weight.name == "kernel" and _is_quicker_transposed(weight):
-                transposed.append((weight, stored := tf.Variable(tf.transpose(stored))))
-            root.weights.append(stored)
-    tf.saved_model.save(root, str(folder), _signatures(model, reader, transposed))
+        root.weights = [weight.value for weight in model.variables]
+    tf.saved_model.save(root, str(folder), _signatures(model, reader))
     return tf.saved_model.load(str(folder))
 
 
@@ -144,10 +132,7 @@ def _with_labels(model: Exportable, outputs: dict[str, Tensor]) -> dict[str, Ten
     return outputs
 
 
-def _signatures(
-    model: Exportable, reader: "Reader | None", transposed: list[Any]
-) -> dict[str, Any]:
-    """`transposed` pairs kernels with the transposed variables that are saved in their place."""
+def _signatures(model: Exportable, reader: "Reader | None") -> dict[str, Any]:
     import tensorflow as tf
 
     from keras_bert_blocks.export.windows import serve_in_windows
@@ -159,10 +144,7 @@ def _signatures(
         return tf.function(function, input_signature=specs, autograph=False).get_concrete_function()
 
     def forward(*tensors: Tensor) -> dict[str, Tensor]:
-        # TensorFlow folds these transposes into the products.
-        kernels = [(kernel, tf.transpose(stored)) for kernel, stored in transposed]
-        with keras.StatelessScope(kernels) if kernels else contextlib.nullcontext():
-            served = model.serve(dict(zip(task.export_inputs, tensors, strict=True)))
+        served = model.serve(dict(zip(task.export_inputs, tensors, strict=True)))
         return _with_labels(model, served)
 
     # The one function that holds the model, so that the file has one copy of its graph.

@@ -216,13 +216,3 @@ def test_a_process_without_this_package_gets_the_python_tokenizers_ids(tmp_path,
     run_python("-c", SERVE, *expected, cwd=tmp_path)
     for preset, ids in expected.items():
         assert json.loads((tmp_path / f"{preset}.json").read_text()) == ids
-
-
-@pytest.mark.slow
-def test_large_kernels_are_stored_once_and_transposed(tmp_path):
-    model = tiny_model(num_layers=1, hidden_dim=16, intermediate_dim=2**16, initializer_range=0.1)
-    loaded = export_and_load(model, tmp_path / "m", raw_text=False)
-    expected = keras.ops.softmax(model.predict(TEXTS, verbose=0))
-    assert_close(call(loaded, "tokens", **model.tokenizer(TEXTS))["scores"], expected)
-    large = [weight.numpy() for weight in loaded.weights if np.prod(weight.shape) == 2**20]
-    assert_close(large, [w.numpy().T for w in model.weights if np.prod(w.shape) == 2**20])

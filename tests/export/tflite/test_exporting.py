@@ -87,7 +87,8 @@ def test_an_interrupted_export_leaves_the_earlier_file(earlier, monkeypatch):
 def test_no_text_both_calibrates_and_checks(count):
     model = tiny_model()
     texts = [" ".join("abcdefghij"[int(digit)] for digit in str(n)) for n in range(count)]
-    chosen = samples.choose(model, model.tokenizer, texts, model.max_length)
+    silent = model.tokenizer.limited(model.max_length, announce=False)
+    chosen = samples.choose(model, silent, texts, model.max_length)
     calibration, check = ({tuple(e.token_ids) for e in part} for part in chosen[:2])
     assert len(calibration) >= 16 and 16 <= len(check) <= 128
     assert not calibration & check

@@ -10,8 +10,7 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.pair_rows import PairRows
 from bert_blocks.batches.rows import take_rows
-from bert_blocks.batches.source_rows import SourceRows
-from bert_blocks.batches.token_rows import SequenceRows, TokenRows
+from bert_blocks.batches.token_rows import SequenceRows, SourceRows, TokenRows
 from bert_blocks.runtime.bundle import Settings
 from bert_blocks.runtime.interpreter import Arrays, Runtime
 from bert_blocks.tasks.shared import familiarity

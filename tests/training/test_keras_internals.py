@@ -49,10 +49,10 @@ def test_backup_and_restore_leaves_its_epoch_on_the_model(tmp_path):
 
 
 def test_saving_callbacks_can_be_kept_out_of_their_folders(tmp_path):
-    model = mock.Mock(metrics=[])
+    model = mock.MagicMock(metrics=[])
     backup = keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
     checkpoint = keras.callbacks.ModelCheckpoint(tmp_path / "new" / "{epoch}.keras")
-    with sharing_folders([backup, checkpoint], mock.Mock(is_chief=False)):
+    with sharing_folders([backup, checkpoint], mock.MagicMock(is_chief=False)):
         for callback in (backup, checkpoint):
             callback.set_model(model)
             callback.on_epoch_end(2, {})

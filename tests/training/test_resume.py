@@ -178,6 +178,7 @@ def test_a_finished_run_names_what_has_changed(folder, finished, name):
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_another_seed_and_head_resume_from_a_url_to_the_same_weights(finished, tmp_path):
     url = f"ram://{uuid.uuid4().hex}/run"
     with contextlib.chdir(tmp_path):
@@ -212,6 +213,7 @@ def test_a_new_rate_and_total_steps_make_the_resumed_schedule(folder):
 
 
 @pytest.mark.parametrize("is_url", [False, True])
+@pytest.mark.slow
 def test_a_second_live_run_is_refused(tmp_path, finished, is_url):
     folder = f"ram://{uuid.uuid4().hex}" if is_url else tmp_path
 

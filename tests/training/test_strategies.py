@@ -77,6 +77,7 @@ def record_traces(model):
 
 
 @pytest.mark.parametrize(("jit_compile", "expected"), [(False, 1), (True, 2)])
+@pytest.mark.slow
 def test_only_static_batches_are_traced_again_for_another_size(jit_compile, expected):
     model = tiny_model(num_layers=1)
     model.compile(jit_compile=jit_compile)
@@ -94,6 +95,7 @@ def test_only_static_batches_are_traced_again_for_another_size(jit_compile, expe
         if t not in ("multi_label", "regression")
     ],
 )
+@pytest.mark.slow
 def test_static_batches_compile_once_and_train_alike(task):
     model = tiny_model(task, dropout=0)
     model.compile(learning_rate=1e-3, jit_compile=True)
@@ -133,6 +135,7 @@ def test_the_step_holds_one_all_reduce_of_the_gradients(monkeypatch):
 
 
 @pytest.mark.parametrize("accumulation", [None, 2])
+@pytest.mark.slow
 def test_an_overflow_on_one_replica_skips_the_step_on_all(accumulation):
     strategy = mirrored(2)
     with strategy.scope():

@@ -32,6 +32,7 @@ def test_a_tpu_trains_as_one_device_does(scenario):
     assert_fit_for_accelerators(programs)
 
 
+@pytest.mark.slow
 def test_a_tpus_cores_drop_different_units():
     with simulated_tpu() as (strategy, programs):
         with strategy.scope():

@@ -14,6 +14,8 @@ Weights = tuple[np.ndarray, np.ndarray]
 # Logits start as this times a cosine. A larger scale leaves the encoder little to learn from.
 _COSINE_SCALE = 10
 _SCALES = np.geomspace(1 / 8, 8, 85)
+# One free number raises a log-likelihood by more than this only one time in twenty.
+_GAIN_BY_CHANCE = 1.92
 _RIVALS = 100  # Unlikelier classes than these do not move the temperature.
 
 
@@ -80,8 +82,8 @@ def best_shift(
     """The multiple of `direction` `[classes]` that is best added to the logits before scaling.
 
     How far a model leans to common or rare classes depends on how its head started and on how
-    soon it knew its examples by heart. Only held-out examples show it, and where they are few the
-    answer is drawn towards the `expected` multiple.
+    soon it knew its examples by heart. Only held-out examples show it. They may be few, so the
+    `expected` multiple stands unless they favour another by more than chance would.
     """
     if not np.ptp(direction) > 1e-6:
         return np.zeros_like(direction)
@@ -91,7 +93,8 @@ def best_shift(
         return fit + (amount - expected) ** 2 / 8
 
     rough = min(np.linspace(-4, 4, 17), key=cost)
-    return min(rough + np.linspace(-0.25, 0.25, 11), key=cost) * direction
+    best = min(rough + np.linspace(-0.25, 0.25, 11), key=cost)
+    return (best if cost(expected) - cost(best) > _GAIN_BY_CHANCE else expected) * direction
 
 
 def _costs(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray | float) -> list[float]:

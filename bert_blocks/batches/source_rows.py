@@ -1,2 +1,0 @@
-# OLDNAME
-from bert_blocks.batches.token_rows import *  # noqa: F403

@@ -46,7 +46,8 @@ def measure(name: str, folder: Path, seed: int = 0) -> dict:
         model.fit(train.inputs[:count], train.targets[:count], epochs=epochs, verbose=0)
         count = None
     dev = read_examples(folder / FILES[data][1])
-    return model.report(dev.inputs[:count], dev.targets[:count])
+    report = model.report(dev.inputs[:count], dev.targets[:count])
+    return {name: value for name, value in report.items() if isinstance(value, float)}
 
 
 if __name__ == "__main__":
@@ -59,6 +60,4 @@ if __name__ == "__main__":
     for name in arguments.names:
         for seed in arguments.seeds if name in FINE_TUNED else [0]:
             figures = measure(name, arguments.data, seed)
-            print(
-                name, f"seed {seed}", json.dumps(figures, default=lambda a: a.tolist()), flush=True
-            )
+            print(name, f"seed {seed}", json.dumps(figures), flush=True)

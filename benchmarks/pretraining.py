@@ -87,7 +87,9 @@ def replaced_tokens(data: Path, scratch: Path) -> str:
     model.fit(blocks.pretraining_dataset(train, model, sequence_length=32), epochs=3, verbose=0)
     logs = model.evaluate(test, verbose=0, return_dict=True)
     batches = model.trainer.batcher(model.data_source, "evaluate", Columns(test), None).one_pass()
-    batches = (whole.rows.collate(whole.indices, whole) for whole in batches)
+    batches = (
+        global_batch.rows.collate(global_batch.indices, global_batch) for global_batch in batches
+    )
     labels = [np.array(model(b.x)["is_replaced"])[b.mask["is_replaced"]] for b in batches]
     share = np.concatenate(labels).mean()
     guessing = -share * np.log(share) - (1 - share) * np.log(1 - share)

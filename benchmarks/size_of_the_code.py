@@ -8,7 +8,7 @@ from pathlib import Path
 import keras_bert_blocks
 
 ROOT = Path(keras_bert_blocks.__file__).parents[1]
-SOURCE = {str(path) for path in [*ROOT.glob("*bert_blocks/**/*.py"), *ROOT.glob("bert_*.py")]}
+SOURCE = {str(path) for path in ROOT.glob("*bert_blocks/**/*.py")}
 
 
 def functions_called(job):

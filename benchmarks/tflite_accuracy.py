@@ -16,8 +16,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from tflite_mediapipe import VARIABLE, run_in_mediapipe
 
-from keras_bert_blocks import build_bert, read_examples
-from keras_bert_blocks.export.tflite import export_tflite, load_tflite
+from keras_bert_blocks import build_bert, export_tflite, load_tflite, read_examples
 
 SST2 = "sst2/dev.tsv"
 DISTILBERT = "distilbert/distilbert-base"

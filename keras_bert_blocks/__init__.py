@@ -3,11 +3,12 @@
 from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.config.presets import list_presets
 from bert_blocks.reading import read_examples
+from bert_blocks.runtime.loading import load_tflite
 from bert_blocks.text.tokenizer import Tokenizer
 from bert_blocks.version import __version__
 from keras_bert_blocks.builder import build_bert
 from keras_bert_blocks.export.saved_model import export_saved_model
-from keras_bert_blocks.export.tflite import export_tflite, load_tflite
+from keras_bert_blocks.export.tflite.exporting import export_tflite
 from keras_bert_blocks.graph_tokenizer import TokenizerLayer
 from keras_bert_blocks.layers import (
     BertEmbeddings,

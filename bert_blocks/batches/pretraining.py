@@ -98,7 +98,7 @@ class ExampleStream:
         names = ("sequence_length", "shuffle_buffer", "static_masking", "seed")
         opening = [a for d in self._donors for a in (d.tokens.token_ids, d.tokens.word_ids)]
         return {
-            **{name: vars(self)[name] for name in names},
+            **{name: getattr(self, name) for name in names},
             "file sizes": checksum([np.array([path.stat().st_size for path in self._paths])]),
             "opening tokens": checksum(opening),
             "masking": [self.masker.masking, self.masker.rate],

@@ -16,13 +16,13 @@ from bert_blocks.cli.common import read, say, show
 from bert_blocks.files.examples import PairWithNegatives
 from bert_blocks.reading import iter_inputs
 from bert_blocks.storage.atomic import PathLike, check_destination, join
-from bert_blocks.tasks import EmbeddingTask, FeaturesTask
+from bert_blocks.tasks import TASKS, EmbeddingTask, FeaturesTask
 from bert_blocks.tasks.shared.labels import label_lists
 from keras_bert_blocks.builder import build_bert, own_labels
 from keras_bert_blocks.checkpoints.writer import check_folder, check_heads
 from keras_bert_blocks.export.portable import as_exportable
 from keras_bert_blocks.export.saved_model import export_saved_model
-from keras_bert_blocks.export.tflite import export_tflite
+from keras_bert_blocks.export.tflite.exporting import export_tflite
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.shrink import Shrinking
 from keras_bert_blocks.training.strategy import get_strategy
@@ -120,7 +120,7 @@ def shrink(arguments: argparse.Namespace, results: TextIO) -> None:
 
 def _read_for_shrinking(path: str, task: str, arguments: argparse.Namespace) -> Any:
     """Reads what a model is shrunk on. An embedder needs no pairs, only texts."""
-    if task != EmbeddingTask.name:
+    if TASKS[task].output_kind != "vector":
         return read(path, task, arguments)
     return list(iter_inputs(path, task=task, text=arguments.text, encoding=arguments.encoding))
 
@@ -166,7 +166,9 @@ def _finish_shrinking(
 
 def export(arguments: argparse.Namespace, results: TextIO) -> None:
     is_tflite = arguments.output.endswith(".tflite")
-    given = {name: vars(arguments)[name] for name in ("quantization", "inputs", "sequence_length")}
+    given = {
+        name: getattr(arguments, name) for name in ("quantization", "inputs", "sequence_length")
+    }
     tflite_options = {name: value for name, value in given.items() if value is not None}
     if tflite_options and not is_tflite:
         raise ValueError(

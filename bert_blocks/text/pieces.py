@@ -198,20 +198,20 @@ class _BytePieces(Pieces):
 
 
 def read_pieces(tokenizer: Tokenizer) -> Pieces:
-    model: Any = tokenizer.backend.model
-    if isinstance(model, tokenizers.models.WordPiece):
+    subwords: Any = tokenizer.backend.model
+    if isinstance(subwords, tokenizers.models.WordPiece):
         return _WordPieces(tokenizer)
-    if isinstance(model, tokenizers.models.Unigram):
+    if isinstance(subwords, tokenizers.models.Unigram):
         return _UnigramPieces(tokenizer)
     if (
-        isinstance(model, tokenizers.models.BPE)
+        isinstance(subwords, tokenizers.models.BPE)
         and re.search(r"\bByteLevel\(", repr(tokenizer.backend.pre_tokenizer))
-        and not (model.continuing_subword_prefix or model.end_of_word_suffix)
+        and not (subwords.continuing_subword_prefix or subwords.end_of_word_suffix)
     ):
         return _BytePieces(tokenizer)
     raise ValueError(
         "Only WordPiece, unigram and byte-level BPE vocabularies can be pruned. This one is "
-        f"another kind of {type(model).__name__} vocabulary."
+        f"another kind of {type(subwords).__name__} vocabulary."
     )
 
 

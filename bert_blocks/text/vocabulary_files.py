@@ -144,9 +144,9 @@ def _set_roles(
 ) -> None:
     """Makes the backend use the tokens that stand for unknown text, and go around a text."""
     special = find_special_tokens(backend, _named_tokens(settings))
-    model: Any = backend.model
-    if isinstance(model, models.WordPiece) and model.token_to_id(special.get("unk", "")):
-        model.unk_token = special["unk"]
+    subwords: Any = backend.model
+    if isinstance(subwords, models.WordPiece) and subwords.token_to_id(special.get("unk", "")):
+        subwords.unk_token = special["unk"]
     if rules == "gpt2":
         return
     if {"cls", "sep"} <= special.keys():

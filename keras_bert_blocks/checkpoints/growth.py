@@ -15,7 +15,7 @@ _BY_TOKEN = re.compile(r"(token_embedding/embeddings|head/(bias|embeddings|kerne
 def stored_sizes(source: BertConfig, config: BertConfig, adds_tokens: bool) -> BertConfig:
     """`config` without the rows that `Growth` will add."""
     names = ["max_sequence_length", *["vocabulary_size"] * adds_tokens]
-    return config.replace(**{n: min(vars(source)[n], vars(config)[n]) for n in names})
+    return config.replace(**{n: min(getattr(source, n), getattr(config, n)) for n in names})
 
 
 @dataclasses.dataclass

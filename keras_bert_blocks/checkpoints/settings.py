@@ -125,17 +125,17 @@ def to_config(settings: Settings, source: str) -> BertConfig:
 
 def from_config(config: BertConfig, model_type: str, pad_token_id: int) -> Settings:
     family = FAMILIES[model_type]
-    settings = {key: vars(config)[ours] for ours, key in family.settings.items()}
+    settings = {key: getattr(config, ours) for ours, key in family.settings.items()}
     for rate in ("attention_dropout", "head_dropout"):
-        if vars(config)[rate] is None and rate in family.settings:
+        if getattr(config, rate) is None and rate in family.settings:
             settings[family.settings[rate]] = config.dropout
     for field in family.settings.keys() & {"activation", "head_activation"}:
-        names = (name for name, ours in _ACTIVATIONS.items() if ours == vars(config)[field])
+        names = (name for name, ours in _ACTIVATIONS.items() if ours == getattr(config, field))
         settings[family.settings[field]] = next(names)
     settings |= family.write(config)
     if "conv_kernel_size" in settings:
         settings["conv_act"] = settings["hidden_act"]
-    settings |= {key: vars(config)[ours] for key, ours in family.repeats.items()}
+    settings |= {key: getattr(config, ours) for key, ours in family.repeats.items()}
     if family.counts_after_padding and config.position_offset:
         settings["max_position_embeddings"] += config.position_offset
         pad_token_id = config.position_offset - 1

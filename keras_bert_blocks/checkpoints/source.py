@@ -96,7 +96,7 @@ class Source:
         stored = stored_sizes(self.config, model.config, bool(self.new_tokens))
         self.check_leftovers(reshaped=stored != self.config)
         grow.announce(self.name, trains_tables=not model.encoder.lora_rank)
-        rates = {name: vars(self.config)[name] for name in _ONLY_FOR_TRAINING}
+        rates = {name: getattr(self.config, name) for name in _ONLY_FOR_TRAINING}
         computes_same = use_head and stored.replace(**rates) == self.config
         self._hand_over_record(model, computes_same, orders.get("head"))
 

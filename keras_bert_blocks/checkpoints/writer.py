@@ -160,7 +160,9 @@ def _settings(model: TaskModel) -> dict[str, Any]:
             again = translate.to_config(settings, "the model")
         except ValueError:
             continue
-        different = [f for f in FIELDS if f not in ignored and vars(again)[f] != vars(config)[f]]
+        different = [
+            f for f in FIELDS if f not in ignored and getattr(again, f) != getattr(config, f)
+        ]
         needs_gelu = "mask_rate" in model.options and FAMILIES[model_type].gelu_in_head
         if needs_gelu and config.activation != "gelu":
             different.append("activation")
@@ -168,7 +170,7 @@ def _settings(model: TaskModel) -> dict[str, Any]:
             break
         obstacles.append(different)
     else:
-        fields = ", ".join(f"{name}={vars(config)[name]!r}" for name in min(obstacles, key=len))
+        fields = ", ".join(f"{name}={getattr(config, name)!r}" for name in min(obstacles, key=len))
         raise ValueError(
             f"No transformers class computes this model, because of {fields}. "
             "Use `model.save` to keep it as a .keras file."

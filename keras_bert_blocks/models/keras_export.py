@@ -1,9 +1,11 @@
 """Keras's own `export`, and where any export is made: on one machine's CPU."""
 
+from __future__ import annotations
+
 import concurrent.futures
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
 
@@ -11,6 +13,9 @@ from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import atomic_path, check_destination, check_replaceable, writing
 from keras_bert_blocks.layers.variants.tiles import without_loops
 from keras_bert_blocks.training.cluster import Cluster
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.models.task_model import TaskModel
 
 T = TypeVar("T")
 
@@ -39,10 +44,10 @@ def on_chief(model: keras.Model, function: Callable[[], T]) -> T:
 
 
 def export_with_keras(
-    model: keras.Model,
+    model: TaskModel,
     path: Any,
     format: str,
-    verbose: Any,
+    verbose: bool | None,
     signature: Nest,
     options: dict[str, Any],
 ) -> None:
@@ -61,7 +66,7 @@ def export_with_keras(
     if is_remote and format == "openvino":
         raise ValueError(f"OpenVINO writes two local files, so {path} will not do. Name a file.")
 
-    def export(source: Any) -> None:
+    def export(source: TaskModel) -> None:
         # Keras would take a URL for a local path.
         with (
             atomic_path(path) if is_remote else contextlib.nullcontext(path) as local,

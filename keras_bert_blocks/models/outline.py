@@ -1,18 +1,29 @@
 """A model's blocks as a functional graph, the only kind that Keras can list and draw in full."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import keras
 
-from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.layers.common import Shape, Tensor
 from keras_bert_blocks.layers.heads import NSPHead
+
+if TYPE_CHECKING:
+    from keras_bert_blocks.models.encoder import BertEncoder
 
 
 def outline(
-    model: keras.Model, encoder: Any, heads: Iterable[Any] = (), pooled: Iterable[Any] = ()
+    model: keras.Model,
+    encoder: BertEncoder,
+    heads: Iterable[keras.Layer] = (),
+    pooled: Iterable[keras.Layer] = (),
 ) -> keras.Model:
-    """Those of `heads` that are in `pooled` read the pooled vector, and the rest each token's."""
+    """Builds a functional model of boxes, for `summary` and `plot_model`.
+
+    The `heads` that are in `pooled` read the pooled vector, and the rest each token's.
+    """
     inputs = [keras.Input((None,), dtype="int32", name="token_ids")]
     states = _stack(encoder.embeddings, encoder.transformer, inputs[0])
     if encoder.decoder is not None:
@@ -37,7 +48,9 @@ def outline(
     return graph
 
 
-def _stack(embeddings: Any, stack: Any, token_ids: Tensor, *context: Tensor) -> Tensor:
+def _stack(
+    embeddings: keras.Layer, stack: keras.Layer, token_ids: Tensor, *context: Tensor
+) -> Tensor:
     shape, prefix = (None, None, embeddings.hidden_dim), "decoder_" if context else ""
     x = _box(embeddings, shape)(token_ids)
     repeats = stack.num_layers // len(stack.blocks)
@@ -47,7 +60,7 @@ def _stack(embeddings: Any, stack: Any, token_ids: Tensor, *context: Tensor) -> 
     return _box(stack.final_norm, shape, prefix + "final_norm")(x) if stack.pre_norm else x
 
 
-def _box(layer: keras.Layer, shape: Any, name: str | None = None) -> keras.Layer:
+def _box(layer: keras.Layer, shape: Shape, name: str | None = None) -> keras.Layer:
     # Keras labels a row or a box with the name of its class.
     return type(type(layer).__name__, (_Box,), {})(layer, shape, name or layer.name)
 
@@ -55,7 +68,7 @@ def _box(layer: keras.Layer, shape: Any, name: str | None = None) -> keras.Layer
 class _Box(keras.Layer):
     """Stands for a layer, so that nothing is traced and the real one joins no graph."""
 
-    def __init__(self, layer: keras.Layer, shape: Any, name: str) -> None:
+    def __init__(self, layer: keras.Layer, shape: Shape, name: str) -> None:
         super().__init__(name=name, trainable=layer.trainable, dtype=layer.dtype_policy)
         self.layer, self.shape, self.built = layer, shape, True
 

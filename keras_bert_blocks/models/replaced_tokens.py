@@ -69,7 +69,7 @@ class Generator(Block):
 
 
 def narrowed(config: BertConfig, share: float) -> BertConfig:
-    """As deep, with that share of the heads and of each width."""
+    """The generator's config: the same depth, with `share` of the heads and of each width."""
     heads = max(round(config.num_heads * share), 1)
 
     def width(full: int) -> int:  # Rotary and XLNet's positions need an even width for each head.

@@ -113,7 +113,7 @@ class TaskModel(DistributedModel):
     ) -> None:
         super().__init__(**{"dtype": encoder.dtype_policy, **kwargs})
         check_task(self.task_class, encoder.config)
-        self.text_task: Any = self.task_class(self)
+        self.text_task: Task = self.task_class(self)
         self.encoder = encoder
         self.fit_record = FitRecord()
         self.data_source = self.source_class(self)

@@ -25,7 +25,7 @@ Observer = Callable[[Purpose, np.ndarray, TokenRows], None]
 
 @dataclasses.dataclass(frozen=True)
 class TextSource(DataSource):
-    """Its columns are arrays of objects, with an input or a target for each example.
+    """A task model's `DataSource`. Its columns hold one Python object for each example.
 
     One call of `fit` gets a copy with its own `observer` and `token_dropout`.
     """

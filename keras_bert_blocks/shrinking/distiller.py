@@ -177,7 +177,7 @@ class Distiller(SeveralLosses, DistributedModel):
             return None
         return y["hard"], y_pred["hard"], (sample_weight or {}).get("hard")
 
-    # The student is the product
+    # `predict` and `save` act on the student.
 
     def predict(self, *args: Any, **kwargs: Any) -> Nest:
         """The student's predictions."""

@@ -176,7 +176,7 @@ class Shrinking(Generic[Model]):
     def _fresh_copy(self, model: Model) -> Model:
         """A whole copy with the teacher's dropout, nothing frozen, and the usual optimizer."""
         names = ("dropout", "attention_dropout", "head_dropout")
-        rates = {name: vars(self.model.config)[name] for name in names}
+        rates = {name: getattr(self.model.config, name) for name in names}
         with model.cluster.scope():
             return make_student(model, range(model.config.num_layers), **rates)
 

@@ -11,7 +11,7 @@ import numpy as np
 from bert_blocks.batches.rows import take_rows
 from bert_blocks.tasks.shared.familiarity import unit_length
 from bert_blocks.tasks.shared.types import Inputs
-from keras_bert_blocks.export.tflite import export_tflite
+from keras_bert_blocks.export.tflite.exporting import export_tflite
 from keras_bert_blocks.export.tflite.size import FileSize
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.comparisons import comparison_for

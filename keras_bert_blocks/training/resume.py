@@ -196,7 +196,7 @@ class CheckpointFolder:
         if self._only_loaded:  # Nothing was trained, so the old record of settings is still true.
             return
         for name, callback in self._watchers.items():
-            state = ((key, vars(callback).get(key)) for key in _WATCHER_STATE)
+            state = ((key, getattr(callback, key, None)) for key in _WATCHER_STATE)
             progress.watchers[name] = {k: np.asarray(v).item() for k, v in state if v is not None}
         self.cluster.on_chief(lambda: self._write(progress))
 

@@ -4,7 +4,8 @@ import os
 import pytest
 
 from benchmarks.tflite_mediapipe import VARIABLE, run_in_mediapipe
-from keras_bert_blocks.export.tflite import export_tflite, text_file
+from keras_bert_blocks import export_tflite
+from keras_bert_blocks.export.tflite import text_file
 from tests.export.tflite.common import wide_model
 
 EVERY_CHARACTER = text_file._assigned_characters

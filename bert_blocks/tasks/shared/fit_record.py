@@ -19,7 +19,7 @@ OLD_FILE, OLD_PAIRS_MARK = "familiarity.safetensors", "fitted_on_pairs"
 
 @dataclasses.dataclass
 class FitRecord:
-    """It is saved and copied with the model, and is in no optimizer or training checkpoint."""
+    """The facts that a model saves and copies with its weights. No training checkpoint has them."""
 
     #: Whether the network last learnt from pairs, so that a file that takes text takes them too.
     on_pairs: bool = False

@@ -242,7 +242,7 @@ MPNET = dataclasses.replace(
 
 
 def _electra_widths(settings: Settings) -> dict[str, int | None]:
-    """It projects its embeddings only if they are not as wide as its layers."""
+    """ELECTRA projects its embeddings only if they are not as wide as its layers."""
     width = settings.get("embedding_size", 128)
     return {"embedding_dim": None if width == settings.get("hidden_size", 256) else width}
 

@@ -26,7 +26,7 @@ def _read(settings: Settings) -> dict[str, Any]:
     }
     for letter, (field, old_name) in _BASES.items():
         rope = dict((settings.get("rope_parameters") or {}).get(_KINDS[letter]) or {})
-        fields[field] = rope.pop("rope_theta", settings.get(old_name, vars(_DEFAULTS)[field]))
+        fields[field] = rope.pop("rope_theta", settings.get(old_name, getattr(_DEFAULTS, field)))
         require("rope_parameters", rope, {"rope_type": "default"}, {})
     return fields
 

@@ -28,7 +28,8 @@ _INPUTS = {
 }
 _FEATURES: Table = {0: 1, 1: {}}  # Content: FeatureProperties.
 _DESCRIPTIONS, _VOCABULARY = 1, 5  # Values of AssociatedFileType.
-_LABELS = {bundle.LABELS_FILE: 2, TYPES_FILE: 3}  # Its values for an axis's and for values' labels.
+# AssociatedFileType's TENSOR_AXIS_LABELS and TENSOR_VALUE_LABELS.
+_LABELS = {bundle.LABELS_FILE: 2, TYPES_FILE: 3}
 _TOKENIZERS = {VOCABULARY_FILE: 4, SENTENCEPIECE_FILE: 5}  # ProcessUnitOptions.
 
 

@@ -35,7 +35,7 @@ def _store_in_float16(graph: Graph, matrices: dict[int, np.ndarray]) -> None:
     for operator in graph.operators:
         operator.inputs = [widen[n].outputs[0] if n in widen else n for n in operator.inputs]
     graph.operators[:0] = widen.values()
-    graph.require_runtime("1.15.0")  # For DEQUANTIZE 3.
+    graph.require_runtime("1.15.0")  # The first with version 3 of DEQUANTIZE.
 
 
 def _widened(graph: Graph, values: np.ndarray) -> Operator:
@@ -81,11 +81,11 @@ def to_integers(graph: Graph, dtype: str, encodings: list[Encoding]) -> None:
         else:
             rewritten.append(operator)
     graph.operators[:] = rewritten
-    graph.require_runtime("2.17.0")  # For FULLY_CONNECTED 12.
+    graph.require_runtime("2.17.0")  # The first with version 12 of FULLY_CONNECTED.
     if dtype == "int4":
         # In a file this small, even the narrow matrices take a noticeable share.
         _store_in_float16(graph, narrow)
-        graph.require_runtime("2.18.0")  # For DEQUANTIZE 6.
+        graph.require_runtime("2.18.0")  # The first with version 6 of DEQUANTIZE.
 
 
 def _plan_int4(

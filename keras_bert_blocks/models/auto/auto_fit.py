@@ -41,7 +41,7 @@ _NOTES = "auto.json"
 
 
 class AutoFit:
-    """One call. Making it checks the data and settles the plan, and changes no weight.
+    """One automatic fit. Making it checks the data and settles the plan, and changes no weight.
 
     Args:
         recipe: That of the model to fit.
@@ -215,7 +215,10 @@ class AutoFit:
         return self.model.trainer.fit(source, arguments, self.fixed_table)
 
     def _rehearse(self, calibrator: Calibrator) -> Findings:
-        """It leaves no trace: the user's callbacks, the checkpoints and the seeds know nothing."""
+        """Trains without some of the examples, measures on those, and then resets the model.
+
+        It uses no callbacks or checkpoints, and leaves the seeds as they were.
+        """
         quiet = self.arguments.replace(
             callbacks=None, checkpoint_dir=None, checkpoint_every=None, verbose=0
         )

@@ -76,7 +76,7 @@ def remembering_examples(recipe: Recipe) -> Iterator[Observer]:
     """Yields an observer that records what is trained on. A fit with no step records nothing."""
     model, learner = recipe.model, recipe.learner
     optimizer, updates = model.optimizer, update_count(model.optimizer)
-    # Steps without a record come from a released file, or from `train_on_batch`.
+    # Steps without a record come from a file of version 0.1.0, or from `train_on_batch`.
     if updates and not (learner.fit_record.trained or learner.text_task.scores_vocabulary):
         learner.fit_record.has_unknown_history = True
     before = learner.fit_record.copy()

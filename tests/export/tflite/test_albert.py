@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_bert_blocks import build_bert, read_examples
-from keras_bert_blocks.export.tflite import export_tflite, load_tflite
+from keras_bert_blocks import build_bert, export_tflite, load_tflite, read_examples
 
 
 @pytest.mark.slow

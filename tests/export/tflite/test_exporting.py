@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 
-from keras_bert_blocks.export.tflite import export_tflite, exporting, samples
+from keras_bert_blocks import export_tflite
+from keras_bert_blocks.export.tflite import exporting, samples
 from tests.export.tflite.common import SHORT, wide_model
 from tests.helpers import ROOT, run_python, tiny_model
 
@@ -99,7 +100,8 @@ def test_exporting_and_loading_print_nothing(tmp_path):
     script = f"""
 import logging, sys
 from keras_bert_blocks import Tokenizer
-from keras_bert_blocks.export.tflite import export_tflite, load_tflite
+from keras_bert_blocks import export_tflite
+from keras_bert_blocks import load_tflite
 from tests.helpers import tiny_model
 model = tiny_model(tokenizer=Tokenizer.from_pretrained("albert-base"), vocabulary_size=30000)
 print("start", file=sys.stderr, flush=True)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_bert_blocks.export.tflite import export_tflite
+from keras_bert_blocks import export_tflite
 from keras_bert_blocks.export.tflite.graph import Graph, Op
 from tests.export.tflite.common import (
     EVERY_TASK,

@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from bert_blocks.tasks.shared.familiarity import Familiarity, distance_quantiles, unit_length
 from bert_blocks.tasks.shared.fit_record import FitRecord
-from keras_bert_blocks.export.tflite import export_tflite, load_tflite
+from keras_bert_blocks import export_tflite, load_tflite
 from keras_bert_blocks.export.tflite.size import FileSize
 from tests.export.tflite.common import LONG, SHORT, parsed, put_on_grid, random_inputs, wide_model
 from tests.helpers import XLNET, assert_close

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bert_blocks.runtime import bundle
-from keras_bert_blocks.export.tflite import load_tflite
+from keras_bert_blocks import load_tflite
 from tests.export.tflite.common import (
     EVERY_TASK,
     LONG,

@@ -9,8 +9,7 @@ from tokenizers import normalizers, processors
 
 from bert_blocks.tasks import TASKS
 from bert_blocks.text.new_characters import with_characters_of
-from keras_bert_blocks import Tokenizer, build_bert, load_tflite, read_examples
-from keras_bert_blocks.export.tflite import export_tflite
+from keras_bert_blocks import Tokenizer, build_bert, export_tflite, load_tflite, read_examples
 from keras_bert_blocks.export.tflite.mediapipe import SENTENCEPIECE_FILE, advice, tokenizer_files
 from tests.export.tflite.common import LONG, SHORT, wide_model
 from tests.helpers import FIXTURES, VOCABULARY, assert_close, tiny_tokenizer

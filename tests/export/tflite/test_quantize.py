@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from keras_bert_blocks.export.tflite import export_tflite, load_tflite, quantize
+from keras_bert_blocks import export_tflite, load_tflite
+from keras_bert_blocks.export.tflite import quantize
 from tests.export.tflite.common import random_inputs, wide_model
 from tests.helpers import assert_close, examples
 

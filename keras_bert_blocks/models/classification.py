@@ -18,6 +18,7 @@ class TextClassifier(WholeTextModel):
     """Gives logits `[B, labels]`."""
 
     task_class = ClassificationTask
+    text_task: ClassificationTask
     classify = from_task(ClassificationTask.classify)
     zero_shot = from_task(ClassificationTask.zero_shot)
 

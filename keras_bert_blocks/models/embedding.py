@@ -27,6 +27,7 @@ class TextEmbedder(TaskModel):
     """
 
     task_class = EmbeddingTask
+    text_task: EmbeddingTask
     embed = from_task(EmbeddingTask.embed)
     report = from_task(EmbeddingTask.report)
 

@@ -25,6 +25,7 @@ class IntentSlotsModel(SeveralLosses, WholeTextModel):
     """
 
     task_class = IntentSlotsTask
+    text_task: IntentSlotsTask
     parse = from_task(IntentSlotsTask.parse)
     classify = from_task(IntentSlotsTask.classify)
     tag = from_task(TaggingTask.tag)
@@ -49,7 +50,7 @@ class IntentSlotsModel(SeveralLosses, WholeTextModel):
         return names
 
     def on_compiled(self) -> None:
-        self.text_task.parts[0].target_form = "indices"
+        self.text_task.intents.target_form = "indices"
 
     def make_head(self, **settings: Any) -> Any:
         tags, dropout = self.text_task.slots.labels, head_dropout(self.config)

@@ -23,6 +23,8 @@ from keras_bert_blocks.training.data_source import Columns, CorpusReader, as_arr
 class MaskedTextSource(TextSource):
     """Reads texts to mask, tokens that are already masked, or a corpus."""
 
+    model: "MaskedLanguageModel"
+
     def columns(self, x: Nest, y: Nest, sample_weight: Nest, purpose: Purpose = "fit") -> Columns:
         """Also takes KerasHub's layout: `mask_positions`, with a target and a weight for each."""
         if isinstance(x, Mapping) and "mask_positions" in x:
@@ -74,6 +76,7 @@ class MaskedLanguageModel(TaskModel):
     """Gives logits `[B, L, V]`, or `[B, P, V]` if the inputs include `mask_positions` `[B, P]`."""
 
     task_class = MaskedLMTask
+    text_task: MaskedLMTask
     source_class = MaskedTextSource
     fill_mask = from_task(MaskedLMTask.fill_mask)
 

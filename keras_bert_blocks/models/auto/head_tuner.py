@@ -50,8 +50,9 @@ class HeadTuner:
 
     def rows(self, data: Columns) -> TokenRows:
         targets = None if data.y is None else data.y.tolist()
-        purpose = "predict" if targets is None else "fit"
-        return self.model.text_task.rows(data.x.tolist(), targets, None, None, purpose)
+        if targets is None:
+            return self.model.text_task.prediction_rows(data.x.tolist())
+        return self.model.text_task.rows(data.x.tolist(), targets, None, None, "fit")
 
     def classes_of(self, data: Columns) -> np.ndarray:
         return as_classes(first_targets(self.rows(data)))

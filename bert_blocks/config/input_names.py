@@ -92,9 +92,9 @@ def check_list_order(token_ids: Sequence[np.ndarray], padding_mask: Sequence[np.
         return
     ids, mask = np.concatenate(token_ids), np.concatenate(padding_mask)
     no_row_starts_real = not any(row[0] == 1 for row in padding_mask)
-    hides_text = no_row_starts_real and len(np.unique(ids[mask == 0])) > 1
-    holds_the_ids = ids.max() <= 1 < mask.max()
-    if hides_text or holds_the_ids:
+    second_is_segment_ids = no_row_starts_real and len(np.unique(ids[mask == 0])) > 1
+    are_swapped = ids.max() <= 1 < mask.max()
+    if second_is_segment_ids or are_swapped:
         raise ValueError(WRONG_ORDER)
 
 

@@ -6,8 +6,15 @@ head's width, P positions picked from each row, S a context's length, V vocabula
 Beside its own arguments, every layer takes `initializer_range`, the standard deviation of new
 weights, and those of `keras.layers.Layer`, such as `name` and `dtype`.
 
+Keras itself fills in the call arguments `mask` and `inputs_mask`, with the mask that an earlier
+layer attached to the inputs. To give a mask yourself, pass `padding_mask`.
+
+`sequence_ids` keep apart the sequences that are packed into one row. They may start at 0 or 1,
+since only their equality matters. No id stands for padding: the mask says what is padding.
+
 To read the code, start at `TransformerBlock.call`, go down to `MultiHeadSelfAttention.call` and
-`scoring.py`, and up to `TransformerEncoder.call`. BERT itself needs nothing in `variants/`.
+`scoring.py`, and up to `TransformerEncoder.call`. BERT's results can be followed without
+`variants/`, from which it uses only `folded.py`, a shortcut to the same results.
 """
 
 from keras_bert_blocks.layers.attention import MultiHeadSelfAttention

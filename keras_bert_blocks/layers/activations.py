@@ -11,7 +11,8 @@ from keras_bert_blocks.layers.common import Activation, Tensor
 @keras.saving.register_keras_serializable("keras_bert_blocks")
 def gelu(x: Tensor) -> Tensor:
     """The exact GELU, written with `Erf`: TensorFlow's own uses `Erfc`, which ONNX lacks."""
-    # In bfloat16, `1 + erf` would lose the small negative values.
+    # Other backends keep Keras's GELU. So does bfloat16, which has too few digits for `1 + erf`:
+    # for clearly negative `x` that sum would round to 0.
     if keras.backend.backend() != "tensorflow" or x.dtype == "bfloat16":
         return ops.gelu(x, approximate=False)
     # Keep the factors in this order: it is the pattern that TensorFlow fuses into the matrix

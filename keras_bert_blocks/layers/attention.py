@@ -13,11 +13,12 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     TracedBlock,
     arguments_of,
+    check_positions,
     first_given,
-    pick_mask,
     pick_positions,
     serializable,
     width_of,
+    with_picked_mask,
 )
 from keras_bert_blocks.layers.masks import Visibility
 from keras_bert_blocks.layers.rotary import rotate
@@ -45,7 +46,8 @@ class MultiHeadSelfAttention(TracedBlock):
 
     Call arguments:
         inputs: `[B, L, H]`.
-        padding_mask: Optional `[B, L]`, true at real tokens. The default is the Keras mask.
+        padding_mask: Optional `[B, L]`, true at real tokens. The default is the inputs' Keras
+            mask, which Keras itself passes as `mask` or `inputs_mask`.
         attention_mask: Optional `[B, L, L]`, true where a query (axis 1) may read a key (axis 2).
         sequence_ids: Optional `[B, L]`. Tokens read only those with the same number, which
             keeps sequences that are packed into one row apart.
@@ -54,10 +56,11 @@ class MultiHeadSelfAttention(TracedBlock):
         return_attention_scores: Whether to return the weights `[B, N, L, L]` too.
         cache: Optional `KeyValueCache` of the tokens before `inputs`, which are then added to it.
         few_outputs: A hint that P is a small part of L, as when only summary tokens are read.
-            Keys and values are then never computed. The results are the same.
+            Plain attention can then skip computing keys and values. The results are the same.
         position_ids: Optional `[B, L]`, for the `rotary_base`. By default they count from 0, or on
             from the tokens in the `cache`.
-        distances: What a stack with `relative_attention` computes once for all its layers.
+        distances: Passed by a stack with `relative_attention`: scores `[N, L, L]` to add, or a
+            vector for each distance, `[2 L + 1, H]`. Refused beside a `cache` or a `rotary_base`.
 
     Example:
 
@@ -119,6 +122,9 @@ class MultiHeadSelfAttention(TracedBlock):
         position_ids: Tensor | None = None,
         distances: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
+        check_positions("output_positions", output_positions, inputs)
+        if distances is not None and (cache is not None or self.rotary_base):
+            raise ValueError("`distances` go with neither a `cache` nor a `rotary_base`.")
         keras_mask = first_given(mask, inputs_mask)
         batch_size, length, _ = ops.shape(inputs)
         visibility = Visibility(
@@ -146,11 +152,11 @@ class MultiHeadSelfAttention(TracedBlock):
         if cache is not None:
             key = cache.extend("key", key, scorer.token_axis)
             value = cache.extend("value", value, scorer.token_axis)
-            visibility = visibility.after(cache)
+            visibility = visibility.extend_cache(cache)
         mixed, weights = scorer.attend(query, key, value, visibility)
         outputs = join_heads(mixed, self.num_heads, self.output_dense)
 
-        outputs = pick_mask(outputs, keras_mask, output_positions)
+        outputs = with_picked_mask(outputs, keras_mask, output_positions)
         return (outputs, weights) if return_attention_scores else outputs
 
     def _choose_scorer(
@@ -168,7 +174,9 @@ class MultiHeadSelfAttention(TracedBlock):
             return RelativeScorer(*parts, distances)
         if cache is not None:
             return Scorer(*parts)
-        if self.attention_window or self.rotary_base:  # Both are options for long sequences.
+        # Models with a window or rotary positions are made for long rows, where tiles pay. Others
+        # stop at a few hundred tokens, and keep the simpler graph.
+        if self.attention_window or self.rotary_base:
             return Scorer(*parts) if needs_all_scores else TiledScorer(*parts, training)
         if few_outputs and FoldedScorer.can_fold(self.query_key_value):
             return FoldedScorer(*parts)

@@ -44,8 +44,8 @@ class KeyValueCache:
         self.tensors[name] = new if old is None else ops.concatenate([old, new], axis)
         return self.tensors[name]
 
-    def fixed(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
-        """An entry that is computed once and never reordered, such as the context's keys."""
+    def computed_once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """An entry that the first call computes and `reorder` skips, such as a context's keys."""
         if (name := f"fixed/{self._prefix}{name}") not in self.tensors:
             self.tensors[name] = compute()
         return self.tensors[name]

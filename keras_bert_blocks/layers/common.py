@@ -60,7 +60,13 @@ class Block(keras.layers.Layer):
         return {name: getattr(self, name) for name in (*self.config_fields, "initializer_range")}
 
     def _check_arguments(self, optional: Collection[str] = ()) -> None:
-        """Refuses a bad value when the layer is made, rather than at its first call."""
+        """Refuses a bad value when the layer is made, rather than at its first call.
+
+        Each argument is checked alone, by a rule that goes by its name: sizes are positive integers
+        (`num_segments` and `position_offset` may be 0), rates are fractions, flags are booleans,
+        and a string is one of its documented choices. Arguments such as `head_dim` may be `None`
+        in every layer, and `optional` names those that may be `None` in this layer too.
+        """
         check_each(self._arguments(), optional)
 
     def _initializer(self) -> keras.Initializer:
@@ -156,6 +162,22 @@ def normalized(norm: keras.Layer, x: Tensor) -> Tensor:
     return norm(x) if len(x.shape) == 2 else shaped_like(norm(as_rows(x)), x)
 
 
+def check_positions(name: str, positions: Tensor | None, x: Tensor) -> None:
+    """Refuses positions outside `x` `[B, L, ...]`, which would pick from a neighbouring row.
+
+    A graph that is being traced has no values to check, and is given no ops to check them later.
+    """
+    # PyTorch infers shapes on "meta" tensors, with a made-up length in place of an unknown one.
+    if positions is None or not isinstance(x.shape[1], int) or getattr(x, "is_meta", False):
+        return
+    values, length = known_values(positions), x.shape[1]
+    if values is not None and values.size and (values.min() < 0 or values.max() >= length):
+        raise ValueError(
+            f"`{name}` must be from 0 to {length - 1}, since the inputs have {length} positions. "
+            f"Received values from {values.min()} to {values.max()}."
+        )
+
+
 def pick_positions(x: Tensor, positions: Tensor) -> Tensor:
     """Picks `positions` `[B, P]` from `x` `[B, L, ...]`, giving `[B, P, ...]`."""
     batch, length = ops.shape(x)[:2]
@@ -169,8 +191,8 @@ def pick(x: Tensor | None, positions: Tensor | None) -> Tensor:
     return x if x is None or positions is None else pick_positions(x, positions)
 
 
-def pick_mask(outputs: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
-    """Gives `outputs`, computed at `positions` only, the matching part of a Keras mask.
+def with_picked_mask(outputs: Tensor, mask: Tensor | None, positions: Tensor | None) -> Tensor:
+    """Returns `outputs`, computed at `positions` only, with that part of a Keras mask attached.
 
     Without this, Keras would attach the inputs' whole mask to them, which has another length.
     """

@@ -12,6 +12,7 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     TracedBlock,
     as_rows,
+    first_given,
     serializable,
     shaped_like,
     width_of,
@@ -37,7 +38,8 @@ class CrossAttention(TracedBlock):
     Call arguments:
         inputs: The queries' `[B, L, H]`.
         context: What they read, `[B, S, width]`. It may be left out once `cache` has seen it.
-        context_mask: Optional `[B, S]`, true at real tokens. The default is its Keras mask.
+        context_mask: Optional `[B, S]`, true at real tokens. The default is the context's Keras
+            mask. A `cache` keeps the mask of its first call.
         attention_mask: Optional `[B, L, S]`, true where a query may read a token.
         return_attention_scores: Whether to return the weights `[B, N, L, S]` too.
         cache: Optional `KeyValueCache`, so that the context is projected only once. Consecutive
@@ -58,6 +60,8 @@ class CrossAttention(TracedBlock):
         super().__init__(**kwargs)
         self.num_heads = num_heads
         self.dropout = dropout
+        #: A decoder turns this off, because it caches one mask for all its layers.
+        self.caches_mask = True
         self._check_arguments()
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
@@ -83,6 +87,8 @@ class CrossAttention(TracedBlock):
         sizes = {x.shape[0] for x in (inputs, context) if x is not None}
         if cache is None and len(sizes) > 1 and all(isinstance(size, int) for size in sizes):
             raise ValueError(f"`inputs` and `context` need the same batch size. Received: {sizes}")
+        if cache is not None and self.caches_mask:
+            context_mask = first_given(context_mask, cached_mask(cache, context, context_mask))
         query, key, value = self._project(inputs, context, cache or KeyValueCache())
         mask = all_of(real_keys(context_mask), attention_mask)
         weights = masked_softmax(dot_products(query, key), mask)
@@ -99,8 +105,19 @@ class CrossAttention(TracedBlock):
             both = shaped_like(self.key_value(as_rows(context)), context)
             return [split_heads(x, self.num_heads) for x in ops.split(both, 2, axis=-1)]
 
-        key = cache.fixed("key", lambda: key_and_value()[0])
-        value = cache.fixed("value", lambda: key_and_value()[1])
+        key = cache.computed_once("key", lambda: key_and_value()[0])
+        value = cache.computed_once("value", lambda: key_and_value()[1])
         # Beams that share a row of the context become one longer row of queries.
         query = ops.reshape(self.query(as_rows(inputs)), (ops.shape(key)[0], -1, inputs.shape[-1]))
         return [split_heads(query, self.num_heads), key, value]
+
+
+def cached_mask(cache: KeyValueCache, context: Tensor | None, mask: Tensor | None) -> Tensor:
+    """The context's mask from the first call with `cache`, since later ones may leave both out."""
+
+    def first_mask() -> Tensor:
+        if context is None:
+            raise ValueError("Pass `context`, the sequence to attend to: `cache` has not seen it.")
+        return ops.cast(ops.ones_like(context[:, :, 0]) if mask is None else mask, "int32")
+
+    return cache.computed_once("context_mask", first_mask)

@@ -16,6 +16,7 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     arguments_of,
     as_rows,
+    first_given,
     known_values,
     serializable,
     shaped_like,
@@ -192,19 +193,21 @@ class BertEmbeddings(Block):
         position_type: `"learned"`, `"sinusoidal"`, `"none"`, or `"relative"`, which gives only
             the tokens' vectors, not normalized, and leaves the rest to a `RelativeEncoder`.
         position_offset: Unused rows at the start of the position table.
-        skips_padding_id: Whether the id `position_offset - 1` takes that row, and is not counted.
+        skips_padding_id: Whether tokens with the padding id, taken to be `position_offset - 1`, get
+            that row of the position table and do not advance the later tokens' positions (MPNet).
         dropout: Rate on the sum.
         layer_norm_epsilon: Added to the variance in the layer norm.
         pre_norm: Whether to leave out the norm, for layers that start with their own.
-        embedding_norm: Whether to keep it even so (ModernBERT).
+        embedding_norm: Whether to keep the norm in spite of `pre_norm` (ModernBERT).
         use_bias: Whether the norm has a bias.
         mask_zero: Whether id 0 is padding, to be masked in later layers.
 
     Call arguments:
         inputs: Token ids `[B, L]`, the dict that a tokenizer returns, or the list `[token_ids,
             padding_mask, segment_ids]`. The `padding_mask` becomes the Keras mask of the output.
-        segment_ids: Optional `[B, L]`. The default is 0.
-        position_ids: Optional `[B, L]`, counted from 0 in each packed sequence.
+        segment_ids: Optional `[B, L]`. The default is those in `inputs`, or else 0.
+        position_ids: Optional `[B, L]`, counted from 0 in each packed sequence. The default is
+            those in `inputs`, or else 0 to L - 1.
         token_embeddings: Optional `[B, L, E]`, used in place of the token table's rows.
 
     Example:
@@ -292,12 +295,12 @@ class BertEmbeddings(Block):
         token_embeddings: Tensor | None = None,
     ) -> Tensor:
         check_order(inputs, training)
-        named = {
-            "token_embeddings": token_embeddings,
-            "segment_ids": segment_ids,
-            "position_ids": position_ids,
-            **standard_inputs(inputs),
-        }
+        # Any form of `inputs` becomes a dict of `token_ids`, and of whichever were given among
+        # `padding_mask`, `segment_ids`, `position_ids` and `sequence_ids`.
+        named = standard_inputs(inputs)
+        named["segment_ids"] = first_given(segment_ids, named.get("segment_ids"))
+        named["position_ids"] = first_given(position_ids, named.get("position_ids"))
+        named["token_embeddings"] = token_embeddings
         x = self._token_vectors(named)
         if self.num_segments and self.position_type != "relative":
             x += self._segment_vectors(named["segment_ids"])
@@ -343,7 +346,7 @@ class BertEmbeddings(Block):
         return self.token_embedding.project(rows)
 
     def compute_mask(self, inputs: Inputs, previous_mask: Any = None) -> Tensor | None:
-        named = standard_inputs(inputs)
+        named = standard_inputs(inputs)  # A dict by name, as in `call`.
         if "padding_mask" in named:
             return ops.cast(named["padding_mask"], "bool")
         if self.mask_zero:

@@ -14,10 +14,11 @@ from keras_bert_blocks.layers.common import (
     TracedBlock,
     arguments_of,
     as_rows,
-    pick_mask,
+    check_positions,
     pick_positions,
     serializable,
     shaped_like,
+    with_picked_mask,
 )
 from keras_bert_blocks.layers.tie import Tie
 
@@ -186,6 +187,11 @@ class MaskedLMHead(TracedBlock):
             self.extra_columns = self.add_weight(
                 name="kernel", shape=shape, initializer=self._initializer()
             )
+        if not self.transform and hidden_dim not in (None, width):
+            raise ValueError(
+                f"The inputs are {hidden_dim} wide but the token table is {width} wide. "
+                "Pass `transform=True`, whose dense layer gives them the table's width."
+            )
         if self.transform:
             self.dense = self._dense("dense", hidden_dim, width, use_bias=self.transform_bias)
             self.norm = self._norm("norm", width, self.layer_norm_epsilon, self.transform_bias)
@@ -203,6 +209,7 @@ class MaskedLMHead(TracedBlock):
         inputs_mask: Tensor | None = None,
     ) -> Tensor:
         if mask_positions is not None:
+            check_positions("mask_positions", mask_positions, inputs)
             inputs = pick_positions(inputs, mask_positions)
         x = as_rows(inputs)
         if self.transform:
@@ -212,7 +219,7 @@ class MaskedLMHead(TracedBlock):
             table = ops.concatenate([table, self.extra_columns], axis=1)
         logits = ops.matmul(x, ops.transpose(table))
         logits = shaped_like(logits + self.bias if self.use_bias else logits, inputs)
-        return pick_mask(logits, inputs_mask, mask_positions)
+        return with_picked_mask(logits, inputs_mask, mask_positions)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return (*inputs_shape[:-1], self.vocabulary_size or self._token_table().shape[0])

@@ -22,6 +22,11 @@ Inputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 def checked_inputs(inputs: Inputs, masks_zero: bool = False) -> Inputs:
     """Refuses text, and makes a dict of a list of `keras.Input`s whose names say what they are.
 
+    A name's last word gives its role, ignoring a suffix like `_ids`: `mask` is the `padding_mask`,
+    `seg`, `segment` or `type` the `segment_ids`, and `pos` or `position` the `position_ids`. Other
+    items take the roles left, starting with `token_ids`. If the names say nothing or contradict
+    each other, the list stays a list, and is read as `[token_ids, padding_mask, segment_ids]`.
+
     It belongs in `__call__`, because `call` is given tensors that have lost those names.
 
     Args:
@@ -48,6 +53,9 @@ def checked_inputs(inputs: Inputs, masks_zero: bool = False) -> Inputs:
 
 def check_order(inputs: Inputs, training: bool | None) -> None:
     """Refuses a list whose values show that it does not start with `[token_ids, padding_mask]`.
+
+    It catches two mistakes, by the conditions that `_assert_order_in_graph` spells out: segment ids
+    in second place, as other libraries have them, and a mask that comes before the token ids.
 
     If the values are not known yet, the graph that is being traced checks them whenever it runs.
     """
@@ -77,7 +85,10 @@ def _assert_order_in_graph(token_ids: Tensor, padding_mask: Tensor) -> None:
     is_hidden = ops.equal(mask, 0)
     largest_hidden = ops.max(ops.where(is_hidden, ids, 0))
     hides_several_ids = ops.any(is_hidden & (ids < largest_hidden))
-    hides_text = ops.all(ops.not_equal(mask[:, :1], 1)) & hides_several_ids
-    holds_the_ids = (ops.max(ids) <= 1) & (ops.max(mask) > 1)
+    # Segment ids start with 0, so as a mask they hide the start of every row. Padding on the left
+    # may too, but all that it hides is one id, whereas a text has several.
+    second_is_segment_ids = ops.all(ops.not_equal(mask[:, :1], 1)) & hides_several_ids
+    # Only a mask has nothing above 1, so here the mask came first and the token ids second.
+    are_swapped = (ops.max(ids) <= 1) & (ops.max(mask) > 1)
     # The raw op, because `tf.debugging.Assert` adds a branch, which converters would have to keep.
-    tf.raw_ops.Assert(condition=~(hides_text | holds_the_ids), data=[WRONG_ORDER])
+    tf.raw_ops.Assert(condition=~(second_is_segment_ids | are_swapped), data=[WRONG_ORDER])

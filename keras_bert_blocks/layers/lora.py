@@ -27,7 +27,8 @@ class AdaptedDense(keras.Layer):
         self.dense, self.units, self.scale = dense, dense.units, _ALPHA / rank
         # The activation applies to the sum, so it moves from the dense layer to this one.
         self.activation, dense.activation = dense.activation, keras.activations.linear
-        #: Set while an export has put `merged_kernel` in the place of the dense layer's own.
+        #: `export/own_model.py` sets this while it has put `merged_kernel` in the place of the
+        #: dense layer's own kernel, so that the adapters are not added twice.
         self.is_merged = False
         self.supports_masking = True
         width = dense.kernel.shape[0]
@@ -77,7 +78,11 @@ class AdaptedDense(keras.Layer):
 
 
 def add_adapters(root: keras.Layer, rank: int) -> None:
-    """Adapts every dense layer under `root`, from whose `build` it must be called."""
+    """Adapts every dense layer under `root`.
+
+    Call it from `root.build`, where Keras has `root`'s name scope open. The adapters' paths then
+    start with `root`'s, as `named_weights` needs.
+    """
     adapted: dict[int, AdaptedDense] = {}
     for owner in [root, *sublayers(root)]:
         # PyTorch keeps a module's sublayers apart from its other attributes.

@@ -39,8 +39,8 @@ class Visibility:
     causal: bool
     window: int | None
 
-    def after(self, cache: KeyValueCache) -> "Visibility":
-        """Adds the call's tokens to `cache`, and returns the rules with all its tokens as keys."""
+    def extend_cache(self, cache: KeyValueCache) -> "Visibility":
+        """Appends the call's padding and ids to `cache`. Returns the rules over all its keys."""
         real, ids = self.padding_mask, self.key_sequence_ids
         if real is None:
             real = ops.ones((self.batch_size, self.length), "int32")

@@ -27,6 +27,7 @@ def call_recomputed(block: keras.Layer, inputs: Tensor, arguments: dict[str, Any
     tensors = [arguments[name] for name in names]
     outputs = keras.remat(forward)(inputs, *tensors, *map(ops.convert_to_tensor, weights))
     for seed, value in zip(seeds, seed_values, strict=True):
-        # The stateless scope discarded each dropout's step of its seed, so take that step here.
+        # A seed's state is `[seed, counter]`, and each draw adds 1 to the counter. The stateless
+        # scope discarded that step, so take it here, or every batch would drop the same units.
         seed.assign(value + ops.convert_to_tensor([0, 1], seed.dtype))
     return outputs

@@ -14,7 +14,7 @@ from keras_bert_blocks.layers.common import (
     TracedBlock,
     arguments_of,
     normalized,
-    pick_mask,
+    with_picked_mask,
 )
 from keras_bert_blocks.layers.depths import set_depth
 from keras_bert_blocks.layers.recompute import call_recomputed
@@ -140,4 +140,4 @@ class Stack(TracedBlock):
         """Gives the last block's output any final norm, and the Keras mask of its `positions`."""
         if self.final_norm is not None:
             x = normalized(self.final_norm, x)
-        return pick_mask(x, keras_mask, positions)
+        return with_picked_mask(x, keras_mask, positions)

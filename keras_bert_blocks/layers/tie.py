@@ -19,11 +19,17 @@ class Tie:
     def __init__(self, layer: keras.Layer | None, path: str | None = None) -> None:
         self.layer = layer
         self.path = path
-        #: Whether `layer` came from a config, and has not been found to be part of a model.
+        #: True at first for a head made from a config. It turns false once the real layer is found,
+        #: weights are loaded from a file (which fills the spare too), or the user has been warned.
         self.may_be_spare = path is not None
 
     def connect(self, inputs: Tensor) -> None:
-        """Replaces a spare layer with the real one, if that is among those that gave `inputs`."""
+        """Runs before each call of the head.
+
+        Symbolic `inputs` mean that a model is being wired: a spare is replaced by the real layer,
+        if that is among those that gave `inputs`, and the layer's path is noted for the next copy.
+        Real `inputs` mean that the head is in use, so if it still has a spare, this warns, once.
+        """
         if self.layer is None:
             return
         if isinstance(inputs, keras.KerasTensor):
@@ -32,6 +38,7 @@ class Tie:
                 self.layer, self.may_be_spare = earlier[self.path], False
             paths = (path for path, layer in earlier.items() if layer is self.layer)
             self.path = next(paths, self.path)
+        # Keras sets `_called` at a layer's first call. A layer that some model calls is no spare.
         elif self.may_be_spare and not self.layer._called:
             self.may_be_spare = False
             checks.announce(

@@ -18,10 +18,10 @@ from keras_bert_blocks.layers.common import (
     first_given,
     normalized,
     pick,
-    pick_mask,
     serializable,
     shaped_like,
     width_of,
+    with_picked_mask,
 )
 from keras_bert_blocks.layers.feed_forward import FeedForward, GatedFeedForward
 
@@ -35,14 +35,14 @@ class TransformerBlock(TracedBlock):
             `head_dim`.
         intermediate_dim: Width inside the feed-forward network.
         head_dim: Width of each head. By default the heads divide the inputs' width among them.
-        activation: That network's: `"gelu_approximate"` or any Keras activation.
+        activation: Used in the feed-forward network: `"gelu_approximate"` or any Keras activation.
         dropout: Rate on the output of each sublayer.
         attention_dropout: Rate on the attention weights. `None` means `dropout`.
         layer_norm_epsilon: Added to the variance in each layer norm.
         causal: Whether a token reads only itself and those before it.
         pre_norm: Whether each norm comes before its sublayer rather than after it.
-        embedding_norm: With `pre_norm`, whether the inputs come straight from the embeddings'
-            norm, so that attention needs none of its own.
+        embedding_norm: With `pre_norm`, leaves out the norm before attention. It is for a first
+            block whose inputs the embeddings have already normalized (ModernBERT).
         attention_window: If given, a token reads only this many tokens to each side.
         rotary_base: If given, queries and keys are turned by a `RotaryEmbedding` with this base.
         gated_feed_forward: Whether the feed-forward network is a `GatedFeedForward`.
@@ -50,7 +50,8 @@ class TransformerBlock(TracedBlock):
 
     Call arguments:
         inputs: `[B, L, H]`.
-        padding_mask: Optional `[B, L]`, true at real tokens. The default is the Keras mask.
+        padding_mask: Optional `[B, L]`, true at real tokens. The default is the inputs' Keras
+            mask, which Keras itself passes as `mask` or `inputs_mask`.
         attention_mask: Optional `[B, L, L]`, true where a query (axis 1) may read a key (axis 2).
         sequence_ids: Optional `[B, L]`. Tokens read only those with the same number.
         output_positions: Optional `[B, P]`. Only these are computed, giving `[B, P, H]`.
@@ -59,7 +60,8 @@ class TransformerBlock(TracedBlock):
         few_outputs: A hint that P is a small part of L, which saves work and changes no result.
         position_ids: Optional `[B, L]`, for the `rotary_base`. By default they count from 0, or on
             from the tokens in the `cache`.
-        distances: What a stack with `relative_attention` computes once for all its layers.
+        distances: Passed by a stack with `relative_attention`: scores `[N, L, L]` to add, or a
+            vector for each distance, `[2 L + 1, H]`. Refused beside a `cache` or a `rotary_base`.
 
     Example:
 
@@ -185,7 +187,7 @@ class TransformerBlock(TracedBlock):
         x = x + self.output_dropout(change, training=training)
         x = self._if_post_norm(self.feed_forward_norm, x)
 
-        outputs = pick_mask(shaped_like(x, inputs), keras_mask, output_positions)
+        outputs = with_picked_mask(shaped_like(x, inputs), keras_mask, output_positions)
         return (outputs, weights) if return_attention_scores else outputs
 
     def _if_pre_norm(self, norm: keras.Layer | None, x: Tensor) -> Tensor:

@@ -4,8 +4,6 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from keras import ops
-
 from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.common import (
     Activation,
@@ -15,12 +13,12 @@ from keras_bert_blocks.layers.common import (
     as_rows,
     first_given,
     pick,
-    pick_mask,
     serializable,
     shaped_like,
     width_of,
+    with_picked_mask,
 )
-from keras_bert_blocks.layers.cross_attention import CrossAttention
+from keras_bert_blocks.layers.cross_attention import CrossAttention, cached_mask
 from keras_bert_blocks.layers.embeddings import BertEmbeddings
 from keras_bert_blocks.layers.masks import same_sequence
 from keras_bert_blocks.layers.stack import StackOutputs
@@ -41,6 +39,7 @@ class DecoderBlock(TransformerBlock):
             num_heads=self.num_heads,
             dropout=first_given(self.attention_dropout, self.dropout),
         )
+        self.cross_attention.caches_mask = False
         self.cross_norm = self._norm("cross_norm", width_of(inputs_shape), self.layer_norm_epsilon)
         self.cross_dropout = self._dropout("cross_dropout", self.dropout)
 
@@ -90,7 +89,7 @@ class DecoderBlock(TransformerBlock):
         rows = rows + self.output_dropout(change, training=training)
         rows = self._if_post_norm(self.feed_forward_norm, rows)
 
-        outputs = pick_mask(shaped_like(rows, x), inputs_mask, output_positions)
+        outputs = with_picked_mask(shaped_like(rows, x), inputs_mask, output_positions)
         return (outputs, weights) if return_attention_scores else outputs
 
 
@@ -100,11 +99,15 @@ class TransformerDecoder(TransformerEncoder):
 
     For a decoder with no context, as in GPT-2, use `TransformerEncoder` with `causal=True`.
 
+    That class's windows, rotary positions, `embedding_norm`, `gated_feed_forward` and `use_bias`
+    apply to self-attention and the feed-forward network only. So cross-attention and its norm have
+    biases even with `use_bias=False`.
+
     Args:
         num_layers: Layers applied, whether or not they share weights.
         num_heads: Attention heads. Must divide the width of the inputs.
         intermediate_dim: Width inside the feed-forward network.
-        activation: That network's: `"gelu_approximate"` or any Keras activation.
+        activation: Used in the feed-forward network: `"gelu_approximate"` or any Keras activation.
         dropout: Rate on the output of each sublayer.
         attention_dropout: Rate on the attention weights. `None` means `dropout`.
         layer_norm_epsilon: Added to the variance in each layer norm.
@@ -117,11 +120,13 @@ class TransformerDecoder(TransformerEncoder):
 
     Call arguments:
         inputs: `[B, L, H]`.
-        padding_mask: Optional `[B, L]`, true at real tokens. The default is the Keras mask.
         context: What the layers read, `[B, S, H]`. It may be left out once `cache` has seen it.
-        context_mask: Optional `[B, S]`, true at real tokens. The default is its Keras mask.
+        context_mask: Optional `[B, S]`, true at real tokens. The default is the context's Keras
+            mask. A `cache` keeps the mask of its first call.
+        context_sequence_ids: `[B, S]`, needed with `sequence_ids`: the context's tokens' numbers.
+        padding_mask: Optional `[B, L]`, true at real tokens. The default is the inputs' Keras
+            mask, which Keras itself passes as `mask` or `inputs_mask`.
         sequence_ids: Optional `[B, L]`. Tokens read only those with the same number.
-        context_sequence_ids: With `sequence_ids`, the same numbers for the context's tokens.
         output_positions: Optional `[B, P]`. The last layer computes only these positions.
         return_hidden_states: Also return a list of the inputs and each layer's output.
         return_attention_scores: Also return a list of each layer's weights, `[B, N, L, L]`.
@@ -190,10 +195,10 @@ class TransformerDecoder(TransformerEncoder):
         inputs_mask: Tensor | None = None,
         mask: Tensor | None = None,
     ) -> StackOutputs:
-        if cache is not None:  # Later steps leave the context out, so its mask is cached too.
-            if context_mask is None and context is not None:
-                context_mask = ops.ones_like(context[:, :, 0])
-            context_mask = cache.fixed("context_mask", lambda: ops.cast(context_mask, "int32"))
+        if sequence_ids is not None and context_sequence_ids is None:
+            raise ValueError("With `sequence_ids`, pass the context's as `context_sequence_ids`.")
+        if cache is not None:
+            context_mask = cached_mask(cache, context, context_mask)
         keras_mask = first_given(mask, inputs_mask)
         x, states, scores = inputs, [inputs], []
         for layer in range(self.num_layers):
@@ -229,6 +234,8 @@ class DecoderEmbeddings(BertEmbeddings):
         return self.embedding_dim or self.hidden_dim
 
     def _token_vectors(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        if inputs["token_embeddings"] is not None:
+            return super()._token_vectors(inputs)
         return self._shared.tokens.look_up(inputs["token_ids"])
 
     def _widen(self, rows: Tensor) -> Tensor:

@@ -33,13 +33,29 @@ class TransformerEncoder(Stack):
     `blocks` holds the distinct blocks: one per group with `sharing="all"`, otherwise one per layer.
     Layers that share only a part keep their own norms.
 
+    The options combine freely, except as follows. Anything else is refused with a `ValueError`.
+
+    - `num_groups` must divide `num_layers`, and above 1 needs some `sharing`.
+    - Shared layers must be alike: `sharing="all"` and `"attention"` take no `attention_pattern`
+      with both letters, and `"all"` takes no `embedding_norm`.
+    - `embedding_norm` needs `pre_norm`, and either rotary base needs heads of even width.
+    - `relative_attention` takes no `causal`, `attention_window` or rotary base. Its
+      `relative_buckets` are even and at least 4, and `max_relative_distance` is at least
+      `relative_buckets // 4 + 2`.
+    - `conv_kernel_size` must be odd, and takes no `causal`.
+    - `num_feed_forwards` above 1 needs a `bottleneck_dim`, which `num_heads` must divide. That
+      shares `"all"` or `"none"`, and takes no `causal`, `pre_norm`, `head_dim`, `embedding_norm`,
+      `attention_window`, rotary base, `relative_attention`, `conv_kernel_size`,
+      `gated_feed_forward` or `use_bias=False`.
+    - A call with a `cache` takes no `bottleneck_dim`, `relative_attention` or `conv_kernel_size`.
+
     Args:
         num_layers: Layers applied, whether or not they share weights.
         num_heads: Attention heads. Must divide the width of the inputs, unless there is a
             `head_dim`.
         intermediate_dim: Width inside the feed-forward network.
         head_dim: Width of each head. By default the heads divide the inputs' width among them.
-        activation: That network's: `"gelu_approximate"` or any Keras activation.
+        activation: Used in the feed-forward network: `"gelu_approximate"` or any Keras activation.
         dropout: Rate on the output of each sublayer.
         attention_dropout: Rate on the attention weights. `None` means `dropout`.
         layer_norm_epsilon: Added to the variance in each layer norm.
@@ -49,8 +65,8 @@ class TransformerEncoder(Stack):
         recompute: Whether training saves memory by computing each layer again in the backward pass.
         causal: Whether a token reads only itself and those before it.
         pre_norm: Whether norms come before their sublayers, with one more to end the stack.
-        embedding_norm: With `pre_norm`, whether the inputs come straight from the embeddings'
-            norm, so that the first layer's attention needs none of its own.
+        embedding_norm: With `pre_norm`, leaves out the norm before the first layer's attention,
+            because the embeddings have already normalized the inputs (ModernBERT).
         attention_window: If given, a local layer reads only this many tokens to each side.
         attention_pattern: Which layers are local (`L`) and which global (`G`), repeated as needed.
         rotary_base: If given, queries and keys are turned by a `RotaryEmbedding` with this base.
@@ -68,7 +84,8 @@ class TransformerEncoder(Stack):
 
     Call arguments:
         inputs: `[B, L, H]`.
-        padding_mask: Optional `[B, L]`, true at real tokens. The default is the Keras mask.
+        padding_mask: Optional `[B, L]`, true at real tokens. The default is the inputs' Keras
+            mask, which Keras itself passes as `mask` or `inputs_mask`.
         attention_mask: Optional `[B, L, L]`, true where a query (axis 1) may read a key (axis 2).
         sequence_ids: Optional `[B, L]`. Tokens read only those with the same number.
         output_positions: Optional `[B, P]`. The last layer computes only these positions.
@@ -153,14 +170,17 @@ class TransformerEncoder(Stack):
         self.max_relative_distance = max_relative_distance
         self.conv_kernel_size = conv_kernel_size
         self._check_arguments(optional=["hidden_dim"])
-        check_stack_options(self._arguments())
-        if bottleneck_dim:
+        check_stack_options(self._arguments())  # The combinations in the class's docstring.
+        if bottleneck_dim:  # `LAYER_OPTIONS` are the rest of what that says a bottleneck lacks.
             self._refuse("A bottleneck layer", "causal pre_norm head_dim " + LAYER_OPTIONS)
 
     config_fields = arguments_of(__init__)
 
     def _refuse(self, kind_of_layer: str, names: str) -> None:
-        """Refuses any of the options in `names` that does not have its default."""
+        """Refuses any of the options in `names`, separated by spaces, that is not at its default.
+
+        `BertConfig` has the same defaults as `__init__`, and as a dataclass holds them by name.
+        """
         given, defaults = self._arguments(), vars(BertConfig)
         for name in names.split():
             if given[name] != defaults[name]:

@@ -123,6 +123,9 @@ def test_nothing_is_as_large_as_the_square(pattern, training):
         ({"rotary_base": 100, "head_dim": 3}, "pairs of channels"),
         ({"attention_pattern": "GL", "sharing": "all"}, "must be alike"),
         ({"use_bias": False, "bottleneck_dim": 4}, "takes no `use_bias`"),
+        ({"pre_norm": True, "embedding_norm": True, "sharing": "all"}, "must be alike"),
+        ({"bottleneck_dim": 4, "sharing": "attention"}, "Bottleneck layers share"),
+        ({"conv_kernel_size": 2}, "must be odd"),
     ],
 )
 def test_bad_options_are_named(arguments, message):

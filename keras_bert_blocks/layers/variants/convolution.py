@@ -12,9 +12,9 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     as_rows,
     pick,
-    pick_mask,
     shaped_like,
     width_of,
+    with_picked_mask,
 )
 
 
@@ -73,4 +73,4 @@ class Convolution(Block):
         x = self.dense(ops.reshape(taps, (-1, self.size * inputs.shape[-1])))
         x = get_activation(self.activation)(self.dense_dropout(x, training=training))
         x = shaped_like(self.norm(as_rows(outputs) + x), outputs)
-        return pick_mask(x, inputs_mask, output_positions)
+        return with_picked_mask(x, inputs_mask, output_positions)

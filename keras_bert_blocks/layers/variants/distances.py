@@ -35,24 +35,26 @@ class DistanceBias(Block):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         """Gives `[N, L, L]`."""
         columns, limit = ops.arange(ops.shape(inputs)[1], dtype="int32"), self.max_distance
-        later = ops.expand_dims(columns, 0) - ops.expand_dims(columns, 1)  # Key minus query.
+        key_minus_query = ops.expand_dims(columns, 0) - ops.expand_dims(columns, 1)
         by_distance = ops.take(ops.transpose(self.embeddings), self._buckets(), axis=1)
-        return ops.take(by_distance, _clip(later, limit) + limit, axis=1)
+        return ops.take(by_distance, _clip(key_minus_query, limit) + limit, axis=1)
 
     def _buckets(self) -> np.ndarray:
         """The bucket of each distance from `-max_distance` to `max_distance`."""
-        later = np.arange(-self.max_distance, self.max_distance + 1)
-        half, exact, distance = self.buckets // 2, self.buckets // 4, np.abs(later)
+        key_minus_query = np.arange(-self.max_distance, self.max_distance + 1)
+        half, exact, distance = self.buckets // 2, self.buckets // 4, np.abs(key_minus_query)
         growth = _log(np.maximum(distance, exact) / exact) / _log(self.max_distance / exact)
         wide = np.minimum(exact + (growth * (half - exact)).astype(int), half - 1)
-        return (np.where(distance < exact, distance, wide) + half * (later > 0)).astype("int32")
+        within_half = np.where(distance < exact, distance, wide)
+        return (within_half + half * (key_minus_query > 0)).astype("int32")
 
 
 class DistanceVectors(Block):
     """A normalized vector for each bucket of distances (DeBERTa).
 
-    Half of the buckets are for keys that come later. In each half, the first half hold one distance
-    each, and the rest grow geometrically until `max_distance`.
+    A distance d is the query's column minus the key's, and d = 0 has the table's middle row. Up to
+    `|d| = buckets // 4`, d has its own row, d rows from the middle. Beyond that, the rows go on
+    outwards with the logarithm of |d|, and reach the table's ends at about `max_distance`.
     """
 
     def __init__(
@@ -78,19 +80,21 @@ class DistanceVectors(Block):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         """Gives `[2 L + 1, H]`, for a query from L before its key to L after it."""
         length, limit = ops.shape(inputs)[1], self.max_distance
-        after = ops.arange(2 * length + 1, dtype="int32") - length
-        rows = ops.take(self._buckets(), _clip(after, limit) + limit)
+        query_minus_key = ops.arange(2 * length + 1, dtype="int32") - length
+        rows = ops.take(self._buckets(), _clip(query_minus_key, limit) + limit)
         # The reshape makes TensorFlow's gradient dense, as for the token table.
         table = ops.reshape(self.embeddings, self.embeddings.shape)
         return self.output_dropout(self.norm(ops.take(table, rows, axis=0)), training=training)
 
     def _buckets(self) -> np.ndarray:
         """The bucket of each distance from `-max_distance` to `max_distance`."""
-        after = np.arange(-self.max_distance, self.max_distance + 1)
-        half, exact, distance = self.buckets // 2, self.buckets // 4, np.abs(after)
+        query_minus_key = np.arange(-self.max_distance, self.max_distance + 1)
+        half, exact, distance = self.buckets // 2, self.buckets // 4, np.abs(query_minus_key)
+        # `growth` goes from 0 at the distance `exact` to 1 at `max_distance - 1`, and spreads those
+        # distances over the next `exact - 1` rows. `wide` is the signed offset from the middle row.
         growth = _log(np.maximum(distance, exact) / exact) / _log((self.max_distance - 1) / exact)
-        wide = np.sign(after) * (exact + np.ceil(growth * (exact - 1)))
-        rows = np.where(distance <= exact, after, wide) + half
+        wide = np.sign(query_minus_key) * (exact + np.ceil(growth * (exact - 1)))
+        rows = np.where(distance <= exact, query_minus_key, wide) + half
         return np.clip(rows, 0, self.buckets - 1).astype("int32")
 
 
@@ -135,7 +139,11 @@ class RelativeScorer(Scorer):
         return ops.transpose(picked, (1, 0, 2, 3))
 
     def _disentangled(self, query: Tensor, key: Tensor, positions: Tensor | None) -> Tensor:
-        """DeBERTa's terms: a query scores its distance to the key, and a key that to the query."""
+        """DeBERTa's two terms: `score[i, j] = (query[i] · as_key[r] + key[j] · as_query[r]) / √D`.
+
+        Here `r = L + i - j` is the row of `distances` for query i and key j. `_by_token` reads row
+        `L + j - i`, so the first term flips the rows, and the second swaps i and j.
+        """
         projected = self._project_whole(ops.expand_dims(self.distances, 0))
         as_query, as_key, _ = (split_heads(x, self.num_heads) for x in projected)
         scores = _by_token(dot_products(query, ops.flip(as_key, axis=2)))
@@ -148,8 +156,9 @@ class RelativeScorer(Scorer):
 def _by_token(scores: Tensor) -> Tensor:
     """Turns each token's scores for the distances -L to L into its scores for the L tokens.
 
-    `[B, N, L, 2 L + 1]` becomes `[B, N, L, L]`. Reading the same numbers in rows that are one
-    shorter moves each row one place further than the last, which is far cheaper than a lookup.
+    `[B, N, L, 2 L + 1]` becomes `[B, N, L, L]`, with `result[i, j] = scores[i, L + j - i]`. Reading
+    the same numbers in rows that are one shorter moves each row one place further than the last,
+    which is far cheaper than a lookup.
     """
     batch, heads, length, _ = ops.shape(scores)
     flat = ops.reshape(scores, (batch, heads, -1))[:, :, length:]

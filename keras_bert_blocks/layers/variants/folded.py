@@ -20,7 +20,7 @@ class FoldedScorer(Scorer):
 
     @staticmethod
     def can_fold(projection: keras.layers.Dense) -> bool:
-        """Folding reads the kernel and the bias as they are, so neither may be quantized."""
+        """Folding multiplies by the kernel itself and adds the bias: it needs both, as floats."""
         return projection.use_bias and projection.quantization_mode is None
 
     @functools.cached_property

@@ -13,12 +13,13 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     arguments_of,
     as_rows,
+    check_positions,
     first_given,
     pick,
-    pick_mask,
     serializable,
     shaped_like,
     width_of,
+    with_picked_mask,
 )
 from keras_bert_blocks.layers.embeddings import BertEmbeddings, FactorizedEmbedding
 from keras_bert_blocks.layers.feed_forward import FeedForward
@@ -74,10 +75,10 @@ class TrigramEmbeddings(BertEmbeddings):
 
     def _token_vectors(self, inputs: Mapping[str, Tensor]) -> Tensor:
         x = super()._token_vectors(inputs)
-        # Only tokens of the same group count as neighbours. Padding is group 0.
+        # Only tokens of the same group are neighbours: each sequence is a group, and padding is 0.
         group = ops.ones_like(inputs["token_ids"], dtype="int32")
-        for name in ("sequence_ids", "padding_mask"):
-            group *= ops.cast(inputs.get(name, 1), "int32")
+        group *= ops.cast(inputs.get("sequence_ids", 0) + 1, "int32")
+        group *= ops.cast(inputs.get("padding_mask", 1), "int32")
         if self.mask_zero and "padding_mask" not in inputs:
             group *= ops.cast(ops.not_equal(inputs["token_ids"], 0), "int32")
         group = ops.expand_dims(group, -1)
@@ -192,6 +193,7 @@ class BottleneckBlock(DropsUnusedArguments):
         distances: None = None,
         cache: None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
+        check_positions("output_positions", output_positions, inputs)
         keras_mask = first_given(mask, inputs_mask)
         readable = all_of(
             real_keys(first_given(padding_mask, keras_mask)),
@@ -205,5 +207,5 @@ class BottleneckBlock(DropsUnusedArguments):
         for network, norm in zip(self.networks, self.norms, strict=True):
             x = norm(x + network(x))
         x = self.widen_norm(wide + self.output_dropout(self.widen_dense(x), training=training))
-        outputs = pick_mask(shaped_like(x, inputs), keras_mask, output_positions)
+        outputs = with_picked_mask(shaped_like(x, inputs), keras_mask, output_positions)
         return (outputs, weights) if return_attention_scores else outputs

@@ -14,7 +14,10 @@ _EVERY_LAYERS_ARGUMENTS = (
 
 
 class DropsUnusedArguments(TracedBlock):
-    """Those files list every option of the plain layers, including some that these never used."""
+    """A base whose `from_config` ignores the entries that the layer's constructor does not take.
+
+    Version 0.1.0 saved MobileBERT's and XLNet's layers with all the options of the plain layers.
+    """
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

@@ -33,7 +33,11 @@ def without_loops() -> Iterator[None]:
 
 @dataclasses.dataclass
 class TiledScorer(Scorer):
-    """Gives the plain scorer's results while holding only some of the scores at a time."""
+    """Gives the plain scorer's outputs, and on long rows holds only some of the scores at a time.
+
+    Short rows get all their scores at once. So does a layer without a window, in training or
+    inside `without_loops`.
+    """
 
     training: bool | None
 
@@ -98,6 +102,8 @@ class _Tiles:
         graph itself has to choose. While JAX infers shapes it is neither, and any way will do.
         """
         count = ops.shape(self.query)[1]
+        # Tiles cost copies, so they start beyond two tiles plus the window on both sides. Without
+        # a window, they start beyond three tiles.
         longest_untiled = 2 * _TILE + 2 * (self.window or _TILE // 2)
         is_known = isinstance(count, int)
         may_be_long = count > longest_untiled if is_known else ops.is_tensor(count)

@@ -15,7 +15,9 @@ from keras_bert_blocks.layers.common import (
     Tensor,
     arguments_of,
     as_rows,
+    check_positions,
     first_given,
+    known_values,
     pick,
     pick_positions,
     serializable,
@@ -173,7 +175,7 @@ class RelativeEncoder(DropsUnusedArguments, Stack):
         num_layers: Layers applied, whether or not they share weights.
         num_heads: Attention heads. Must divide the width of the inputs.
         intermediate_dim: Width inside the feed-forward network.
-        activation: That network's: `"gelu_approximate"` or any Keras activation.
+        activation: Used in the feed-forward network: `"gelu_approximate"` or any Keras activation.
         dropout: Rate on the output of each sublayer.
         attention_dropout: Rate on the attention weights. `None` means `dropout`.
         layer_norm_epsilon: Added to the variance in each layer norm.
@@ -184,18 +186,21 @@ class RelativeEncoder(DropsUnusedArguments, Stack):
 
     Call arguments:
         inputs: `[B, L, H]`.
-        padding_mask: Optional `[B, L]`, true at real tokens. The default is the Keras mask.
+        padding_mask: Optional `[B, L]`, true at real tokens. The default is the inputs' Keras
+            mask, which Keras itself passes as `mask` or `inputs_mask`.
         sequence_ids: Optional `[B, L]`. Tokens read only those with the same number.
         output_positions: Optional `[B, P]`. The last layer computes only these positions.
         return_hidden_states: Also return a list of the inputs and each layer's output.
         return_attention_scores: Also return a list of each layer's weights, `[B, N, L, L]`.
         segment_ids: Optional `[B, L]`. Only whether two are equal matters.
         memory: Optional list of each layer's inputs `[B, M, H]` for the text before, that is, all
-            but the last of its hidden states. Every token reads it, and it gets no gradient.
+            but the last of its hidden states, from a call without `target_positions`. Every token
+            reads all of it, it counts as segment 0, and it gets no gradient.
         attention_mask: Optional `[B, L, L]`, true where a query may read a key, for instance in a
             permuted order. A token always reads itself.
         target_positions: Optional `[B, P]`. Gives the second stream `[B, P, H]` instead, which
-            knows these positions but reads their tokens only where `attention_mask` allows.
+            knows these positions but reads their tokens only where `attention_mask` allows. The
+            hidden states are then that stream's too. Any `output_positions` must be the same.
 
     Example:
 
@@ -233,6 +238,12 @@ class RelativeEncoder(DropsUnusedArguments, Stack):
     ) -> StackOutputs:
         if memory is not None and len(memory) != self.num_layers:
             raise ValueError(f"`memory` needs {self.num_layers} tensors, one for each layer.")
+        check_positions("output_positions", output_positions, inputs)
+        check_positions("target_positions", target_positions, inputs)
+        if output_positions is not None and target_positions is not None:
+            outputs, targets = known_values(output_positions), known_values(target_positions)
+            if outputs is not None and targets is not None and not np.array_equal(outputs, targets):
+                raise ValueError("`target_positions` choose the outputs. Drop `output_positions`.")
         keras_mask = first_given(mask, inputs_mask)
         batch, length = ops.shape(inputs)[:2]
         columns = ops.arange(length, dtype="int32") + ops.zeros((batch, 1), "int32")
@@ -251,7 +262,7 @@ class RelativeEncoder(DropsUnusedArguments, Stack):
             layer: int, x: Tensor, context: Tensor, positions: Tensor | None, allowed: Tensor
         ) -> tuple[Tensor, Tensor | None]:
             """Runs a block on `x`, which stands at `positions` or else at all of them."""
-            hidden = 1 - pick(ops.cast(allowed, "int32"), positions)
+            forbidden = 1 - pick(ops.cast(allowed, "int32"), positions)
             own_columns = columns if positions is None else ops.cast(positions, "int32")
             return self._run_block(
                 layer,
@@ -260,8 +271,8 @@ class RelativeEncoder(DropsUnusedArguments, Stack):
                 context=context,
                 query_columns=own_columns + memory_length,
                 segment_ids=segment_ids,
-                # None of the memory is hidden.
-                attention_mask=1 - ops.pad(hidden, [(0, 0), (0, 0), (memory_length, 0)]),
+                # `pad` adds zeros for the memory's columns, so none of those is forbidden.
+                attention_mask=1 - ops.pad(forbidden, [(0, 0), (0, 0), (memory_length, 0)]),
                 training=training,
             )
 

@@ -96,6 +96,7 @@ def test_training_on_some_of_a_models_labels_keeps_its_head(run, tmp_path):
     assert list(json.loads(result)["scores"]) == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_trained_again(run, tmp_path):
     tiny_model(num_layers=1, labels=["a", "b"]).save(tmp_path / "m.keras")
     write_csv(tmp_path / "data.csv", [("text", "label"), ("good", "a"), ("bad", "b")])
@@ -105,6 +106,7 @@ def test_a_finished_run_is_not_trained_again(run, tmp_path):
     assert json.loads(again.out) == json.loads(first.out)
 
 
+@pytest.mark.slow
 def test_balanced_treats_the_classes_as_equally_likely(run, tmp_path):
     tiny_model(num_layers=1, dropout=0, labels=["a", "b"]).save(tmp_path / "m.keras")
     # One text for all rows, so only the labels' shares can be learnt.

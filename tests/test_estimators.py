@@ -58,6 +58,7 @@ def test_a_regressor_scores_as_the_keras_model_does(source):
     assert score == pytest.approx(r2_score(y[8:], model.predict(x[8:], verbose=0)), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_fit_from_the_same_source():
     model, (x, y) = tiny_model(num_layers=1), examples("classification")
     estimator = BertClassifier(model, epochs=1, random_state=1)

@@ -49,8 +49,15 @@ def test_a_lean_towards_the_common_class_is_taken_out():
     classes = (random.random(3000) < 0.1).astype(int)
     fair = random.normal(classes * 4 - 2, 2)  # The log odds, were both classes as common.
     weights = np.where(classes, 5, 5 / 9)
-    shift = head_fitting.best_shift(np.c_[0 * fair, fair - 3], classes, weights, np.array([0, 1]))
+    shift = head_fitting.best_shift(
+        np.c_[0 * fair, fair - 3], classes, weights, np.array([0, 1]), 0
+    )
     assert shift.tolist() == pytest.approx([0, 3], abs=0.3)
+
+
+def test_a_lean_that_chance_could_explain_is_left_alone():
+    classes, even = np.array([0] * 12 + [1] * 8), np.zeros((20, 2))
+    assert head_fitting.best_shift(even, classes, 1, np.array([0, 1]), 0).tolist() == [0, 0]
 
 
 def test_a_few_right_answers_prove_no_certainty():
@@ -80,7 +87,7 @@ def test_familiarity_is_the_share_of_new_texts_that_lie_further_out(seed):
     x = np.eye(8)[classes] + random.normal(size=(4500, 8)) * random.uniform(0.1, 0.5)
     centres = familiarity.find_centres(x[:500], classes[:500], 3)
     distances = familiarity.distance_quantiles(familiarity.distances_to(centres, x[500:2500]))
-    found = familiarity.Familiarity(centres, distances, np.zeros(1))(x[2500:])
+    found = familiarity.Familiarity(centres, distances)(x[2500:], [])
     for share, error in [(0.05, 0.025), (0.5, 0.06)]:
         assert np.mean(found < share) == pytest.approx(share, abs=error)
 

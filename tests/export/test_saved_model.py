@@ -38,6 +38,7 @@ def saved(tmp_path_factory):
     return export
 
 
+@pytest.mark.slow
 def test_a_classifier_from_mixed_precision_under_a_strategy(tmp_path):
     exact = tiny_model(num_layers=1, head_dim=4, long_text="tail")
     with mirrored(2).scope():

@@ -110,8 +110,10 @@ def test_any_bytes_read_as_in_python():
 )
 def test_the_end_of_the_buffer(text, read, truncated):
     points = lambda reading: {"points": reading.source.text.points}  # noqa: E731
-    found = Bare(tiny_tokenizer(), points, max_bytes=8)(text)
-    assert "".join(map(chr, found["points"][1:-1])) == read
+    start = "a a a a "  # A buffer must have room for a request's header.
+    data = start.encode() + (text if isinstance(text, bytes) else text.encode())
+    found = Bare(tiny_tokenizer(), points, max_bytes=16)(data)
+    assert "".join(map(chr, found["points"][1:-1])) == start + read
     assert found["truncated"] == truncated
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bert_blocks.batches.rows import GlobalBatch
 from bert_blocks.tasks.shared.task import softmax
 from keras_bert_blocks import Distiller, make_student
-from keras_bert_blocks.models.auto import auto_fit, diagnosis, holding_out
+from keras_bert_blocks.models.auto import auto_fit, diagnosis, evidence, holding_out
 from keras_bert_blocks.models.auto.holding_out import deal_folds
 from keras_bert_blocks.models.auto.plan import Plan, make_plan
 from keras_bert_blocks.training.trainer import Trainer
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The model has been trained befor
 def short(monkeypatch):
     """For tests of the mechanism: a short plan, and one rehearsal."""
     monkeypatch.setattr(auto_fit, "make_plan", lambda model, examples: Plan(3, 8, 0.002))
-    monkeypatch.setattr(auto_fit, "ENOUGH_TO_MEASURE", 1)
+    monkeypatch.setattr(evidence, "ENOUGH_TO_MEASURE", 1)
     monkeypatch.setattr(holding_out, "ENOUGH_TO_MEASURE", 1)
 
 
@@ -39,6 +39,7 @@ def distinct(count):
     ], labels
 
 
+@pytest.mark.slow
 def test_it_learns_from_a_sorted_file_and_says_what_it_chose(capsys):
     texts, labels = map(
         list, zip(*sorted(zip(*distinct(80), strict=True), key=lambda row: row[1]), strict=True)
@@ -55,6 +56,7 @@ def test_it_learns_from_a_sorted_file_and_says_what_it_chose(capsys):
     assert float(model.optimizer.learning_rate) == rate
 
 
+@pytest.mark.slow
 def test_it_stops_when_held_out_examples_gain_nothing():
     texts, labels = distinct(100)
     opposite = ["negative" if label == "positive" else "positive" for label in labels]
@@ -85,7 +87,7 @@ def test_a_rehearsal_leaves_no_trace(short, monkeypatch):
     rehearsed, plain = small(), small()
     keras.utils.set_random_seed(1)
     rehearsed.fit(*distinct(20), epochs="auto", verbose=0)
-    monkeypatch.setattr(auto_fit, "ENOUGH_TO_MEASURE", 0)
+    monkeypatch.setattr(holding_out, "ENOUGH_TO_MEASURE", 0)
     keras.utils.set_random_seed(1)
     with pytest.warns(UserWarning, match="not calibrated"):
         plain.fit(*distinct(20), epochs="auto", verbose=0)
@@ -181,6 +183,7 @@ def test_an_undertrained_head_starts_again_and_seen_examples_are_pointed_out(sho
 
 
 @pytest.mark.parametrize(("names", "count"), [(["bad", "good"], True), (["good", "bad"], False)])
+@pytest.mark.slow
 def test_label_names_count_only_if_they_mean_their_classes(names, count, short, capsys):
     texts = [f"{word} {mark}" for word in ("bad", "good") for mark in ("", ".", "!")]
     small(labels=names, pooling="mean").fit(texts, [0, 0, 0, 1, 1, 1], epochs="auto", verbose=2)

@@ -194,6 +194,7 @@ def test_a_loss_by_name_reads_logits_and_a_schedule_changes_only_the_rate(model)
     assert other.evaluate(TEXTS, LABELS, verbose=0)[0] == pytest.approx(losses(model).mean())
 
 
+@pytest.mark.slow
 def test_ordinary_callbacks_and_the_progress_bar(tmp_path, capsys):
     model = tiny_model()
     callbacks = [

@@ -141,6 +141,7 @@ def classifier():
 
 
 @on_tensorflow
+@pytest.mark.slow
 def test_a_task_model_is_called_on_strings(classifier, tmp_path):
     import tensorflow as tf
 

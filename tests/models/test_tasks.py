@@ -68,6 +68,7 @@ def test_a_dataset_gives_the_same_figures_as_lists(task):
     )
 
 
+@pytest.mark.slow
 def test_multi_label():
     model = trained("multi_label")
     result = model.classify("the plot was bad")
@@ -80,6 +81,7 @@ def test_multi_label():
         model.evaluate(["a"], [[1, 1]])
 
 
+@pytest.mark.slow
 def test_classification_pools_over_windows():
     model = build_bert(
         trained("classification"), task="auto", max_length=6, long_text="windows", window_overlap=0
@@ -93,6 +95,7 @@ def test_classification_pools_over_windows():
     )  # The text, not its windows.
 
 
+@pytest.mark.slow
 def test_tagging_reads_to_the_end_of_a_long_text_with_offsets_in_the_users_string():
     model = build_bert(trained("token_classification"), task="auto", max_length=8)
     text = "😀中文 " + "very " * 300 + "\n Ánn lives in ROME"
@@ -129,6 +132,7 @@ def test_training_on_word_lists_teaches_the_parts_that_tag_reads():
     )
 
 
+@pytest.mark.slow
 def test_answers_come_from_any_window_and_may_be_empty():
     model = build_bert(trained("question_answering"), task="auto", max_length=14)
     context = "very " * 300 + "😀 very very very Bob lives in Rome"

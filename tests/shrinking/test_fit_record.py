@@ -33,6 +33,7 @@ def small():
     return small
 
 
+@pytest.mark.slow
 def test_files_and_copies_keep_what_it_was_made_for_and_its_familiarity(small, tmp_path):
     small.save(tmp_path / "small.keras")
     small.save_pretrained(tmp_path / "folder")
@@ -43,6 +44,7 @@ def test_files_and_copies_keep_what_it_was_made_for_and_its_familiarity(small, t
         assert_close(vars(kept), vars(small.fit_record.familiarity), 0)
 
 
+@pytest.mark.slow
 def test_another_network_forgets_them(small):
     for model in [
         make_student(small, [0]),
@@ -73,6 +75,7 @@ def test_a_student_is_tested_on_unseen_examples_even_if_its_teacher_saw_them_all
     assert (len(data.data.x), len(data.held_out.x)) == (3800, 200)
 
 
+@pytest.mark.slow
 def test_text_with_nothing_readable_is_not_familiar(small):
     assert max(result.familiarity for result in small.classify(X)) > 0.1
     assert [result.familiarity for result in small.classify(["", "???"])] == [0, 0]

@@ -29,6 +29,7 @@ class Counter(WholeTextModel):
 
 
 @pytest.mark.filterwarnings("ignore:Shrinking cost")
+@pytest.mark.slow
 def test_it_is_saved_and_shrunk(tmp_path):
     base = wide_model("encoder")
     model = Counter(base.encoder, tokenizer=base.tokenizer)

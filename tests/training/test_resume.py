@@ -118,6 +118,7 @@ def test_a_changed_rate_is_used(folder, finished):
     assert_close(model.get_weights(), finished[1].get_weights(), 0)
 
 
+@pytest.mark.slow
 def test_callbacks_keep_their_best_and_an_early_stop_stays_stopped(tmp_path):
     def run(*others):
         stop = keras.callbacks.EarlyStopping("loss", min_delta=9, patience=2, mode="min")

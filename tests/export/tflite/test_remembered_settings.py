@@ -24,6 +24,7 @@ def takes_text(path):
     return set(signature(path).get_input_details()) == {"text"}
 
 
+@pytest.mark.slow
 def test_a_shrunk_model_exports_as_it_was_made_to_unless_told_otherwise(small, tmp_path):
     path = tmp_path / "m.tflite"
     names = shutil.copy(FIXTURES / "format_2/tagger.labels.json", tmp_path / "m.labels.json")
@@ -53,6 +54,7 @@ def test_a_saved_shrunk_model_remembers_too(small, tmp_path):
     "content",
     [b"", b"\xff\xfe[", b'["a"]', b'{"labels": ["a"]}', b'{"task": "a", "max_bytes": 9, "b": 1}'],
 )
+@pytest.mark.slow
 def test_label_names_of_ones_own_are_not_replaced(small, tmp_path, content):
     (names := tmp_path / "m.labels.json").write_bytes(content)
     with pytest.raises(FileExistsError, match="no export wrote it"):

@@ -184,6 +184,19 @@ def test_the_command_on_sst2_needs_only_a_name_and_paths(tmp_path, data_dir):
 
 
 @pytest.mark.slow
+def test_the_small_file_reads_the_emoji_that_training_taught(run, tmp_path):
+    rows = [("yes", "yes"), ("👍", "yes"), ("no", "no"), ("👎", "no")] * 2
+    write_csv(tmp_path / "data.csv", [("text", "label"), *rows])
+    run("train bert-tiny data.csv m.keras --epochs 1 --megabytes 0.6 --steps 2")
+    tokenizer = build_bert(tmp_path / "m.keras", task="auto").tokenizer
+    up, down, no, both = (
+        each.token_ids[1:-1] for each in tokenizer.encode(["👍", "👎", "no", "no👎"])
+    )
+    assert len({*up, *down, tokenizer.unknown_token_id}) == 3
+    assert both.tolist() == [*no, *down]
+
+
+@pytest.mark.slow
 def test_a_spreadsheet_becomes_a_small_file_in_one_command_or_two(run, tmp_path):
     wide_model("encoder").save_pretrained(tmp_path / "base")
     texts, labels = examples("classification", 64)

@@ -80,7 +80,8 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
         check_heads(model)
     if arguments.learning_rate is not None:
         model.compile(learning_rate=arguments.learning_rate)
-    job = _plan_shrinking(arguments, model, examples, held_out) if shrinks else None
+    if shrinks:  # This refuses a budget that cannot be met, before any training.
+        _plan_shrinking(arguments, model, examples, held_out)
     say(f"Training for {examples.task} on {len(examples):,} examples.")
     history = model.fit(
         examples,
@@ -91,7 +92,8 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
         class_weight="balanced" if arguments.balanced else None,
         checkpoint_dir=arguments.checkpoint_dir,
     ).history
-    if job is not None:
+    if shrinks:  # It is planned again, since training has taught the tokenizer the data's emoji.
+        job = _plan_shrinking(arguments, model, examples, held_out)
         folder = arguments.checkpoint_dir and join(arguments.checkpoint_dir, "shrinking")
         _finish_shrinking(job, folder, arguments, results)
         return

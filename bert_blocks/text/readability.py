@@ -124,7 +124,10 @@ def check_readable(tokenizer: "Tokenizer", texts: Iterable[object]) -> None:
         f"{example[:40]!r}: it becomes unknown tokens or single letters. {advice(script)}"
     )
     if share > MOSTLY:
-        raise ValueError(f"{message} To train regardless, set `tokenizer.allow_unreadable = True`.")
+        raise ValueError(
+            f"{message} To train regardless, set `tokenizer.allow_unreadable = True` "
+            "(--allow-unreadable)."
+        )
     checks.announce(message)
 
 

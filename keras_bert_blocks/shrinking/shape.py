@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,7 @@ _TOKEN_HARM = 30
 _TABLE_SHARE = 0.6
 # At a scale of t, a student keeps t ** power of each part. Thin layers lose less than missing ones.
 _LAYERS_POWER, _HEADS_POWER, _UNITS_POWER = 0.7, 0.9, 1.3
+_DRIFT_BYTES = 60_000  # More than files of this version hold beyond those of 0.1.0.
 _SCALES = np.linspace(0, 1, 201)
 _Sizer = Callable[[dict[str, int]], int]
 
@@ -97,6 +98,22 @@ class Planner:
             count = (count + fewest) // 2
         shape = self._largest_layers(budget, width, size_of)
         return Shape(shape, tokenizer, size_of(shape))
+
+    def as_begun(self, planned: Shape, begun: dict[str, Any]) -> Shape:
+        """The shape of the student that a training checkpoint describes, if it is nearly `planned`.
+
+        What a file holds beside its network changes from one version to the next, and the plan
+        with it. A shape that is further off belongs to another run, which resuming will refuse.
+        """
+        count = begun.get("vocabulary_size", 0)
+        if count < self._ranking.fewest or not planned.overrides.keys() <= begun.keys():
+            return planned
+        overrides = {name: begun[name] for name in planned.overrides}
+        if (overrides, count) == (planned.overrides, planned.tokenizer.vocabulary_size):
+            return planned
+        tokenizer, size_of = self._sizer(count)
+        shape = Shape(overrides, tokenizer, size_of(overrides))
+        return shape if 0 <= shape.size - planned.size <= _DRIFT_BYTES else planned
 
     def _largest_layers(self, budget: float, width: int, size_of: _Sizer) -> dict[str, int]:
         """Settles the depth, then the heads, then the units, which come in ever finer steps."""

@@ -22,6 +22,7 @@ from keras_bert_blocks.shrinking.student import Model, check_is_task_model, make
 from keras_bert_blocks.shrinking.summary import Summary, compare, measure_files
 from keras_bert_blocks.shrinking.transfer_set import TransferSet
 from keras_bert_blocks.training.fit_arguments import Verbosity
+from keras_bert_blocks.training.resume import saved_identity
 
 _EPOCHS = 10  # Only for progress and checkpoints: together they make one pass over the data.
 # A pruned network has much to learn again, so this is ten times the rate for fine-tuning.
@@ -104,7 +105,8 @@ class Shrinking(Generic[Model]):
         self.quantization = finer or self.asked
         self.shape: Shape | None = None
         if finer is None:
-            self.shape = Planner(stand_in, model.config, texts, self.asked).plan(budget)
+            self._planner, self._budget = Planner(stand_in, model.config, texts, self.asked), budget
+            self.shape = self._planner.plan(budget)
 
     def run(
         self, steps: int | None, folder: PathLike | None, verbose: Verbosity
@@ -115,7 +117,9 @@ class Shrinking(Generic[Model]):
             student.adopt_record(teacher.current_record())
             student.text_task.note_fitted(transfer.texts)
         else:
-            trained = self._train(self.shape, steps or transfer.steps, folder, verbose)
+            trained = self._train(
+                self._shape_to_train(self.shape, folder), steps or transfer.steps, folder, verbose
+            )
             student = self._fresh_copy(trained)
         student.fit_record.export_defaults = {"quantization": self.quantization, "inputs": "text"}
         with _without_text_warnings(teacher, student):
@@ -128,6 +132,16 @@ class Shrinking(Generic[Model]):
         if warning := summary.warning():
             checks.announce(warning)
         return student, summary
+
+    def _shape_to_train(self, planned: Shape, folder: PathLike | None) -> Shape:
+        begun = folder and self.model.cluster.on_chief(lambda: saved_identity(folder))
+        shape = self._planner.as_begun(planned, begun) if begun else planned
+        if shape.size > self._budget:
+            checks.announce(
+                f"The run in {folder} was begun with a student whose file may now take "
+                f"{shape.size / 1e6:.3f} MB. To keep to the budget, use a new folder."
+            )
+        return shape
 
     def _train(
         self, shape: Shape, steps: int, folder: PathLike | None, verbose: Verbosity

@@ -127,6 +127,18 @@ def test_a_run_resumes_under_a_strategy_with_shared_layers(tmp_path, monkeypatch
     assert max(len(np.unique(unit)) for unit in kernel.T) <= 15
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Shrinking cost", "ignore:`checkpoint_dir`")
+def test_a_run_keeps_its_shape_when_the_room_for_the_network_has_shrunk_a_little(tmp_path):
+    def run(megabytes):
+        teacher, settings = teacher_for("regression"), {"steps": 2, "verbose": 0}
+        return shrink(teacher, X, megabytes=megabytes, checkpoint_dir=tmp_path, **settings)
+
+    first = run(BUDGET)
+    with pytest.warns(UserWarning, match="was begun with a student whose file may now take"):
+        assert_close(run(BUDGET - 0.01).encoder.get_weights(), first.encoder.get_weights(), 0)
+
+
 def test_a_budget_that_is_already_met_changes_nothing():
     teacher = tiny_model()
     with pytest.warns(UserWarning, match=r"already fits.*exported in float32"):

@@ -245,6 +245,7 @@ def test_the_commonest_class_of_balanced_data_is_its_true_share():
 @pytest.mark.slow
 def test_few_examples_leave_a_pretrained_token_table_alone_but_for_added_tokens(added):
     base = tiny_model("encoder", num_layers=1)
+    base.fit_record.from_scratch = False  # It stands for a pretrained checkpoint.
     model = build_bert(base, task="regression", add_tokens=added)
     table = model.encoder.embeddings.token_embedding.embeddings
     before = table.numpy()

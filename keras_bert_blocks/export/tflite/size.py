@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from bert_blocks import checks
-from bert_blocks.config.bert_config import BertConfig
+from bert_blocks.config.bert_config import LAYER_OPTIONS, BertConfig
 from bert_blocks.config.layer_rules import attention_width
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.text.tokenizer import Tokenizer
@@ -21,7 +21,8 @@ from keras_bert_blocks.models import TaskModel
 _ENDS = 7000  # The embeddings, the pooling and the heads.
 _FAMILIARITY = 2600
 _LAYER = 4000
-_UNUSUAL_LAYER = 11000  # Any layer other than BERT's own, such as one with relative attention.
+_DISTANCE_BIAS = 1000  # What MPNet adds to such a layer.
+_UNUSUAL_LAYER = 11000  # Any other layer than BERT's or MPNet's.
 _WIDENING = 100  # The op that turns a float16 matrix into float32.
 _BALANCING = 460  # The ops before each product with an integer matrix.
 _LOOKUP = 620  # The ops that look rows up in an integer table.
@@ -120,9 +121,10 @@ def _add_layers(tally: "_Tally", config: BertConfig) -> None:
     tally.bytes += 4 * 3 * attended * (norms - attentions) * config.pre_norm
     # Other parameters, of a decoder or of relative attention, are left to be counted as float32.
     is_plain = not (config.is_relative or config.causal or config.num_decoder_layers)
-    is_plain &= config.has_bert_layers
+    adds_bias = config.relative_attention == "bias" and len(config.changed(LAYER_OPTIONS)) == 1
+    is_plain &= config.has_bert_layers or adds_bias
     layers = depth + 2 * config.num_decoder_layers
-    tally.bytes += layers * (_LAYER if is_plain else _UNUSUAL_LAYER)
+    tally.bytes += layers * (_LAYER + _DISTANCE_BIAS * adds_bias if is_plain else _UNUSUAL_LAYER)
 
 
 class _Tally:

@@ -59,7 +59,8 @@ def test_loss_scaling_skips_an_overflow_and_grows_again(accumulation):
     model.compile(keras.optimizers.LossScaleOptimizer(inner, 8.0, dynamic_growth_steps=1), "mse")
 
     def state():
-        return [float(v.numpy()) for v in (model.optimizer.dynamic_scale, inner.iterations)]
+        values = model.optimizer.dynamic_scale, inner.iterations
+        return [float(keras.ops.convert_to_numpy(value)) for value in values]
 
     model.fit(X, Y, sample_weight=np.full(7, 1e9), verbose=0)
     assert state() == [4, 0]

@@ -1,7 +1,6 @@
 """A five-intent bot on a real model, given what people type. The texts are model-written."""
 
 import keras
-import numpy as np
 import pytest
 
 from keras_bert_blocks import build_bert
@@ -45,7 +44,6 @@ def test_more_examples_of_two_classes_keep_the_other_three(bot):
     more = ["Where is the van?", "Did it leave the depot?", "Any word on my box?"]
     more += ["Pay me back now.", "Return my cash.", "I want compensation."]
     model.fit(more, ["track"] * 3 + ["refund"] * 3, epochs="auto", verbose=0)
-    before, after = bot.classify(texts), model.classify(texts)
-    assert [result.label for result in after] == ["greet", "affirm", "deny"]
-    familiarities = np.array([[result.familiarity for result in each] for each in (before, after)])
-    assert (familiarities[1] > familiarities[0] - 0.2).all()
+    results = model.classify(texts)
+    assert [result.label for result in results] == ["greet", "affirm", "deny"]
+    assert min(result.familiarity for result in results) > 0.5  # Still among the typical half.

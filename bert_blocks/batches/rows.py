@@ -70,6 +70,10 @@ class Rows:
         """The tokens that the model reads for these rows, or infinity if that is not known."""
         return math.inf if self.lengths is None else int(self.lengths[indices].sum())
 
+    def for_pass(self, seed: tuple[int, ...]) -> "Rows":
+        """The rows for one pass over the data. They may differ from these, but not in number."""
+        return self
+
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
         """Makes a batch of `indices`, which are a share of `global_batch` and may be empty."""
         padded, mask = fill(indices, global_batch)
@@ -157,7 +161,7 @@ class MemoryBatcher(Batcher):
         self.order = order
 
     def one_pass(self, number: int = 0) -> Iterator[GlobalBatch]:
-        rows, indices = self.rows, np.arange(len(self.rows))
+        rows, indices = self.rows.for_pass((self.seed, number)), np.arange(len(self.rows))
         if self.order == "shuffled":
             np.random.default_rng([self.seed, number]).shuffle(indices)
         elif self.order == "longest first" and rows.lengths is not None and not self.step_limit:

@@ -47,6 +47,8 @@ class TokenRows(Rows):
     few_shapes = False
     #: The share of the inner tokens to leave out, afresh in each pass. Not for per-token targets.
     token_dropout = 0.0
+    #: Makes the same examples afresh, with random changes, for each pass of training.
+    vary: Callable[[np.random.Generator], "TokenRows"] | None = None
 
     def __init__(
         self,
@@ -85,6 +87,19 @@ class TokenRows(Rows):
             return global_batch.size and self.static_width
         bucket = power_of_two(max(self._longest(global_batch.indices), _NARROWEST_BUCKET))
         return min(bucket, max(self.static_width, self._width_limit))
+
+    def for_pass(self, seed: tuple[int, ...]) -> "TokenRows":
+        if self.vary is None:
+            return self
+        # The last number keeps this stream apart from the one that shuffles the pass.
+        varied = self.vary(np.random.default_rng([*seed, len(self)]))
+        varied.static_width = self.static_width  # Another width would be compiled anew.
+        return varied
+
+    def misfits(self, varied: "TokenRows") -> np.ndarray:
+        """The examples that need more rows, fewer rows or wider ones in `varied` than here."""
+        recounted = np.flatnonzero(np.bincount(self.owners) != np.bincount(varied.owners))
+        return np.union1d(recounted, varied.owners[varied.lengths > self.static_width])
 
     def _longest(self, rows: np.ndarray) -> int:
         return int(self.lengths[rows].max())

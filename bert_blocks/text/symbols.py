@@ -35,9 +35,10 @@ def with_symbols_apart(tokenizer: Tokenizer) -> Tokenizer:
     if (rule := _rule(tokenizer)) is None or steps[:1] == [rule] or tokenizer.has_python_parts:
         return tokenizer
     others = [step for step in steps if symbol_pattern(step) is None]
-    file = json.loads(tokenizer.backend.to_str())
-    file["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [rule, *others]}
-    return tokenizer.rebuilt(file)
+    described = {"type": "Sequence", "pretokenizers": [rule, *others]}
+    pre_tokenizer = tokenizers.pre_tokenizers.Sequence([])
+    pre_tokenizer.__setstate__(json.dumps(described).encode())
+    return tokenizer.with_pre_tokenizer(pre_tokenizer)
 
 
 def keeps_symbols_apart(tokenizer: Tokenizer) -> bool:

@@ -1,5 +1,6 @@
 """Text to token ids and back."""
 
+import contextlib
 import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -170,9 +171,31 @@ class Tokenizer:
         other._set_limit(max_length, keep or self.keep, announce)
         return other
 
+    @contextlib.contextmanager
+    def silenced(self) -> Iterator[None]:
+        """Inside it, truncated and unreadable texts get no warning. It is for made-up texts."""
+        announces, self._announces = self._announces, False
+        try:
+            yield
+        finally:
+            self._announces = announces
+
     def rebuilt(self, file: Mapping[str, Any], learnt_tokens: Sequence[str] = ()) -> "Tokenizer":
         """Returns a tokenizer with the same settings, from a changed copy of its tokenizer.json."""
-        backend = tokenizers.Tokenizer.from_str(json.dumps(file))
+        return self._around(tokenizers.Tokenizer.from_str(json.dumps(file)), learnt_tokens)
+
+    def with_pre_tokenizer(self, step: tokenizers.pre_tokenizers.PreTokenizer) -> "Tokenizer":
+        """The result shares this one's vocabulary, since a multilingual one takes 300 MB."""
+        old = self.backend
+        new = tokenizers.Tokenizer(old.model)
+        new.normalizer, new.pre_tokenizer = old.normalizer, step
+        new.post_processor, new.decoder = old.post_processor, old.decoder
+        new.add_tokens([token for _, token in sorted(old.get_added_tokens_decoder().items())])
+        return self._around(new)
+
+    def _around(
+        self, backend: tokenizers.Tokenizer, learnt_tokens: Sequence[str] = ()
+    ) -> "Tokenizer":
         settings = self._settings()
         settings["learnt_tokens"] = [*self.learnt_tokens, *learnt_tokens]
         return Tokenizer(backend, **settings).limited(self.max_length, announce=self._announces)

@@ -1,9 +1,10 @@
 """Token, position and segment embeddings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from bert_blocks import checks
@@ -166,6 +167,18 @@ class FactorizedEmbedding(Block):
     def look_up(self, token_ids: Tensor) -> Tensor:
         """`[B, L]` to `[B, L, E]`."""
         return _look_up("token_ids", self.embeddings, token_ids, self.compute_dtype)
+
+    def trainable_table(self) -> keras.Variable | None:
+        return self.embeddings if self.embeddings.trainable else None
+
+    def read_rows(self, token_ids: Sequence[int]) -> np.ndarray:
+        """Some rows of the table, without copying the rest, which may take hundreds of MB."""
+        rows = ops.take(self.embeddings, np.asarray(token_ids, "int32"), axis=0)
+        return ops.convert_to_numpy(ops.cast(rows, "float32"))
+
+    def assign_rows(self, token_ids: Sequence[int], rows: np.ndarray) -> None:
+        places, values = np.array(token_ids, "int32")[:, None], ops.cast(rows, self.variable_dtype)
+        self.embeddings.assign(ops.scatter_update(self.embeddings, places, values))
 
     def project(self, vectors: Tensor) -> Tensor:
         """`[B, L, E]` to `[B, L, H]`."""

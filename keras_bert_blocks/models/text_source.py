@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,13 +28,15 @@ Observer = Callable[[Purpose, np.ndarray, TokenRows], None]
 class TextSource(DataSource):
     """A task model's `DataSource`. Its columns hold one Python object for each example.
 
-    One call of `fit` gets a copy with its own `observer` and `token_dropout`.
+    One call of `fit` gets a copy with its own `observer`, `token_dropout` and `varies`.
     """
 
     model: TaskModel
     observer: Observer | None = None
     #: The share of the tokens to leave out of each training text, afresh in each pass.
     token_dropout: float = 0.0
+    #: Whether each pass trains on what the task's `varied` makes of the examples.
+    varies: bool = False
 
     @property
     def task(self) -> Task:
@@ -53,7 +56,22 @@ class TextSource(DataSource):
         rows = self.task.rows(data.x.tolist(), targets, data.sample_weight, class_weight, purpose)
         if self.observer:
             self.observer(purpose, data.x, rows)
+        if self.varies and purpose == "fit":
+            rows.vary = functools.partial(self._varied_rows, rows, data, class_weight)
         return self.shaped(rows, purpose, streamed)
+
+    def _varied_rows(
+        self, rows: TokenRows, data: Columns, class_weight: ClassWeight, rng: np.random.Generator
+    ) -> TokenRows:
+        """An example stays as it is if its variant would change the pass's steps or shapes."""
+        x, y = self.task.varied(data.x.tolist(), data.y.tolist(), rng)
+        with self.task.need_tokenizer().silenced():
+            varied = self.task.rows(x, y, data.sample_weight, class_weight, "fit")
+            if misfits := rows.misfits(varied).tolist():
+                for example in misfits:
+                    x[example], y[example] = data.x[example], data.y[example]
+                varied = self.task.rows(x, y, data.sample_weight, class_weight, "fit")
+        return self.shaped(varied, "fit")
 
     def shaped(self, rows: TokenRows, purpose: Purpose, streamed: bool = False) -> TokenRows:
         """Tells a task's rows what they need to know of the network in order to make batches."""

@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-import keras
 import numpy as np
 
 from bert_blocks.text.new_characters import for_training, with_characters_of
@@ -12,6 +11,7 @@ from bert_blocks.text.pieces import read_pieces
 from bert_blocks.text.readability import check_readable, strings_of
 from bert_blocks.text.symbols import keeps_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
+from keras_bert_blocks.layers.embeddings import FactorizedEmbedding
 
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
@@ -44,10 +44,8 @@ def learn_to_read(model: "TaskModel", inputs: Iterable[object], is_whole: bool =
     rows = model.config.vocabulary_size
     model.tokenizer, characters = with_characters_of(old, texts if is_whole else [], rows)
     if characters:
-        variable = model.encoder.embeddings.token_embedding.embeddings
-        table = np.array(keras.ops.convert_to_numpy(variable))
-        table[list(characters)] = _starting_rows(characters.values(), table, old)
-        variable.assign(table)
+        table = model.encoder.embeddings.token_embedding
+        table.assign_rows(list(characters), _starting_rows(characters.values(), table, old))
 
 
 def what_was_learnt(tokenizer: Tokenizer) -> dict[str, int] | None:
@@ -75,7 +73,7 @@ def with_learnt(tokenizer: Tokenizer, learnt: Mapping[str, int] | None) -> Token
 
 
 def _starting_rows(
-    characters: Iterable[str], table: np.ndarray, tokenizer: Tokenizer
+    characters: Iterable[str], table: FactorizedEmbedding, tokenizer: Tokenizer
 ) -> np.ndarray:
     """New characters' embeddings: half meaning and half seeded noise, at the table's usual norm.
 
@@ -83,14 +81,15 @@ def _starting_rows(
     nothing of its use, so it means what the unknown token does. The noise keeps characters with
     like names far enough apart for a few examples to separate them.
     """
-    sample = table[:: len(table) // _SAMPLED_ROWS + 1].astype("float64")
+    count = table.vocabulary_size
+    sample = table.read_rows(range(0, count, count // _SAMPLED_ROWS + 1)).astype("float64")
     centre = sample.mean(axis=0)
     length = np.linalg.norm(sample - centre, axis=1).mean()
     rows = []
     for character in characters:
         name = "" if character.isalpha() else unicodedata.name(character, "").lower()
         ids = tokenizer.backend.encode(name, add_special_tokens=False).ids
-        meaning = table[ids or [tokenizer.unknown_token_id or 0]].mean(axis=0) - centre
+        meaning = table.read_rows(ids or [tokenizer.unknown_token_id or 0]).mean(axis=0) - centre
         noise = np.random.RandomState(ord(character)).standard_normal(len(centre))
         rows.append(centre + length * _unit(_unit(meaning) + _unit(noise)))
     return np.array(rows)

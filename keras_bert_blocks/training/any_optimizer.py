@@ -23,6 +23,11 @@ def update_count(optimizer: Optimizer) -> int:
     return int(keras.ops.convert_to_numpy(optimizer.iterations))
 
 
+def optimized_weights(optimizer: Optimizer) -> list[keras.Variable]:
+    """The weights that the optimizer has state for. Keras has no public way to ask."""
+    return list(vars(inner_optimizer(optimizer))["_trainable_variables"])
+
+
 def peak_rate(optimizer: Optimizer) -> float | None:
     """The rate before any warm-up or decay, or `None` if the optimizer has a Keras schedule."""
     rate = inner_optimizer(optimizer).get_config()["learning_rate"]

@@ -13,7 +13,7 @@ from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import PathLike
 from bert_blocks.tasks.shared.types import ClassWeight
 from keras_bert_blocks.layers.common import serializable
-from keras_bert_blocks.training.any_optimizer import accumulating_elsewhere
+from keras_bert_blocks.training.any_optimizer import accumulating_elsewhere, optimized_weights
 from keras_bert_blocks.training.cluster import Cluster, OneProcess, write_once
 from keras_bert_blocks.training.data_source import ArraySource, Columns, DataSource
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
@@ -269,7 +269,15 @@ class DistributedModel(keras.Model):
         if not self.compiled or self.optimizer is None:
             return super().get_compile_config()
         optimizer = keras.optimizers.serialize(self.optimizer)
-        extras = {"accumulation": self.trainer.batches_per_update, "trained": self.optimizer.built}
+        extras: dict[str, object] = {
+            "accumulation": self.trainer.batches_per_update,
+            "trained": self.optimizer.built,
+        }
+        if self.optimizer.built:  # Weights may have been frozen for the last fit alone.
+            optimized = set(map(id, optimized_weights(self.optimizer)))
+            extras["untrained_weights"] = [
+                number for number, weight in enumerate(self.weights) if id(weight) not in optimized
+            ]
         # Another backend that loads the model makes its own choice, unless the user has made one.
         extras["jit_compile"] = self._asked_for_xla
         return {**super().get_compile_config(), "optimizer": optimizer, **extras}
@@ -277,10 +285,14 @@ class DistributedModel(keras.Model):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         config = keras.saving.deserialize_keras_object(config)
         accumulation, trained = config.pop("accumulation", 1), config.pop("trained", False)
+        untrained = config.pop("untrained_weights", None)  # Formats 1 to 3 do not list them.
         config["jit_compile"] = config.get("jit_compile") or "auto"
         DistributedModel.compile(self, **config)
         self.trainer.follow_compile(accumulation)
-        if trained:
+        if untrained is not None:
+            weights = [each for number, each in enumerate(self.weights) if number not in untrained]
+            self.trainer.build_optimizer(weights)
+        elif trained:
             self.trainer.build_optimizer()
 
     def export(self, filepath: PathLike, *args: Any, **kwargs: Any) -> Any:

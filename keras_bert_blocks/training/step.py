@@ -13,7 +13,6 @@ Each backend subclasses `Runner`, to say how gradients are taken and how a step 
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import threading
 from collections.abc import Callable
@@ -55,32 +54,15 @@ class _CurrentBatch(threading.local):
 current_batch = _CurrentBatch()
 
 
-@dataclasses.dataclass(frozen=True)
-class FixedTable:
-    """A trainable table that one fit leaves as it is, but for `free_rows`.
-
-    Unlike `trainable = False`, this changes nothing that a saved model or an optimizer records.
-    """
-
-    #: The table's place among the model's trainable weights.
-    index: int
-    free_rows: tuple[int, ...]
-
-
 class Runner:
     """Runs the steps of one compiled model, and keeps what the backend has traced for them."""
 
     def __init__(
-        self,
-        model: DistributedModel,
-        cluster: OneProcess,
-        batches_per_update: int,
-        fixed_table: FixedTable | None,
+        self, model: DistributedModel, cluster: OneProcess, batches_per_update: int
     ) -> None:
         self.model = model
         self.cluster = cluster
         self._batches_per_update = batches_per_update
-        self._fixed_table = fixed_table
         #: The ids of the weights that the training step updates.
         self.traced_for = list(map(id, model.trainable_weights))
         #: The batches accumulated since the last update.
@@ -236,7 +218,7 @@ class Runner:
             return self.model.optimizer.scale_loss(results[0]), results
 
         gradients, results = self._compiled(lambda: self._differentiate(scaled_loss))
-        gradients, count = self._without_fixed_rows(gradients), results[1]
+        count = results[1]
         if self._sums:
             self._has_gradient = [gradient is not None for gradient in gradients]
             for total, value in zip(self._sums, [1.0, *gradients], strict=True):
@@ -296,24 +278,7 @@ class Runner:
         pairs = zip(gradients, self.model.trainable_weights, strict=True)
         if not (used := [(gradient, weight) for gradient, weight in pairs if gradient is not None]):
             raise ValueError("The loss depends on no trainable weight. Unfreeze some of the model.")
-        fixed = self._fixed_table
-        if fixed is None or not fixed.free_rows:
-            self._apply(*map(list, zip(*used, strict=True)))
-            return
-        # Weight decay and earlier momentum would move the fixed rows even without a gradient.
-        table = self.model.trainable_weights[fixed.index]
-        before = ops.copy(ops.convert_to_tensor(table))
         self._apply(*map(list, zip(*used, strict=True)))
-        table.assign(ops.where(_row_mask(table, fixed.free_rows), table, before))
-
-    def _without_fixed_rows(self, gradients: Gradients) -> Gradients:
-        """A table with no free rows gets no gradient, so the optimizer spends nothing on it."""
-        if (fixed := self._fixed_table) is None or (full := gradients[fixed.index]) is None:
-            return gradients
-        table, gradients = self.model.trainable_weights[fixed.index], list(gradients)
-        kept = ops.where(_row_mask(table, fixed.free_rows), full, 0) if fixed.free_rows else None
-        gradients[fixed.index] = kept
-        return gradients
 
     def _update_from_sums(self) -> None:
         if not any(self._has_gradient):
@@ -329,10 +294,6 @@ class Runner:
     def _clear_sums(self) -> None:
         for total in self._sums:
             total.assign(ops.zeros(total.shape, "float32"))
-
-
-def _row_mask(table: keras.Variable, rows: tuple[int, ...]) -> np.ndarray:
-    return np.isin(np.arange(table.shape[0]), rows)[:, None]
 
 
 def sample_values(weights: list[Tensor]) -> Tensor:

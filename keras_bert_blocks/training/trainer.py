@@ -25,6 +25,7 @@ from keras_bert_blocks.training import loops, streams
 from keras_bert_blocks.training.any_optimizer import (
     accumulating_elsewhere,
     inner_optimizer,
+    optimized_weights,
     renewed,
     update_count,
 )
@@ -35,7 +36,7 @@ from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Ve
 from keras_bert_blocks.training.fit_loop import FitLoop
 from keras_bert_blocks.training.pretraining_dataset import CorpusBatcher
 from keras_bert_blocks.training.resume import saved_identity
-from keras_bert_blocks.training.step import FixedTable, Logs, Runner
+from keras_bert_blocks.training.step import Logs, Runner
 
 if TYPE_CHECKING:
     from keras_bert_blocks.training.distributed_model import DistributedModel
@@ -58,15 +59,12 @@ class Trainer:
         self.cluster = cluster
         self.batches_per_update = 1
         self._optimizer: keras.Optimizer | None = None
-        self._fixed_table: FixedTable | None = None
         self.forget_steps()
 
     # Keeping the traced steps true to the model
 
     def forget_steps(self) -> None:
-        self.runner = runner_class(self.cluster)(
-            self.model, self.cluster, self.batches_per_update, self._fixed_table
-        )
+        self.runner = runner_class(self.cluster)(self.model, self.cluster, self.batches_per_update)
 
     def follow_compile(self, batches_per_update: int | None = None) -> None:
         """Takes up the model's new optimizer. A saved file gives its own `batches_per_update`."""
@@ -86,16 +84,19 @@ class Trainer:
 
     def follow_freezing(self) -> None:
         """Lets training follow a change of `trainable` without another `compile`."""
-        if self.runner.traced_for != list(map(id, self.model.trainable_weights)):
-            if self.model.optimizer.built:
-                self.renew_optimizer()
+        trainable = list(map(id, self.model.trainable_weights))
+        optimized = list(map(id, optimized_weights(self.model.optimizer)))
+        if is_stale := bool(optimized) and set(optimized) != set(trainable):
+            self.renew_optimizer()
+        if is_stale or self.runner.traced_for != trainable:
             self.forget_steps()
             self.model.on_trainable_changed()
 
-    def build_optimizer(self) -> None:
+    def build_optimizer(self, weights: list[keras.Variable] | None = None) -> None:
+        """Gives the optimizer its state for `weights`, which by default are the trainable ones."""
         with self.cluster.scope(), accumulating_elsewhere(self.model.optimizer):
             if not self.model.optimizer.built:
-                self.model.optimizer.build(self.model.trainable_variables)
+                self.model.optimizer.build(weights or self.model.trainable_variables)
 
     def check_ready(self) -> None:
         """Refuses a process or a scope that cannot run the model."""
@@ -108,11 +109,8 @@ class Trainer:
         return self.runner
 
     @contextlib.contextmanager
-    def _training(self, fixed_table: FixedTable | None = None) -> Iterator[None]:
+    def _training(self) -> Iterator[None]:
         self.follow_freezing()
-        if fixed_table != self._fixed_table:
-            self._fixed_table = fixed_table
-            self.forget_steps()
         with accumulating_elsewhere(self.model.optimizer):
             yield
 
@@ -177,10 +175,8 @@ class Trainer:
 
     # The loops
 
-    def fit(
-        self, source: DataSource, arguments: FitArguments, fixed_table: FixedTable | None = None
-    ) -> keras.callbacks.History:
-        """Trains for a number of epochs. The rows of `fixed_table` stay as they are."""
+    def fit(self, source: DataSource, arguments: FitArguments) -> keras.callbacks.History:
+        """Trains for a number of epochs."""
         epochs, class_weight = arguments.epochs, arguments.class_weight
         if isinstance(epochs, str):
             raise ValueError(f"Only a model from `build_bert` takes `epochs={epochs!r}`.")
@@ -207,7 +203,7 @@ class Trainer:
             return loops.evaluate(self.runner, validation, source.scorer(), callbacks, verbose=0)
 
         epoch_range = range(arguments.initial_epoch, epochs)
-        with self._training(fixed_table):
+        with self._training():
             return FitLoop(self, batcher, epoch_range, validate, arguments).run()
 
     def _validation_batcher(

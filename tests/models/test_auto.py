@@ -196,7 +196,7 @@ def test_rare_classes_weigh_more_and_many_examples_spare_a_few(short, monkeypatc
     monkeypatch.setattr(holding_out, "_HELD_OUT_RANGE", (10, 20))
     given = {}
     monkeypatch.setattr(
-        Trainer, "fit", lambda _, source, arguments, table: given.update(vars(arguments)) or 1 / 0
+        Trainer, "fit", lambda _, source, arguments: given.update(vars(arguments)) or 1 / 0
     )
     with pytest.raises(ZeroDivisionError):
         small().fit(distinct(200)[0], ["negative"] * 180 + ["positive"] * 20, epochs="auto")

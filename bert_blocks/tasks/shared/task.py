@@ -69,6 +69,8 @@ class Task(FileRules):
     has_classes: ClassVar[bool] = False
     #: Whether the outputs are logits over the vocabulary at each token.
     scores_vocabulary: ClassVar[bool] = False
+    #: What `varied` does to the examples, for the line that describes an automatic fit.
+    variation: ClassVar[str | None] = None
     #: What `predict` puts after the end of a shorter sequence.
     padding_value: ClassVar[float] = 0.0
 
@@ -156,6 +158,10 @@ class Task(FileRules):
         if purpose == "fit":
             self.note_fitted(x)
         return rows
+
+    def varied(self, x: Inputs, y: Inputs, rng: np.random.Generator) -> tuple[Inputs, Inputs]:
+        """The examples as someone else might have typed them, for one pass of an automatic fit."""
+        return x, y
 
     def note_fitted(self, inputs: Inputs) -> None:
         """Updates the model's record for the inputs that it is about to be trained on."""

@@ -11,11 +11,14 @@ from bert_blocks.batches.token_rows import SequenceRows, TokenRows
 from bert_blocks.tasks.shared.task import ALL_SHAPES, CAUSAL, TEXTS_AND_PAIRS, Task, owners_of
 from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, Weights
 from bert_blocks.text.encoding import Encoding
+from bert_blocks.text.inputs import Text
+from bert_blocks.text.slips import with_slips
 
 #: The length that a mean-pooled vector is scaled to. Its entries are then about as large as a
 #: token's, and a power of two can be folded into a saved head exactly.
 MEAN_LENGTH = 16
 _FEW_LABELS = 256
+_CARELESS_TEXTS = 0.75  # The share of the texts that may get slips of typing in a pass.
 
 
 class WholeTextTask(Task):
@@ -31,6 +34,7 @@ class WholeTextTask(Task):
     transformers_head, problem_type = "ForSequenceClassification", "regression"
     per_text = is_labelled = guesses_label_column = True
     text_signatures = TEXTS_AND_PAIRS
+    variation = "Each pass mistypes some words."
 
     @classmethod
     def check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -43,6 +47,14 @@ class WholeTextTask(Task):
 
     def _class_weights(self, y: np.ndarray, class_weight: ClassWeight) -> Nest:
         self.refuse_class_weight(class_weight)
+
+    def varied(self, x: Inputs, y: Inputs, rng: np.random.Generator) -> tuple[Inputs, Inputs]:
+        def retyped(text: Text) -> Text:
+            if isinstance(text, str):
+                return with_slips(text, rng)
+            return with_slips(text[0], rng), with_slips(text[1], rng)
+
+        return [retyped(text) if rng.random() < _CARELESS_TEXTS else text for text in x], y
 
     def note_fitted(self, inputs: Inputs) -> None:
         if inputs and not isinstance(inputs[0], Encoding):

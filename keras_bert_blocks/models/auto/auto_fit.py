@@ -20,10 +20,12 @@ from bert_blocks.batches.rows import take_rows
 from bert_blocks.storage import atomic
 from bert_blocks.storage.damage import parse_json
 from bert_blocks.tasks.shared.fit_record import FitRecord
+from bert_blocks.text.encoding import Encoding
 from keras_bert_blocks.models.auto import diagnosis, holding_out
 from keras_bert_blocks.models.auto.calibration import Calibrator, Findings, Trial
 from keras_bert_blocks.models.auto.class_balance import ClassBalance
 from keras_bert_blocks.models.auto.evidence import Evidence, choose_evidence
+from keras_bert_blocks.models.auto.freezing import freezing, table_to_freeze
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.auto.holding_out import ENOUGH_TO_MEASURE, MANY_EXAMPLES
 from keras_bert_blocks.models.auto.in_memory import in_memory, joined
@@ -34,7 +36,6 @@ from keras_bert_blocks.training.any_optimizer import peak_rate
 from keras_bert_blocks.training.data_source import Columns, DataSource
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
-from keras_bert_blocks.training.step import FixedTable
 from keras_bert_blocks.training.trainer import about_validation_data
 
 _NOTES = "auto.json"
@@ -79,10 +80,10 @@ class AutoFit:
         )
         self.rows_an_example = len(batcher.peek().rows) / len(self.data.x)
 
-        self.token_dropout = 0.0
+        self.token_dropout, self.varies = 0.0, self._plan_variation()
         classes = self._classes_of(self.data)
         balance = self._plan_for_classes(head, classes) if head and head.has_classes else None
-        self.fixed_table = self._table_to_fix(head) if head else None
+        self.frozen = table_to_freeze(recipe, self.data, arguments.checkpoint_dir) if head else []
         self.held_out, classes = self._hold_out(arguments, classes)
 
         self.calibrator: Calibrator | None = None
@@ -110,6 +111,14 @@ class AutoFit:
             return self.head.classes_of(data)
         return np.zeros(len(data.x), "int64")
 
+    def _plan_variation(self) -> bool:
+        """Token ids cannot be retyped, and a distiller has its own ways to go beyond its data."""
+        remark, is_text = self.learner.text_task.variation, not isinstance(self.data.x[0], Encoding)
+        if remark is None or not is_text or not isinstance(self.source, TextSource):
+            return False
+        self.remarks.append(remark)
+        return True
+
     def _plan_for_classes(self, head: HeadTuner, classes: np.ndarray) -> ClassBalance:
         task, inputs = self.learner.text_task, self.data.x
         diagnosis.check_classes(task.labels, inputs, classes, head.is_new)
@@ -125,24 +134,6 @@ class AutoFit:
             self.token_dropout = self.plan.token_dropout
             self.remarks.append(f"Each pass leaves out {self.token_dropout:.0%} of tokens.")
         return balance
-
-    def _table_to_fix(self, head: HeadTuner) -> FixedTable | None:
-        """Few examples would move only their own tokens' rows, away from those of their synonyms.
-
-        Leaving the table alone is also quicker, since it is half of a small model's weights.
-        """
-        learner = self.learner
-        table = learner.encoder.embeddings.token_embedding.embeddings
-        if (
-            len(self.data.x) >= MANY_EXAMPLES
-            or learner.fit_record.from_scratch
-            or not table.trainable
-        ):
-            return None
-        added = learner.tokenizer.added_token_ids if learner.tokenizer else []
-        used = np.concatenate([each.token_ids for each in head.rows(self.data).encodings])
-        index = list(map(id, self.model.trainable_weights)).index(id(table))
-        return FixedTable(index, tuple(np.intersect1d(added, used).astype(int).tolist()))
 
     def _hold_out(
         self, given: FitArguments, classes: np.ndarray
@@ -183,8 +174,7 @@ class AutoFit:
             self._warn_if_seen()
         self.names = names if notes["names"] else None
         self.starts_head = cluster.gather(bool(head and head.needs_start(self.data)))[0]
-        self.model.trainer.follow_freezing()
-        with self.recipe.at_rate(self.plan.rate):
+        with freezing(self.model, self.frozen), self.recipe.at_rate(self.plan.rate):
             if self.arguments.verbose and cluster.is_chief:
                 print(self._describe(), flush=True)
             if self.calibrator and self.evidence.rehearsals and "scale" not in notes:
@@ -207,12 +197,14 @@ class AutoFit:
         if self.head and self.starts_head:
             self.head.start(data)
         if isinstance(source, TextSource):
-            source = dataclasses.replace(source, token_dropout=self.token_dropout)
+            source = dataclasses.replace(
+                source, token_dropout=self.token_dropout, varies=self.varies
+            )
         given = arguments.callbacks or []
         given = given.callbacks if isinstance(given, keras.callbacks.CallbackList) else given
         callbacks = [*keras.tree.flatten(given), StopWhenDone()]
         arguments = arguments.replace(data=data, callbacks=callbacks)
-        return self.model.trainer.fit(source, arguments, self.fixed_table)
+        return self.model.trainer.fit(source, arguments)
 
     def _rehearse(self, calibrator: Calibrator) -> Findings:
         """Trains without some of the examples, measures on those, and then resets the model.
@@ -325,7 +317,8 @@ class AutoFit:
 def _restoring_afterwards(model: DistributedModel) -> Iterator[None]:
     """Puts the values back into the same variables afterwards, so nothing is traced again."""
     model.trainer.build_optimizer()
-    variables, seeds = [*model.variables, *model.optimizer.variables], random.getstate()
+    frozen, seeds = set(map(id, model.non_trainable_weights)), random.getstate()
+    variables = [x for x in (*model.variables, *model.optimizer.variables) if id(x) not in frozen]
     values = [np.array(keras.ops.convert_to_numpy(variable)) for variable in variables]
     try:
         yield

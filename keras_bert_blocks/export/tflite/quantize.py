@@ -85,7 +85,6 @@ def to_integers(graph: Graph, dtype: str, encodings: list[Encoding]) -> None:
     if dtype == "int4":
         # In a file this small, even the narrow matrices take a noticeable share.
         _store_in_float16(graph, narrow)
-        graph.require_runtime("2.18.0")  # The first with version 6 of DEQUANTIZE.
 
 
 def _plan_int4(
@@ -197,17 +196,30 @@ class _Weight:
 
         Those ops take only one scale for a whole table, so each row's peak is looked up too.
         """
-        graph, step = self.graph, np.array([1 / self.levels])
+        graph, step = self.graph, np.array([1 / self.levels], "float32")
         kind, options = graph.kind(operator), operator.builtinOptions
         rows, (output,) = operator.inputs[1:], operator.outputs
         table = graph.add_constant(self.integers, step, self.dtype)
         integers, floats = graph.add_like(output, self.dtype, step), graph.add_like(output)
+        if self.dtype == "int4":
+            # TensorFlow Lite 2.17, the last for iOS, can cast int4 but cannot dequantize it.
+            whole = graph.add_like(output)
+            shares = [
+                graph.operator(kind, [table, *rows], integers, options, version=7),
+                graph.operator(Op.CAST, [integers], whole, version=6),
+                graph.operator(
+                    Op.MUL, [whole, graph.add_constant(step)], floats, schema.MulOptionsT()
+                ),
+            ]
+        else:
+            shares = [
+                graph.operator(kind, [table, *rows], integers, options, version=2),
+                graph.operator(Op.DEQUANTIZE, [integers], floats, version=2),
+            ]
         widen, peaks = _widened(graph, self.peaks[:, None]), graph.add_like(output, width=1)
-        picking, widening = (7, 6) if self.dtype == "int4" else (2, 2)  # The ops' versions.
         return [
             widen,
-            graph.operator(kind, [table, *rows], integers, options, picking),
-            graph.operator(Op.DEQUANTIZE, [integers], floats, version=widening),
+            *shares,
             graph.operator(kind, [widen.outputs[0], *rows], peaks, options),
             graph.operator(Op.MUL, [floats, peaks], output, schema.MulOptionsT()),
         ]

@@ -69,7 +69,7 @@ def test_a_model_on_the_grid_is_stored_exactly_and_once(on_grid, case):
     )
     assert_close(*(x - x.mean(axis=1, keepdims=True) for x in (found, expected)), 0.05)
     (entry,) = [x for x in parsed(report.path).metadata if x.name == b"min_runtime_version"]
-    assert bytes(parsed(report.path).buffers[entry.buffer].data) == b"2.18.0"
+    assert bytes(parsed(report.path).buffers[entry.buffer].data) == b"2.17.0"
 
 
 def test_xnnpack_runs_the_network_in_one_piece(on_grid):

@@ -3,22 +3,38 @@
 import codecs
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 from bert_blocks.checks import announce
 from bert_blocks.files.columns import NAME_LABEL, SPANS, Columns, holds_words
 from bert_blocks.files.examples import Examples, with_negatives
 from bert_blocks.files.formats import open_records, tidies_text
 from bert_blocks.files.label_studio import annotated_records
+from bert_blocks.files.projects.project import Project
 from bert_blocks.files.records import Record, listing, show
+from bert_blocks.files.slot_cells import MARKED, SlotCells, without_markup
+from bert_blocks.files.value_lists import add_lists
 from bert_blocks.files.values import as_list, as_text, as_texts, is_blank
-from bert_blocks.tasks import TASKS, FeaturesTask, TaggingTask, Task
+from bert_blocks.tasks import (
+    TASKS,
+    ClassificationTask,
+    FeaturesTask,
+    IntentSlotsTask,
+    TaggingTask,
+    Task,
+)
+from bert_blocks.tasks.shared.labels import label_lists
 from bert_blocks.tasks.shared.whole_text import WholeTextTask
+from bert_blocks.text.tags import TagScheme
 
 Rules = type[Task]  # Reading needs only a task's class methods, those of `FileRules`.
 _UNKNOWN = WholeTextTask  # Until the file shows its task, it is read as texts that may have labels.
+# What a task becomes when the texts mark slots, and the reverse.
+_WITH_SLOTS: dict[Rules, Rules] = {FeaturesTask: TaggingTask, ClassificationTask: IntentSlotsTask}
+_WITHOUT_SLOTS = {with_slots: without for without, with_slots in _WITH_SLOTS.items()}
 
 
 def read_examples(
@@ -28,20 +44,29 @@ def read_examples(
     text: str | Sequence[str] | None = None,
     label: str | Sequence[str] | None = None,
     encoding: str | None = None,
+    markup: bool | None = None,
+    lists: str | os.PathLike[str] | None = None,
+    language: str | None = None,
 ) -> Examples:
-    """Reads a table, JSON, CoNLL or plain text file, or a labelling tool's export.
+    """Reads a table, JSON, CoNLL or text file, a labelling tool's export or an assistant's project.
 
     The formats are CSV, TSV, xlsx, Parquet, JSON Lines, JSON (also as SQuAD, pandas, Label Studio
-    and doccano write it), CoNLL, CoNLL-U, fastText and one text on each line.
+    and doccano write it), CoNLL, CoNLL-U, fastText and one text on each line. The projects are
+    Rasa's, Dialogflow's, Snips's and the tag-and-patterns JSON of tutorials.
 
     Args:
-        path: The file, or "-" for one text on each line of standard input.
+        path: The file, a project's folder, or "-" for one text on each line of standard input.
         task: The task to read the targets for. By default, the one that the data suits.
         text: The text column, or two columns for pairs. By default it is found by its name.
             Without a header, the columns are named "column 1", "column 2" and so on.
         label: The label column, several 0/1 columns for `multi_label`, or those of the intents
             and the slots for `intent_slots`.
         encoding: A text file's encoding, such as "cp1251". By default it is detected.
+        markup: Whether the texts mark slots, as in "fly to [New York](city)". By default the file
+            as a whole decides. Links and code stay text.
+        lists: A file of the slots' values and synonyms: a table with the columns slot, value and
+            synonyms, or a project.
+        language: Which of a Dialogflow agent's languages to read, or "all". By default its first.
 
     Raises:
         ValueError: The file is malformed or ambiguous. The message names the line and the cause.
@@ -53,7 +78,7 @@ def read_examples(
         model = build_bert("albert-base", task=examples.task, labels=examples.labels)
         model.fit(examples.inputs, examples.targets)
     """
-    source, given, text = _check_arguments(path, task, text, encoding)
+    source, given, text = _check_arguments(path, task, text, encoding, markup)
     label = _names("label", label)
     if len(label) > 1 and given and given.is_labelled and not given.takes_label_columns:
         raise ValueError(
@@ -61,8 +86,9 @@ def read_examples(
             'Name one, or set task to "multi_label".'
         )
     named, is_guess = [*text, *label], not (given or label)
-    records = list(_open(source, given or _UNKNOWN, named, encoding))
-    if not records:
+    opened = _open(source, given or _UNKNOWN, named, encoding, language)
+    project = opened if isinstance(opened, Project) else Project(source, may_have_markup=True)
+    if not (records := list(opened)):
         raise ValueError(f"{source}: there are no examples in it. Check the path and the file.")
 
     # JSON records may differ, and the first need not have every field.
@@ -74,12 +100,19 @@ def read_examples(
             raise columns.error(f"{listing(annotated)} were all annotated", NAME_LABEL)
         label = annotated
     text = (given or _UNKNOWN).text_columns(columns, text, label or annotated, to_learn=True)
-    known = given or _task_of_inputs(records[0], columns, text, label)
-    label = _label_columns(known or _UNKNOWN, records, columns, text, label)
-    if len(label) == 1:
-        records = annotated_records(records, label[0], (known or _UNKNOWN).has_list_targets)
-        known = known or _last_task(lambda task: task.suits_labels(records, label[0]))
-    found = known or FeaturesTask
+
+    slots = SlotCells(records, columns, text, label)
+    takes_slots = given.takes_words if given else None
+    is_marked = project.may_have_markup and slots.has_markup(markup, takes_slots)
+    # Slots that no column gives are left aside while the other labels are found.
+    adds_slots = not slots.offsets and (is_marked or bool(takes_slots and slots.blank_columns))
+    if adds_slots or not takes_slots:
+        columns = Columns(source, [name for name in names if name not in slots.blank_columns])
+        label = [name for name in label if slots.is_filled(name)]
+    sought = _WITHOUT_SLOTS.get(given, given) if given and adds_slots else given
+    found, label, records = _find_labels(sought, records, columns, text, label)
+    if adds_slots:
+        found = given or _WITH_SLOTS.get(found, found)
     if not given:
         found.text_columns(columns, text, label, to_learn=True)  # Checks the number of texts.
     # Negatives are also kept if no task was given, since the caller may go on to build an embedder.
@@ -91,9 +124,24 @@ def read_examples(
         columns.warn_of_slots(text, label)
     if not given and _needs_verbatim(source, found, records[0], text):
         with warnings.catch_warnings(action="ignore"):  # The first reading has warned already.
-            records = list(_open(source, found, named, encoding))
+            records = list(_open(source, found, named, encoding, language))
             if len(label) == 1:
-                records = annotated_records(records, label[0], found.has_list_targets)
+                has_lists = found.has_list_targets and not adds_slots
+                records = annotated_records(records, label[0], has_lists)
+    if is_marked:
+        slots.move_markup(records, project, trusted=bool(markup))
+        if not found.takes_words and not markup:
+            announce(
+                f"{source}: the texts mark slots, which the task {found.name!r} does not learn. "
+                "The markup is taken out. To keep it, set markup=False (--no-markup on the "
+                "command line)."
+            )
+    if (
+        adds_slots
+        and found.takes_words
+        and (label or (is_marked and not found.takes_label_columns))
+    ):
+        label = [*label, MARKED]
 
     inputs = list(map(_input_reader(records[0], text, found), records))
     if negatives:
@@ -104,7 +152,10 @@ def read_examples(
             f"{empty[0].where}: the text is empty ({len(empty)} such rows in all). "
             "They are kept; fill them in or remove them."
         )
-    return Examples(inputs, targets, labels, found.name)
+    if lists is not None:
+        add_lists(os.fspath(lists), encoding, language, project)
+    values, synonyms = project.finish(_slot_names(found, labels) if project.has_lists else [])
+    return Examples(inputs, targets, labels, found.name, values, synonyms, project.none_label)
 
 
 def iter_inputs(
@@ -113,28 +164,60 @@ def iter_inputs(
     task: str | None = None,
     text: str | Sequence[str] | None = None,
     encoding: str | None = None,
+    markup: bool | None = None,
+    language: str | None = None,
 ) -> Iterator[Any]:
     """Yields a file's inputs one at a time, and ignores its labels.
 
     The arguments are those of `read_examples`. Memory use is constant, except for xlsx and
-    `.json` files, and while a code page is detected. An empty file yields nothing.
+    `.json` files and assistants' projects, and while a code page is detected. An empty file yields
+    nothing. Markup is taken out only where it clearly is markup, and is never an error.
 
     Example:
         for text in iter_inputs("reviews.csv", text="review"):
             print(model.classify(text).label)
     """
-    source, given, names = _check_arguments(path, task, text, encoding)
-    records = _open(source, given or _UNKNOWN, names, encoding)
-    return _stream(records, source, given, names, encoding)
+    return (row.input for row in iter_rows(path, task, text, encoding, markup, language))
+
+
+class Row(NamedTuple):
+    """An input, the record that it was read from, and the columns that it was read from."""
+
+    input: Any
+    record: Record
+    columns: list[str]
+
+
+def iter_rows(
+    path: str | os.PathLike[str],
+    task: str | None,
+    text: str | Sequence[str] | None,
+    encoding: str | None,
+    markup: bool | None,
+    language: str | None,
+) -> Iterator[Row]:
+    """As `iter_inputs`, for a caller that needs the other columns too."""
+    source, given, named = _check_arguments(path, task, text, encoding, markup)
+
+    def reopen(rules: Rules) -> Iterator[Record]:
+        return _without_warnings(partial(_open, source, rules, named, encoding, language))
+
+    opened = _open(source, given or _UNKNOWN, named, encoding, language)
+    if isinstance(opened, Project) and not opened.may_have_markup:
+        markup = False
+    elif source == "-":  # It cannot be read twice, to see whether all its texts show markup.
+        markup = bool(markup)
+    return _stream(iter(opened), reopen, source, given, named, markup)
 
 
 def _stream(
     records: Iterator[Record],
+    reopen: Callable[[Rules], Iterator[Record]],
     source: str,
     task: Rules | None,
     named: list[str],
-    encoding: str | None,
-) -> Iterator[Any]:
+    markup: bool | None,
+) -> Iterator[Row]:
     first = next(records, None)
     if first is None:
         return
@@ -145,14 +228,48 @@ def _stream(
         if task is None and len(text) == 1 and SPANS & columns.names.keys():
             task = TaggingTask
         if _needs_verbatim(source, task := task or _UNKNOWN, first, text):
-            with warnings.catch_warnings(action="ignore"):  # The first reading has warned already.
-                records = _open(source, task, named, encoding)
-                first = next(records)
-    yield from map(_input_reader(first, text, task), chain([first], records))
+            records = reopen(task)
+            first = next(records)
+    read = _input_reader(first, text, task)
+    records = chain([first], records)
+    if markup is not False and len(text) == 1:
+        records = without_markup(records, partial(reopen, task), columns, text[0], bool(markup))
+    yield from (Row(read(record), record, text) for record in records)
 
 
-def _open(source: str, task: Rules, named: list[str], encoding: str | None) -> Iterator[Record]:
-    return open_records(source, named, encoding, task.has_offsets, task.takes_words)
+def _open(
+    source: str, task: Rules, named: list[str], encoding: str | None, language: str | None
+) -> Iterable[Record]:
+    return open_records(source, named, encoding, task.has_offsets, task.takes_words, language)
+
+
+def _without_warnings(open_again: Callable[[], Iterable[Record]]) -> Iterator[Record]:
+    """Opens a file a second time. The first has already warned of its encoding and its header."""
+    with warnings.catch_warnings(action="ignore"):
+        records = iter(open_again())
+        first = list(islice(records, 1))
+    return chain(first, records)
+
+
+def _find_labels(
+    task: Rules | None, records: list[Record], columns: Columns, text: list[str], named: list[str]
+) -> tuple[Rules, list[str], list[Record]]:
+    """The task, its label columns, and the records that were annotated."""
+    # A row without slots may leave its cell blank, which would not show what the column holds.
+    filled = (r for r in records if not any(is_blank(r.get(column)) for column in named))
+    known = task or _task_of_inputs(next(filled, records[0]), columns, text, named)
+    label = _label_columns(known or _UNKNOWN, records, columns, text, named)
+    if len(label) == 1:
+        records = annotated_records(records, label[0], (known or _UNKNOWN).has_list_targets)
+        known = known or _last_task(lambda task: task.suits_labels(records, label[0]))
+    return known or FeaturesTask, label, records
+
+
+def _slot_names(task: Rules, labels: Any) -> list[str]:
+    """The types of entity among a file's labels."""
+    if not task.takes_words or not labels:
+        return []
+    return list(TagScheme(tuple(label_lists(labels)[-1])).types)
 
 
 def _needs_verbatim(source: str, task: Rules, first: Record, text: Sequence[str]) -> bool:
@@ -208,11 +325,14 @@ def _check_arguments(
     task: str | None,
     text: str | Sequence[str] | None,
     encoding: str | None,
+    markup: bool | None,
 ) -> tuple[str, Rules | None, list[str]]:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a Path, got {show(path)}.")
     if task not in (None, "auto", *TASKS):
         raise ValueError(f"task must be one of {listing(TASKS)}, got {show(task)}.")
+    if not isinstance(markup, bool | None):
+        raise TypeError(f"markup must be True, False or None, got {show(markup)}.")
     names = _names("text", text)
     if len(names) > 2:
         raise ValueError(f"text must name one column, or two for pairs, got {listing(names)}.")

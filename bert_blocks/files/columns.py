@@ -190,6 +190,13 @@ class Columns:
             )
         return found
 
+    def other_half(self, for_slots: bool) -> list[str]:
+        """In a file of intents with slots, the columns that a task of only one has no use for."""
+        slots = [name for meaning, name in self.names.items() if meaning in SPANS]
+        if not slots or "intent" not in self.names:
+            return []
+        return [self.names["intent"]] if for_slots else slots
+
     def warn_of_negatives(self, text: Sequence[str], label: Sequence[str]) -> None:
         if unused := [name for name in self.negatives(text) if name not in label]:
             announce(

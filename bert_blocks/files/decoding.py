@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -19,10 +20,10 @@ MAX_BYTES = 256 * 2**20
 _WAY_OUT = "Otherwise, save the file as UTF-8, or give its encoding."
 
 
-def check_size(path: Path, size: int, what: str, way_out: str) -> None:
-    if size > MAX_BYTES:
+def check_size(path: object, size: int, what: str, way_out: str, limit: int | None = None) -> None:
+    if size > (limit := limit or MAX_BYTES):
         raise ValueError(
-            f"{path}: {what} is {size:,} bytes, and the limit is {MAX_BYTES:,} because it is "
+            f"{path}: {what} is {size:,} bytes, and the limit is {limit:,} because it is "
             f"read into memory whole. {way_out}"
         )
 
@@ -31,12 +32,12 @@ def check_size(path: Path, size: int, what: str, way_out: str) -> None:
 class TextFile:
     """A file that can be read more than once, a line at a time. Lines end in "\\n"."""
 
-    path: Path
+    path: Path | zipfile.Path
     encoding: str
     newline: str | None = None  # As for `open`: "" leaves the line ends as they are.
 
     @classmethod
-    def detect(cls, path: Path, encoding: str | None) -> "TextFile":
+    def detect(cls, path: Path | zipfile.Path, encoding: str | None) -> "TextFile":
         """Opens a file in the given encoding, or else finds it. A code page is announced."""
         with path.open("rb") as stream:
             file = cls(path, find_encoding(stream, encoding))
@@ -52,6 +53,16 @@ class TextFile:
     def __iter__(self) -> Iterator[str]:
         with open_text(self.path.open("rb"), self.encoding, self.newline) as stream:
             yield from _checked_lines(stream, str(self.path), self.encoding)
+
+    @property
+    def size(self) -> int:
+        if isinstance(self.path, zipfile.Path):
+            return self.path.root.getinfo(self.path.at).file_size
+        return self.path.stat().st_size
+
+    def whole(self, limit: int, way_out: str) -> str:
+        check_size(self.path, self.size, "the file", way_out, limit)
+        return "".join(self)
 
     def head(self, count: int) -> list[str]:
         """The first lines, not counting the blank ones before them."""

@@ -17,6 +17,10 @@ class Examples:
         labels: The sorted label names, or `None` if the task has none. For `intent_slots`, a dict
             of the intents and the slots' tags.
         task: The task that the data suits.
+        values: For each slot that has a list, the listed values.
+        synonyms: The canonical value of each spelling that has one.
+        none_label: The label that the file itself marks as "none of these", as Dialogflow marks its
+            fallback intent. It is for `build_bert`'s argument of that name.
 
     Example:
         >>> len(Examples(["Fine."], ["good"], ["good"], "classification"))
@@ -27,6 +31,9 @@ class Examples:
     targets: list[Any] | None = field(repr=False)
     labels: Any
     task: str
+    values: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    synonyms: dict[str, str] = field(default_factory=dict, repr=False)
+    none_label: str | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -16,6 +16,7 @@ from bert_blocks.files.delimited import delimited_rows
 from bert_blocks.files.fasttext import fasttext_records, looks_like_fasttext
 from bert_blocks.files.json_files import json_records
 from bert_blocks.files.parquet import parquet_records
+from bert_blocks.files.projects import opening
 from bert_blocks.files.records import Record
 from bert_blocks.files.tables import by_position, table_records
 from bert_blocks.files.workbook import workbook_rows
@@ -23,7 +24,8 @@ from bert_blocks.text.tags import looks_like_tag
 
 _CONLL = (".conll", ".iob", ".bio", ".iob2", ".bioes", ".bmes")
 _JSON = (".jsonl", ".ndjson", ".json")
-_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", *_JSON, ".conllu", *_CONLL)
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+_SUFFIXES = (*_TABLES, *_JSON, ".conllu", *_CONLL, *opening.SUFFIXES)
 # Suffixes that name a split of a data set and not a format, as in eng.testa and names.conll.dev.
 _SPLIT = re.compile(r"\.(train(ing)?|trn|dev(el)?|val(id(ation)?)?|eval|test[ab]?|tst)")
 
@@ -42,14 +44,20 @@ def tidies_text(source: str) -> bool:
 
 
 def open_records(
-    source: str, named: Sequence[str], encoding: str | None, verbatim: bool, has_tags: bool
-) -> Iterator[Record]:
-    """The file's records.
+    source: str,
+    named: Sequence[str],
+    encoding: str | None,
+    verbatim: bool = False,
+    has_tags: bool = False,
+    language: str | None = None,
+) -> Iterable[Record]:
+    """The file's records. For an assistant's project, they come as a `Project`.
 
     Args:
         named: The column names that the caller gave.
         verbatim: Whether to leave line ends and leading spaces in cells, for offsets to count.
         has_tags: Whether the task is known to have a tag for each word.
+        language: Which of a Dialogflow agent's languages to read.
     """
     if source == "-":
         return _line_records(stdin_lines(encoding), "standard input")
@@ -57,8 +65,10 @@ def open_records(
     suffix = _format_suffix(path)
     if not path.exists():
         raise FileNotFoundError(f"{path}: there is no such file. Check the path.")
+    if path.is_dir() or (path.is_file() and suffix in opening.SUFFIXES):
+        return opening.open_project(path, encoding, language)
     if not path.is_file():
-        raise OSError(f'{path} is a folder or a pipe. Give a file, or "-" for standard input.')
+        raise OSError(f'{path} is a pipe or a device. Give a file, or "-" for standard input.')
     if suffix not in _SUFFIXES:
         raise ValueError(
             f"{path}: the name does not tell the format. Save or rename the file as one of "
@@ -103,7 +113,7 @@ def _has_columns(file: TextFile) -> bool:
 
 
 def _table(file: TextFile, named: Sequence[str], verbatim: bool) -> Iterator[Record]:
-    usual = "," if _format_suffix(file.path) == ".csv" else "\t"
+    usual = "," if _format_suffix(Path(file.path.name)) == ".csv" else "\t"
     return table_records(delimited_rows(file, usual, named, verbatim), named)
 
 

@@ -1,17 +1,21 @@
 """JSON Lines and JSON documents to records."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from bert_blocks.files.decoding import TextFile, check_size
 from bert_blocks.files.frames import WRAPPER, frame_records
+from bert_blocks.files.json_text import loads
 from bert_blocks.files.label_studio import is_task, task_records
-from bert_blocks.files.records import Record, Unreadable, show
+from bert_blocks.files.projects.opening import json_project
+from bert_blocks.files.records import Record, show
+
+_LAYOUT = "Write one object on each line, or one array of objects."
 
 
-def json_records(file: TextFile, named: Sequence[str], is_document: bool) -> Iterator[Record]:
+def json_records(file: TextFile, named: Sequence[str], is_document: bool) -> Iterable[Record]:
     """The records of one JSON document, or of JSON Lines.
 
     `is_document` is what the suffix says. The contents decide, as the two are often misnamed.
@@ -19,14 +23,22 @@ def json_records(file: TextFile, named: Sequence[str], is_document: bool) -> Ite
     path = file.path
     if is_document or not _is_json_lines(file, is_document):
         way_out = "Save it as JSON Lines (.jsonl), which has no limit."
-        check_size(path, path.stat().st_size, "the JSON document", way_out)
+        check_size(path, file.size, "the JSON document", way_out)
         if not _is_json_lines(file, is_document):
-            document = _loads("".join(file), file, 1)
-            yield from frame_records(document, str(path), named) or _document(document, str(path))
-            return
+            document = loads("".join(file), file, 1, _LAYOUT)
+            return (
+                json_project(document, str(path))
+                or frame_records(document, str(path), named)
+                or _document(document, str(path))
+            )
+    return _json_lines(file)
+
+
+def _json_lines(file: TextFile) -> Iterator[Record]:
     for number, line in enumerate(file, 1):
         if line.strip():
-            yield from _document(_loads(line.rstrip(), file, number), f"{path}, line {number}")
+            item = loads(line.rstrip(), file, number, _LAYOUT)
+            yield from _document(item, f"{file.path}, line {number}")
 
 
 def _is_json_lines(file: TextFile, is_document: bool) -> bool:
@@ -43,28 +55,6 @@ def _is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in pairs:
-        found[name] = Unreadable("occurs twice. Remove one") if name in found else value
-    return found
-
-
-def _loads(text: str, file: TextFile, line: int) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=_object, strict=False)
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"{file.path}, line {line + error.lineno - 1}: this is not valid JSON ({error.msg}: "
-            f"character {error.colno}). Write one object on each line, or one array of objects."
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"{file.path}, line {line}: the JSON is nested too deeply or has too long a number. "
-            "Remove that value."
-        ) from error
 
 
 def _document(document: Any, where: str) -> Iterator[Record]:

@@ -1,5 +1,6 @@
 """Targets that point into the text: entity spans and answers."""
 
+import math
 import re
 from itertools import pairwise
 from typing import Any
@@ -41,9 +42,15 @@ def _as_a_browser_counts(text: str, start: int, end: int, quoted: str) -> tuple[
     return start, end, quoted
 
 
+def has_no_spans(record: Record, column: str) -> bool:
+    """Whether the cell is blank, as it is in a spreadsheet for a text without entities."""
+    cell = record.get(column)
+    return is_blank(cell) or (isinstance(cell, float) and math.isnan(cell))  # pandas's blank.
+
+
 def read_spans(record: Record, column: str, text: str) -> list[tuple[int, int, str]]:
     """`(start, end, label)` for each entity, in text order."""
-    if record[column] == "":  # In a spreadsheet, a text without entities has an empty cell.
+    if has_no_spans(record, column):
         return []
     spans = []
     for item in as_list(record, column, "[start, end, label] spans"):

@@ -72,7 +72,14 @@ def _values(column: Any, classes: list[str] | None) -> list[Any]:
     from pyarrow import types
 
     if types.is_temporal(column.type):
-        return [Unreadable("holds a date or time. Save the column as text")] * len(column)
+        cause = "holds a date or time. Save the column as text"
+        # Python's own dates cannot hold every year and precision that Arrow's can.
+        spelt = (
+            [None] * len(column)
+            if types.is_interval(column.type)
+            else column.cast("string").to_pylist()
+        )
+        return [Unreadable(cause, value) for value in spelt]
     if types.is_decimal(column.type):
         column = column.cast("string")
     values: list[Any] = column.to_pylist()

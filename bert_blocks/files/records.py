@@ -55,6 +55,7 @@ class Unreadable:
     """Stands for a bad value, which is an error only if its column is used."""
 
     cause: str
+    value: object = None  # What the cell holds, for copying it to a file of results.
 
 
 class Record:
@@ -63,15 +64,16 @@ class Record:
     `annotated` names the fields that a labelling tool added, where the format tells them apart.
     """
 
-    __slots__ = ("annotated", "names", "values", "where")
+    __slots__ = ("annotated", "cells", "names", "values", "where")
 
     def __init__(self, where: str, names: Iterable[str], values: Iterable[Any]) -> None:
         self.where = where
         self.names = tuple(names)
+        self.cells = tuple(values)  # As the file has them, whatever is later put in `values`.
         self.annotated: tuple[str, ...] = ()
         self.values: dict[str, Any] = {}
         # A short row leaves its last columns out.
-        for name, value in zip(self.names, values, strict=False):
+        for name, value in zip(self.names, self.cells, strict=False):
             repeated = spelling(name) in self.values
             self[name] = Unreadable("occurs twice. Rename one") if repeated else value
 

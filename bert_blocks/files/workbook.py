@@ -130,9 +130,10 @@ def _value(cell: dict[str, Any]) -> Any:
     if value is None:
         return ""
     if cell["data_type"] == "e":
-        return Unreadable(f"holds the spreadsheet error {value}. Correct the cell")
+        return Unreadable(f"holds the spreadsheet error {value}. Correct the cell", value)
     if cell["data_type"] == "d":
-        return Unreadable(f"holds a date or time, {value}. Format the cell as text and retype it")
+        cause = f"holds a date or time, {value}. Format the cell as text and retype it"
+        return Unreadable(cause, value)
     if isinstance(value, str) and "_x" in value:
         units = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value)
         return units.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")

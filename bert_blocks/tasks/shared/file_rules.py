@@ -40,7 +40,10 @@ class FileRules:
     @classmethod
     def label_columns(cls, columns: Columns, text: list[str], named: list[str]) -> list[str]:
         """The columns that hold the targets. `named` are those that the caller named."""
-        return columns.label(text, named, cls.guesses_label_column) if cls.is_labelled else []
+        if not cls.is_labelled:
+            return []
+        unused = [] if named else columns.other_half(for_slots=cls.has_offsets)
+        return columns.label([*text, *unused], named, cls.guesses_label_column)
 
     @classmethod
     def suits_inputs(

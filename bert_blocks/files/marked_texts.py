@@ -1,0 +1,91 @@
+"""Decides whether a file's texts mark slots. One text seldom tells: [a](b) may be a link."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from bert_blocks.checks import announce
+from bert_blocks.files.markup import Kind, Mark, Slot, find_marks, unmark
+from bert_blocks.files.records import show
+
+# Below these shares of the texts, marks are taken for strays, as any large corpus has some.
+_FEW, _VERY_FEW = 0.05, 0.01
+_LINK_WORDS = {"here", "click here", "link", "this link", "url", "href", "docs", "guide", "readme"}
+_SETTLE = (
+    "Set markup=True (--markup on the command line) to read slots, or markup=False (--no-markup) "
+    "to keep the texts as they are"
+)
+
+
+class MarkedTexts:
+    """What a set of texts shows of markup. It is given each text's place, and then the text."""
+
+    def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
+        #: How often each name is given to a clear slot.
+        self.names: Counter[str] = Counter()
+        self._mistyped: Counter[str] = Counter()
+        self._texts = self._marked_texts = self._lookalikes = self._link_like_slots = 0
+        self._first_mark: str | None = None
+        self._first_doubt: dict[str, str] = {}
+        for where, text in texts:
+            self._texts += 1
+            # A list, since `any` must not stop before every mark has been counted.
+            self._marked_texts += any([self._count(m, where, text) for m in find_marks(text)])  # noqa: C419
+
+    def _count(self, mark: Mark, where: str, text: str) -> bool:
+        """Counts a mark, and returns whether it looks like an attempt at a slot."""
+        quote = f"{where}: {show(text[mark.start : mark.end])}"
+        name = mark.slot.name if mark.slot else ""
+        words = text[mark.slot.start : mark.slot.end] if mark.slot else ""
+        self._lookalikes += mark.kind in (Kind.LINK, Kind.DOUBTFUL)
+        if mark.kind is Kind.SLOT:
+            self.names[name] += 1
+            self._link_like_slots += bool({name.lower(), words.lower()} & _LINK_WORDS)
+        elif mark.kind is Kind.MISTYPED:
+            self._mistyped[name] += 1
+        elif mark.kind is Kind.DOUBTFUL and not words.isdigit():  # a[0](x) is surely code.
+            self._first_doubt.setdefault(name, quote)
+        is_attempt = mark.kind in (Kind.SLOT, Kind.BROKEN) or self._mistyped[name] > 1
+        if is_attempt and self._first_mark is None:
+            self._first_mark = quote
+        return is_attempt
+
+    @property
+    def has_marks(self) -> bool:
+        return self._marked_texts > 0
+
+    def show_slots(self, beside_intents: bool) -> bool:
+        """Whether the marks are clearly slots. Beside a column of intents, less is needed."""
+        share = self._marked_texts / max(self._texts, 1)
+        slots = self.names.total() - self._link_like_slots
+        recurring = sum(n for n in self.names.values() if n > 1) - self._link_like_slots
+        if beside_intents:
+            only_links = self._link_like_slots > 0 and not slots
+            return recurring > 0 or (share >= _VERY_FEW and not only_links)
+        if recurring > self._lookalikes and share >= _VERY_FEW:
+            return True
+        return slots > 1 and not self._lookalikes and share >= _FEW
+
+    def report_doubt(self) -> None:
+        """For marks that are not clearly slots: an error, or a warning if they are rare."""
+        if not self.names:
+            return
+        doubt = f"{self._first_mark} may be a slot, or else a link or code"
+        if self._marked_texts >= _FEW * self._texts:
+            raise ValueError(f"{doubt}. {_SETTLE}.")
+        announce(f"{doubt}. Few texts have such marks, so they are kept as text. {_SETTLE}.")
+
+    def warn_of_code(self) -> None:
+        """Names a mark that `read` keeps as text, though it has the form of a slot."""
+        for name, quote in self._first_doubt.items():
+            if name not in self.names:
+                announce(
+                    f"{quote} looks like code or a link, so it is kept as text. If it is a slot, "
+                    "set markup=True (--markup on the command line)."
+                )
+                return
+
+    def read(self, where: str, text: str, trusted: bool) -> tuple[str, list[Slot]]:
+        """One of the texts without its markup, and its slots."""
+        # Without any clear slot, a name that recurs in "[Rome] (city)" shows what was meant.
+        known = self.names or {name for name, count in self._mistyped.items() if count > 1}
+        return unmark(text, where, known, trusted)

@@ -1,0 +1,1 @@
+"""The projects of tools that build assistants, a file for each tool."""

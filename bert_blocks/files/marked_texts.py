@@ -1,10 +1,13 @@
 """Decides whether a file's texts mark slots. One text seldom tells: [a](b) may be a link."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+
+import numpy as np
 
 from bert_blocks.checks import announce
 from bert_blocks.files.markup import Kind, Mark, Slot, find_marks, unmark
+from bert_blocks.files.projects.project import Project, Span
 from bert_blocks.files.records import show
 
 # Below these shares of the texts, marks are taken for strays, as any large corpus has some.
@@ -89,3 +92,20 @@ class MarkedTexts:
         # Without any clear slot, a name that recurs in "[Rome] (city)" shows what was meant.
         known = self.names or {name for name, count in self._mistyped.items() if count > 1}
         return unmark(text, where, known, trusted)
+
+
+def marked_spans(x: object, y: object) -> tuple[list[str], list[list[Span]]] | None:
+    """For texts and intents from Python: the texts without their markup, and their spans.
+
+    The result is `None` unless `x` holds texts with markup, and `y` a single name for each.
+    """
+    if isinstance(x, str) or not (isinstance(x, Collection) and isinstance(y, Collection)):
+        return None
+    if len(x) != len(y) or not all(isinstance(text, str) for text in x):
+        return None
+    places = [(f"`x[{number}]`", str(text)) for number, text in enumerate(x)]
+    if not all(map(np.isscalar, y)) or not (marks := MarkedTexts(places)).has_marks:
+        return None
+    found = [(where, *marks.read(where, text, trusted=False)) for where, text in places]
+    project = Project("`x`")
+    return [text for _, text, _ in found], [project.note_slots(*each) for each in found]

@@ -7,6 +7,9 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any, TextIO
 
+from bert_blocks.checks import announce
+from bert_blocks.files.records import listing
+
 Record = dict[str, Any]
 
 
@@ -21,14 +24,22 @@ def write_table(batches: Iterable[list[Record]], file: TextIO, delimiter: str = 
     writer = csv.writer(
         file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
     )
-    has_header = False
+    header: list[str] = []
+    left_out: dict[str, None] = {}
     for records in batches:
-        for record in records:
-            if not has_header:
-                writer.writerow(map(_cell, record))
-                has_header = True
-            writer.writerow(map(_cell, record.values()))
+        # Objects from JSON may differ in their fields, and only the first batch can add columns.
+        names = dict.fromkeys(name for record in records for name in record)
+        if not header:
+            header = list(names)
+            writer.writerow(map(_cell, header))
+        left_out |= {name: None for name in names if name not in header}
+        writer.writerows([_cell(record.get(name)) for name in header] for record in records)
         file.flush()
+    if left_out:
+        announce(
+            f"The fields {listing(left_out)} first occur far down the input, so the table has no "
+            "columns for them. JSON Lines (--json) keeps them."
+        )
 
 
 def _cell(value: Any) -> Any:

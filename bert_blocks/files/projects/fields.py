@@ -9,6 +9,13 @@ _Kind = TypeVar("_Kind", str, list, dict)
 _KIND_NAMES = {str: "a text", list: "a list", dict: "an object with named fields"}
 
 
+class Scalar(str):
+    """A YAML value as it is spelt, so that the intents `no` and `1.10` keep their names."""
+
+    line: int
+    style: str | None  # "|" and ">" are blocks, whose text starts on the next line.
+
+
 def expect(value: object, kind: type[_Kind], where: str, what: str) -> _Kind:
     """The value, which must be a `kind`. A number serves as a text."""
     if isinstance(value, Unreadable):

@@ -7,10 +7,17 @@ from bert_blocks.files.decoding import TextFile
 from bert_blocks.files.json_text import json_document
 from bert_blocks.files.markup import Slot, slot_name, unmark
 from bert_blocks.files.offsets import read_spans
-from bert_blocks.files.projects.fields import Object, expect, numbered, optional, required, texts
+from bert_blocks.files.projects.fields import (
+    Object,
+    Scalar,
+    expect,
+    numbered,
+    optional,
+    required,
+    texts,
+)
 from bert_blocks.files.projects.folders import Folder
 from bert_blocks.files.projects.project import Project
-from bert_blocks.files.projects.yaml_files import Scalar, yaml_documents
 from bert_blocks.files.records import Record
 
 YAML_SUFFIXES = (".yml", ".yaml")
@@ -60,6 +67,9 @@ def read_folder(folder: Folder, project: Project) -> bool:
 
 def _add_yaml(file: TextFile, project: Project, name: PurePosixPath | None = None) -> bool:
     """Adds a file's NLU data, and returns whether it has any. `name` is its place in a folder."""
+    # PyYAML is imported late: running a .tflite file on other data must not need it.
+    from bert_blocks.files.projects.yaml_files import yaml_documents
+
     documents: list[Object] = [each for each in yaml_documents(file) if isinstance(each, dict)]
     keys = [str(key) for document in documents for key in document if key != "version"]
     if name and "nlu" not in keys and not set(keys) <= set(_DIALOGUE_KEYS):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import yaml
 
 from bert_blocks.files.decoding import TextFile
+from bert_blocks.files.projects.fields import Scalar
 from bert_blocks.files.records import show
 
 MAX_BYTES = 32 * 2**20
@@ -15,13 +16,6 @@ MAX_REPEATED = 2**20
 _PLAIN_TAGS = {None, "!"} | {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")
 }
-
-
-class Scalar(str):
-    """A value as it is spelt, so that the intents `no` and `1.10` keep their names."""
-
-    line: int
-    style: str | None  # "|" and ">" are blocks, whose text starts on the next line.
 
 
 Value = Scalar | list["Value"] | dict[Scalar, "Value"]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, overload
 
 import keras
@@ -14,6 +14,7 @@ from bert_blocks.config.presets import PRESETS
 from bert_blocks.storage.atomic import PathLike
 from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks import check_task
+from bert_blocks.tasks.classification import ClassificationTask
 from bert_blocks.tasks.shared.labels import label_lists, label_names
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.new_tokens import check_new_tokens, with_tokens
@@ -42,7 +43,10 @@ from keras_bert_blocks.models.whole_text import WholeTextModel
 _OPTIONS = dict.fromkeys(
     name for model in TASKS.values() for name in model.task_class.default_options
 )
-_ARGUMENTS = ("task", "labels", "pretrained", "tokenizer", "max_length", "dtype", "revision")
+_ARGUMENTS = [
+    *("task", "labels", "pretrained", "tokenizer", "max_length", "dtype", "revision"),
+    *("lora_rank", "add_tokens", "values", "synonyms"),
+]
 
 Origin: TypeAlias = PathLike | BertConfig | keras.Model
 
@@ -87,6 +91,8 @@ def build_bert(
     revision: str | None = None,
     lora_rank: int | None = None,
     add_tokens: Iterable[str] = (),
+    values: Mapping[str, Iterable[str]] | None = None,
+    synonyms: Mapping[str, str] | None = None,
     **overrides: Any,
 ) -> TaskModel:
     """Builds a compiled Keras model that takes text.
@@ -112,9 +118,13 @@ def build_bert(
         lora_rank: Trains only the head and an adapter of this rank, such as 8, on each dense layer.
             Exports and copies merge the adapters, and a `.keras` file keeps them.
         add_tokens: Strings that each become one token, whose row starts as its old pieces' mean.
+        values: For a model with slots, more values of each type, as in `{"city": ["Oslo"]}`.
+            `fit(epochs="auto")` swaps them into the examples.
+        synonyms: The `Entity.value` for each spelling, as in `{"NYC": "New York"}`.
         **overrides: Fields of `BertConfig`, such as `num_layers=4` or `dropout=0`, and the task's
             options, such as `long_text="windows"` or `pooling="mean"`. A `max_sequence_length`
             above the source's extends its positions, and is then the default `max_length`.
+            A classifier's `none_label="other"` names the label of examples to turn away.
 
     Example:
 
@@ -126,7 +136,7 @@ def build_bert(
     """
     # Cheap checks come first, so that a typing mistake does not cost a download.
     checks.check_choice("task", task, [*TASKS, "auto"])
-    checks.check_keywords(overrides, [*FIELDS, *_OPTIONS, *_ARGUMENTS, "lora_rank", "add_tokens"])
+    checks.check_keywords(overrides, [*FIELDS, *_OPTIONS, *_ARGUMENTS])
     add_tokens = check_new_tokens(() if add_tokens is None else add_tokens)
     dtype = dtype if dtype == "auto" else keras.dtype_policies.get(dtype)
     origin = _open_source(source, pretrained, revision)
@@ -137,9 +147,12 @@ def build_bert(
     check_memory(origin.name, config)
     check_lora_rank(lora_rank, config)
 
+    options = origin.settings(task_class)
+    labels, were_moved = _place_none_label(origin, model_class, labels, options, overrides)
     use_head, labels, label_orders = _match_head(origin, task_class, labels)
     labels = model_class.check_labels(labels)
-    options = origin.settings(task_class)
+    if not (use_head and pretrained):
+        options |= task_class.new_head_options
     inherited_length = options.pop("max_length", None)
     loads_weights = pretrained and not isinstance(source, BertConfig)
     if loads_weights and config.max_sequence_length > origin.config.max_sequence_length:
@@ -181,7 +194,36 @@ def build_bert(
         origin.load_into(model, label_orders, use_head)
     else:
         model.fit_record.from_scratch = True
+    if not use_head:  # They describe another head's answers.
+        model.fit_record.threshold, model.fit_record.intent_slots = None, {}
+    if isinstance(classifier := model.text_task.parts[0], ClassificationTask):
+        classifier.labels_were_moved = were_moved
+    model.text_task.note_lists(values, synonyms)
     return model
+
+
+def _place_none_label(
+    origin: Source,
+    model_class: type[TaskModel],
+    labels: Nest,
+    inherited: dict[str, Any],
+    given: dict[str, Any],
+) -> tuple[Nest, bool]:
+    """Returns the labels with any none label last, and whether that has moved one of them.
+
+    The source's none label is taken out of `inherited` if the new labels are for another job.
+    """
+    none_label = (inherited | given).get("none_label")
+    if none_label is None or not model_class.task_class.has_classes:
+        return labels, False
+    options = model_class.task_class.check_options({"none_label": none_label})
+    listed = _match_head(origin, model_class.task_class, None)[1] if labels is None else labels
+    arranged = model_class.arrange_labels(listed, options)
+    before, after = (label_lists(x)[0] for x in (model_class.check_labels(listed), arranged))
+    if "none_label" not in given and set(before).isdisjoint(label_lists(origin.labels)[0]):
+        del inherited["none_label"]
+        return labels, False
+    return arranged, before != after[: len(before)]
 
 
 def _add_tokens(

@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import zipfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tokenizers
@@ -18,6 +19,8 @@ from bert_blocks.storage.atomic import PathLike, local_file
 from bert_blocks.storage.damage import blaming
 from bert_blocks.tasks.shared.labels import label_lists
 from bert_blocks.tasks.shared.task import Task
+from bert_blocks.text.spans import EntityRule
+from bert_blocks.text.tag_grammar import TagGrammar
 from bert_blocks.text.tokenizer import Tokenizer
 
 #: Format 2 added files that take text, and format 4 their requests for long texts. There is no 3:
@@ -29,6 +32,13 @@ LABELS_FILE = "labels.txt"
 _MIB = 2**20
 _LARGEST_TOKENIZER = 64 * _MIB  # XLM-R's, of 250,000 tokens, is under a third of this.
 _LARGEST_SIZE = 2**31 - 1  # Ids and positions are int32.
+_SIZES = [
+    "max_length",
+    "vocabulary_size",
+    "num_segments",
+    "longest_input",
+    "decoder_start_token_id",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,14 +59,22 @@ class Settings:
     max_bytes: int | None = None
     #: If the graph takes text and requests, the fields of its tokenizer's `Template`.
     template: dict[str, Any] | None = None
+    #: For a classifier, the least familiarity of a text that is accepted.
+    threshold: float | None = None
+    #: As in `FitRecord`.
+    synonyms: dict[str, str] = dataclasses.field(default_factory=dict)
+    intent_slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    #: For a tagger, what its labels mean, so that programs in other languages need not parse them.
+    entity_types: list[str] | None = None
+    tags: list[dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            is_absent = name == "max_bytes" and value is None
-            if name not in ("task", "labels", "options", "template") and not is_absent:
-                checks.check_integer(name, value, minimum=0)
-                if value > _LARGEST_SIZE:
-                    raise ValueError(f"`{name}` must be at most {_LARGEST_SIZE}.")
+        for name in [*_SIZES, "max_bytes"] if self.max_bytes is not None else _SIZES:
+            checks.check_integer(name, vars(self)[name], minimum=0)
+            if vars(self)[name] > _LARGEST_SIZE:
+                raise ValueError(f"`{name}` must be at most {_LARGEST_SIZE}.")
+        if self.threshold is not None:
+            checks.check_weight("threshold", self.threshold)
         if not 0 < self.max_length <= self.longest_input:
             raise ValueError("`max_length` must be from 1 to `longest_input`.")
         if not all(
@@ -64,6 +82,28 @@ class Settings:
             for names in [[self.task], *label_lists(self.labels)]
         ):
             raise TypeError("`task` must be a string, and `labels` a list of strings.")
+        texts = [*self.synonyms.values(), *itertools.chain(*self.intent_slots.values())]
+        if not all(isinstance(text, str) for text in texts):
+            raise TypeError("`synonyms` and `intent_slots` must hold strings.")
+
+    def with_decisions(self, task: Task) -> Self:
+        """Adds what the task's model has learnt about turning outputs into results."""
+        record, threshold, rule = task.model.fit_record, _threshold(task), task.span_rule
+        settings = dataclasses.replace(self, threshold=threshold)
+        if not isinstance(rule, EntityRule):
+            return settings
+        return dataclasses.replace(
+            settings,
+            synonyms=record.synonyms,
+            intent_slots=record.intent_slots if rule.tags_of_intents is not None else {},
+            entity_types=rule.types,
+            tags=TagGrammar(rule.tags).as_data(),
+        )
+
+
+def _threshold(task: Task) -> float | None:
+    """A classifier's threshold as the graph holds it, so that every reader decides alike."""
+    return float(np.float32(task.model.threshold)) if task.has_classes else None
 
 
 def as_lines(labels: list[str]) -> bytes:
@@ -77,6 +117,12 @@ def names_as_json(task: Task, max_bytes: int) -> bytes:
     names: dict[str, Any] = {"task": task.name, "max_bytes": max_bytes}
     names["long_text"] = task.options["long_text"]
     names |= {k: v for k, v in {"labels": task.column_labels, "entity_types": types}.items() if v}
+    if task.has_classes:
+        names["threshold"] = _threshold(task)
+    if task.none_label is not None:
+        names["none_label"] = task.none_label
+    if types and task.model.fit_record.synonyms:
+        names["synonyms"] = task.model.fit_record.synonyms
     return json.dumps(names, indent=1).encode() + b"\n"
 
 
@@ -87,12 +133,15 @@ def are_our_names(content: bytes) -> bool:
     except (ValueError, RecursionError):
         return False
     always, sometimes = {"task", "max_bytes"}, {"long_text", "labels", "entity_types"}
+    sometimes |= {"threshold", "none_label", "synonyms"}
     return isinstance(names, dict) and names.keys() - sometimes == always
 
 
 def text_files(settings: Settings, tokenizer: Tokenizer | None) -> dict[str, bytes]:
     """The archive's entries for the labels and the tokenizer of a file that takes ids."""
     lists = settings.labels if isinstance(settings.labels, dict) else {"labels": settings.labels}
+    if settings.options.get("none_label") is not None:  # It is the first head's last label.
+        lists = {name: labels if name == "slots" else labels[:-1] for name, labels in lists.items()}
     files = {f"{name}.txt": as_lines(labels) for name, labels in lists.items() if labels}
     if tokenizer is not None:
         import lzma  # Some builds of Python lack it, and the rest of the package works there.

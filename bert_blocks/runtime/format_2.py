@@ -59,7 +59,7 @@ class Format2Runtime(AnyLengthRuntime):
         if any(reading.outputs["truncated"] for reading in readings):
             self.tokenizer.announce_truncation("A text was truncated")
 
-        outputs = network_outputs(readings[0].outputs)
+        outputs = network_outputs(readings[0].outputs, self._settings)
         if len(readings) > 1:
             # Windows average their logits, which is the geometric mean of their probabilities.
             for name in outputs:

@@ -100,6 +100,11 @@ class TFLiteModel:
         self.config = network.config
         self._pads_left = network.tokenizer is not None and network.tokenizer.pads_left
 
+    @property
+    def threshold(self) -> float | None:
+        """For a classifier, the least familiarity of a text that is `accepted`."""
+        return self._network.threshold
+
     def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = 0) -> Any:
         """As the Keras model's, for text or token ids. `verbose` has no effect.
 

@@ -15,6 +15,7 @@ from bert_blocks.runtime.bundle import Settings
 from bert_blocks.runtime.interpreter import Arrays, Runtime
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.fit_record import FitRecord
+from bert_blocks.tasks.shared.rejection import USUAL_THRESHOLD
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.tokenizer import Tokenizer
@@ -48,7 +49,10 @@ class Network:
         self.labels = settings.labels
         self.max_length = settings.max_length
         self.options = task.check_options(settings.options)
-        self.fit_record = FitRecord()
+        self.fit_record = FitRecord(synonyms=settings.synonyms, intent_slots=settings.intent_slots)
+        self.threshold = settings.threshold
+        if self.threshold is None and task.has_classes:  # Formats 1 and 2 do not record one.
+            self.threshold = USUAL_THRESHOLD
         self.config = Limits(
             settings.vocabulary_size,
             settings.num_segments,

@@ -13,6 +13,7 @@ import tokenizers
 
 from bert_blocks.runtime.bundle import Settings
 from bert_blocks.runtime.interpreter import Arrays, Runtime
+from bert_blocks.tasks.shared.rejection import LABEL_OUTPUT
 from bert_blocks.text.encoding import KEEP, Encoding, Template
 from bert_blocks.text.inputs import Text
 from bert_blocks.text.spans import SPAN_OUTPUTS, parts_of, utf8
@@ -168,7 +169,7 @@ class AnyLengthRuntime(TextRuntime):
 
     def __init__(self, content: bytes, threads: int, settings: Settings) -> None:
         super().__init__(content, threads)
-        self.tokenizer = FileTokenizer(self, settings)
+        self.tokenizer, self._settings = FileTokenizer(self, settings), settings
 
     def run(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
         (row,) = encodings
@@ -183,9 +184,11 @@ class AnyLengthRuntime(TextRuntime):
         else:
             (parts,) = self.tokenizer.split([row.text])
             outputs = self.read_tokens([x.token_ids for x in self.tokenizer.truncate(parts)])
-        return network_outputs(outputs)
+        return network_outputs(outputs, self._settings)
 
 
-def network_outputs(outputs: Arrays) -> Arrays:
+def network_outputs(outputs: Arrays, settings: Settings) -> Arrays:
     """Leaves out what the file's own tokenizing and decoding have added."""
-    return {name: values for name, values in outputs.items() if name not in ADDED_OUTPUTS}
+    # Only a classifier's file adds a label, so a user's own model may have an output of that name.
+    added = ADDED_OUTPUTS if settings.threshold is None else (*ADDED_OUTPUTS, LABEL_OUTPUT)
+    return {name: values for name, values in outputs.items() if name not in added}

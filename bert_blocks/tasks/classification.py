@@ -1,8 +1,10 @@
 """The task `classification`: one label for each text or pair."""
 
+import copy
 import dataclasses
+import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from bert_blocks.files import label_cells
 from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, only_item, unpack
 from bert_blocks.tasks.multi_label import MultiLabelClassification
-from bert_blocks.tasks.shared import reports, scores
+from bert_blocks.tasks.shared import rejection, reports, scores
 from bert_blocks.tasks.shared.labels import LabelIndex, as_classes, finite_numbers, label_names
 from bert_blocks.tasks.shared.reports import Report
 from bert_blocks.tasks.shared.task import softmax
@@ -25,13 +27,15 @@ class Classification:
     """The likeliest label, its probability, and the probability of every label.
 
     `familiarity` is the estimated share of new in-scope texts that look less like the training
-    data than this one, or `None` if the model has not learnt it.
+    data than this one, or `None` if the model has not learnt it. `accepted` is false where that is
+    below the model's `threshold`: the text then seems to fit none of the labels.
     """
 
     label: str
     score: float
     scores: Scores = Scores()  # noqa: RUF009
     familiarity: float | None = None
+    accepted: bool = True
 
 
 class ClassificationTask(WholeTextTask):
@@ -42,6 +46,43 @@ class ClassificationTask(WholeTextTask):
     #: What the compiled loss needs: class `"indices"`, one-hot `"rows"`, or `None` for either.
     target_form: str | None = None
     mediapipe = "TextClassifier"
+    default_options: ClassVar[dict[str, Any]] = WholeTextTask.default_options | {"none_label": None}
+    #: Whether the none label was moved to the end, so that the user's indices would mislead.
+    labels_were_moved = False
+    #: A report's own none label, in place of the model's.
+    _scored_none_label: str | None = None
+
+    @property
+    def head_labels(self) -> list[str]:
+        """The names of the head's columns."""
+        return self.model.labels
+
+    @property
+    def labels(self) -> list[str]:
+        known, scored = self.head_labels, self._scored_none_label
+        return known if scored is None or scored in known else [*known, scored]
+
+    @property
+    def answer_labels(self) -> list[str]:
+        return self.head_labels if super().none_label is None else list(self.head_labels)[:-1]
+
+    @property
+    def none_label(self) -> str | None:
+        return super().none_label if self._scored_none_label is None else self._scored_none_label
+
+    def with_none_label(self, none_label: str) -> Self:
+        task = copy.copy(self)
+        (task._scored_none_label,) = label_names([none_label])
+        return task
+
+    @classmethod
+    def check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        options = super().check_options(options)
+        if (name := options["none_label"]) is not None:
+            if not isinstance(name, str | numbers.Integral):
+                raise TypeError(f"`none_label` must be one label's name. Received: {name!r:.80}")
+            options["none_label"] = str(name)
+        return options
 
     @overload
     def classify(self: Any, texts: Text, *, batch_size: int | None = None) -> Classification: ...
@@ -56,9 +97,22 @@ class ClassificationTask(WholeTextTask):
         return results[0] if is_one_text(texts) else results
 
     def decode(self, logits: np.ndarray, familiarity: float | None) -> Classification:
-        labels, chances, best = self.labels, softmax(logits), int(logits.argmax())
-        named = named_scores(labels, chances)
-        return Classification(labels[best], float(chances[best]), named, familiarity)
+        labels = self.answer_labels
+        chances, best = softmax(logits[: len(labels)]), self.likeliest(logits)
+        named, is_accepted = named_scores(labels, chances), bool(self._accepts(familiarity))
+        return Classification(labels[best], float(chances[best]), named, familiarity, is_accepted)
+
+    def likeliest(self, logits: np.ndarray) -> int:
+        """The index of the answer, which is never the none label."""
+        return int(logits[: len(self.answer_labels)].argmax())
+
+    @property
+    def _threshold(self) -> float:
+        threshold = self.model.threshold
+        return rejection.USUAL_THRESHOLD if threshold is None else threshold
+
+    def _accepts(self, familiarity: Nest) -> Nest:
+        return rejection.accepts(familiarity, self._threshold)
 
     @overload
     def zero_shot(
@@ -137,6 +191,8 @@ class ClassificationTask(WholeTextTask):
 
     def target_array(self, targets: list[Any]) -> np.ndarray:
         index, form = LabelIndex(self.labels), self.target_form
+        if self.labels_were_moved:
+            self._refuse_places(targets[0])
         if np.size(targets[0]) == 1:
             labels = (np.ravel(target)[0] if np.ndim(target) else target for target in targets)
             y = np.array([index(label, f"`y[{i}]`") for i, label in enumerate(labels)], "int32")
@@ -157,8 +213,37 @@ class ClassificationTask(WholeTextTask):
             )
         return rows.argmax(axis=1).astype("int32")
 
+    def _refuse_places(self, target: Nest) -> None:
+        if np.asarray(target).dtype.kind not in "biuf":
+            return
+        if np.size(target) > 1 or label_names(np.ravel(target))[0] not in self.labels:
+            raise ValueError(
+                f"The none label has been moved to the end of `labels`, so {target!r:.80} in `y` "
+                "may mean another label than you do. Give names, or list that label last."
+            )
+
     def _class_weights(self, y: np.ndarray, class_weight: ClassWeight) -> np.ndarray:
         return LabelIndex(self.labels).weights(class_weight)[as_classes(y)]
+
+    def judge(
+        self, logits: list[np.ndarray], shares: list[float | None], truth: list[Nest]
+    ) -> rejection.Judged:
+        given, none = as_classes(np.array(truth)), self.labels.index(str(self.none_label))
+        answers = np.array(logits)[:, : len(self.answer_labels)]
+        decided = np.full((len(given), len(self.labels)), -np.inf)
+        decided[:, : answers.shape[1]] = answers
+        if not (is_none := given == none).any():
+            return rejection.Judged(list(decided), {}, {})
+        familiarity, threshold = np.array(shares, "float64"), self._threshold
+        # The further below the threshold a text is, the surer its rejection counts as.
+        lead = np.log((threshold + 2e-3) / (familiarity + 1e-3))
+        is_out = ~self._accepts(familiarity)
+        decided[is_out, none] = (answers.max(axis=1) + lead)[is_out]
+        # A report's own none label may be one of the model's answers, which then rejects too.
+        familiarity[answers.argmax(axis=1) == none] = 0
+        outcomes = rejection.Outcomes(familiarity, is_none, answers.argmax(axis=1) == given)
+        tables = {"thresholds": outcomes.table(threshold)}
+        return rejection.Judged(list(decided), outcomes.figures(threshold), tables)
 
     def score(self, logits: list[np.ndarray], truth: list[Nest]) -> Report:
         counts = scores.class_counts(*_choices(logits, truth), len(self.labels))
@@ -181,7 +266,10 @@ class ClassificationTask(WholeTextTask):
         }
 
     def from_served(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
-        return np.log(np.maximum(outputs["scores"], np.finfo("float32").tiny))
+        """An export has no score for the none label, so that gets the least logit."""
+        chances = np.zeros(len(self.head_labels), "float32")
+        chances[: len(self.answer_labels)] = outputs["scores"]
+        return np.log(np.maximum(chances, np.finfo("float32").tiny))
 
     @classmethod
     def suits_labels(cls, records: Sequence[Record], column: str) -> bool:
@@ -203,6 +291,17 @@ class ClassificationTask(WholeTextTask):
     ) -> label_cells.Targets:
         names = [as_label(record, column, _one_label(record[column])) for record in records]
         return names, label_cells.label_names(records, [[name] for name in names])
+
+
+def with_none_last(labels: list[str], none_label: str) -> list[str]:
+    """The labels of a head that has a none label, whether or not the user listed that."""
+    if len(answers := [label for label in labels if label != none_label]) < 2:
+        raise ValueError(
+            f"Beside the none label {none_label!r} there must be at least two labels, but there "
+            f"are only {answers}. Add examples of what the model should know. To tell one label "
+            "from everything else, leave `none_label` out."
+        )
+    return [*answers, none_label]
 
 
 def _one_label(value: object) -> object:

@@ -1,8 +1,9 @@
 """The task `intent_slots`: what a request asks for, and the entities in it, from one pass."""
 
+import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, overload
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from bert_blocks.files.records import Record, key
 from bert_blocks.files.values import unpack
 from bert_blocks.tasks.classification import Classification, ClassificationTask
 from bert_blocks.tasks.shared.labels import LabelIndex
+from bert_blocks.tasks.shared.rejection import Judged
 from bert_blocks.tasks.shared.task import Model, Task
 from bert_blocks.tasks.token_classification import TaggingTask, as_texts_or_words
 from bert_blocks.text.documents import Document, Entity
 from bert_blocks.text.spans import EntityRule
+from bert_blocks.text.viterbi import FORBIDDEN
 
 INTENTS, SLOTS = "intent_logits", "slot_logits"
 _NAME_BOTH = "Name the intent column and then the slot column with label= (--label, twice)"
@@ -34,17 +37,21 @@ class IntentSlotRows(SequenceRows):
     """Whole sequences with an intent each. `slots` is the tagger's rows for the same sequences.
 
     A batch's tags lie along one axis, row after row. Its targets, weights and masks are dicts by
-    the name of the output.
+    the name of the output. `restrict` takes a text's intent logits and its words' logits, and
+    returns the latter without the slots that the intent cannot have.
     """
 
     def __init__(
-        self, slots: Any, intents: np.ndarray | None = None, weights: np.ndarray | None = None
+        self,
+        slots: Any,
+        intents: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        restrict: Callable[[np.ndarray, Any], Any] = lambda intent, words: words,
     ) -> None:
         def combine(example: int, results: list[Any]) -> dict[str, Any]:
-            return {
-                INTENTS: np.mean([result[INTENTS] for result in results], axis=0),
-                SLOTS: slots.combine(example, [result[SLOTS] for result in results]),
-            }
+            intent = np.mean([result[INTENTS] for result in results], axis=0)
+            words = slots.combine(example, [result[SLOTS] for result in results])
+            return {INTENTS: intent, SLOTS: restrict(intent, words)}
 
         super().__init__(
             slots.encodings,
@@ -87,7 +94,7 @@ class IntentClassification(ClassificationTask):
     """The task of the intent head."""
 
     @property
-    def labels(self) -> list[str]:
+    def head_labels(self) -> list[str]:
         return self.model.labels["intents"]
 
 
@@ -99,8 +106,30 @@ class SlotTagging(TaggingTask):
         return self.model.labels["slots"]
 
     def word_logits(self, documents: list[Document], batch_size: int | None) -> list[np.ndarray]:
-        rows = IntentSlotRows(self.word_rows(documents))
+        rows = self.joint_rows(self.word_rows(documents))
         return [result[SLOTS] for result in self.model.infer(rows, batch_size)]
+
+    def tags_of_intents(self) -> np.ndarray | None:
+        """`[intents, tags]`: which tags each intent can have, or `None` if all can have any."""
+        known = self.model.fit_record.intent_slots
+        if not (known and self.decodes_sequences):
+            return None
+        intents, every = IntentClassification(self.model).answer_labels, self._scheme().types
+        return np.array([self.tags_of_types(known.get(intent, every)) for intent in intents])
+
+    def joint_rows(
+        self, words: Any, intents: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> IntentSlotRows:
+        """Rows whose results are ready to decode, given the tagger's rows for the words."""
+        known, classifier = self.model.fit_record.intent_slots, IntentClassification(self.model)
+
+        def restrict(intent_logits: np.ndarray, logits: np.ndarray) -> np.ndarray:
+            intent = classifier.labels[classifier.likeliest(intent_logits)]
+            if intent not in known or not self.decodes_sequences:
+                return logits
+            return np.where(self.tags_of_types(known[intent]), logits, np.float32(FORBIDDEN))
+
+        return IntentSlotRows(words, intents, weights, restrict)
 
 
 class IntentSlotsTask(Task):
@@ -110,6 +139,7 @@ class IntentSlotsTask(Task):
     default_options: ClassVar[dict[str, Any]] = (
         ClassificationTask.default_options | TaggingTask.default_options
     )
+    new_head_options = TaggingTask.new_head_options
     shapes = TaggingTask.shapes
     has_classes = True
     is_labelled = takes_label_columns = has_offsets = takes_words = True
@@ -128,6 +158,31 @@ class IntentSlotsTask(Task):
     @property
     def parts(self) -> list[Task]:
         return [self.intents, self.slots]
+
+    @property
+    def none_label(self) -> str | None:
+        return self.intents.none_label
+
+    def with_none_label(self, none_label: str) -> Self:
+        task = copy.copy(self)
+        task.intents = self.intents.with_none_label(none_label)
+        return task
+
+    def _are_none(self, classes: Iterable[int]) -> np.ndarray:
+        names = self.labels
+        return np.array([names[number] == self.none_label for number in classes], bool)
+
+    def note_targets(self, truth: Sequence[Any]) -> None:
+        self.slots.note_targets([tags for _, tags in truth])
+        if not self.slots.decodes_sequences:
+            return
+        known = self.model.fit_record.intent_slots
+        for number, tags in truth:
+            if (intent := self.labels[number]) != self.none_label:
+                known[intent] = sorted(self.slots.types_in(tags).union(known.get(intent, ())))
+
+    def note_lists(self, values: Any, synonyms: Any) -> None:
+        self.slots.note_lists(values, synonyms)
 
     @classmethod
     def check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -165,7 +220,7 @@ class IntentSlotsTask(Task):
     def _run(self, texts: Any, batch_size: int | None) -> list[tuple[Classification, Any, Any]]:
         """Each text's intent, its document, and the logits of its words."""
         documents = self.slots.read(self._as_text_inputs(self.inputs_only(texts)))
-        rows = IntentSlotRows(self.slots.word_rows(documents))
+        rows = self.slots.joint_rows(self.slots.word_rows(documents))
         results = self.model.infer_familiar(rows, batch_size)
         return [
             (self.intents.decode(result[INTENTS], familiarity), document, result[SLOTS])
@@ -200,27 +255,48 @@ class IntentSlotsTask(Task):
                 )
         intents, slots = map(list, zip(*targets, strict=True))
         y = self.intents.target_array(intents)
-        rows = self.slots.rows(inputs, slots, weights, None, purpose)
+        tag_weights = weights
+        # Nobody marks the slots of a text to turn away, so its cities must not be learnt as O.
+        if (is_none := self._are_none(y)).any():
+            tag_weights = (~is_none * (1 if weights is None else weights)).astype("float32")
+        rows = self.slots.rows(inputs, slots, tag_weights, None, purpose)
         if class_weight is not None:
             by_class = LabelIndex(self.labels).weights(class_weight)[y]
             weights = by_class * (1 if weights is None else weights)
-        return IntentSlotRows(rows, y, weights)
+        return self.slots.joint_rows(rows, y, weights)
+
+    def judge(self, results: list[Any], shares: list[float | None], truth: list[Any]) -> Judged:
+        logits, classes = _by_head(results, truth)[0]
+        decided, figures, tables = self.intents.judge(logits, shares, classes)
+        results = [{**result, INTENTS: row} for result, row in zip(results, decided, strict=True)]
+        unmistakable = {name: value for name, value in figures.items() if name != "accuracy"}
+        figures = _prefixed("intent", figures) | unmistakable
+        return Judged(results, figures, _prefixed("intent", tables))
+
+    def _in_scope(self, results: list[Any], truth: list[Any]) -> tuple[list[int], Any]:
+        """The numbers of the examples whose slots are scored, and their slots' logits and truth."""
+        numbers = np.flatnonzero(~self._are_none(target[0] for target in truth)).tolist()
+        return numbers, _by_head([results[n] for n in numbers], [truth[n] for n in numbers])[1]
 
     def score(self, results: list[Any], truth: list[Any]) -> dict[str, Any]:
-        intents, slots = _by_head(results, truth)
-        right = np.argmax(intents[0], axis=1) == intents[1]
+        intents, (numbers, slots) = _by_head(results, truth)[0], self._in_scope(results, truth)
+        is_exact = np.argmax(intents[0], axis=1) == intents[1]
         given, found = self.slots.compare(*slots)[1:]
+        is_exact[numbers] &= np.array(list(map(set.__eq__, given, found)), bool)
         return {
             **_prefixed("intent", self.intents.score(*intents)),
             **_prefixed("slot", self.slots.score(*slots)),
-            "exact_match": float(np.mean(right & list(map(set.__eq__, given, found)))),
+            "exact_match": float(np.mean(is_exact)),
         }
 
     def details(self, results: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:
-        intents, slots = _by_head(results, truth)
+        intents, (numbers, slots) = _by_head(results, truth)[0], self._in_scope(results, truth)
+        tables = self.slots.details(*slots, [inputs[number] for number in numbers])
+        for row in tables.get("likely_mislabelled", ()):
+            row["index"] = numbers[row["index"]]
         return {
             **_prefixed("intent", self.intents.details(*intents, inputs)),
-            **_prefixed("slot", self.slots.details(*slots, inputs)),
+            **_prefixed("slot", tables),
         }
 
     def records(self, inputs: list[Any], batch_size: int | None, **flags: Any) -> Sequence[Any]:
@@ -228,7 +304,7 @@ class IntentSlotsTask(Task):
 
     @property
     def span_rule(self) -> EntityRule:
-        return self.slots.span_rule
+        return self.slots.span_rule._replace(tags_of_intents=self.slots.tags_of_intents())
 
     def from_served(self, outputs: dict[str, np.ndarray]) -> Any:
         return {INTENTS: self.intents.from_served(outputs), SLOTS: self.slots.from_served(outputs)}

@@ -25,11 +25,16 @@ from bert_blocks.text.documents import Document, Entity, as_spans
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_list, as_texts, as_word_lists
 from bert_blocks.text.spans import EntityRule, Span
+from bert_blocks.text.synonyms import synonym_key, synonym_table, value_lists
+from bert_blocks.text.tag_grammar import TagGrammar
 from bert_blocks.text.tags import Chunk, TagScheme
 from bert_blocks.text.windows import stitch
 from bert_blocks.text.words import find_words, locate_words
 
 _scheme_of = functools.lru_cache(16)(TagScheme)
+_grammar_of = functools.lru_cache(16)(TagGrammar)
+# Data with more invalid steps than this for each entity follows another scheme, such as IOB1.
+_MOST_FAULTS = 0.2
 
 
 class _Truth(NamedTuple):
@@ -80,6 +85,9 @@ class TaggingTask(TagFileRules, Task):
 
     With the option `tag_unit="token"`, each token has a tag of its own instead. `fit` chooses
     that if the user has not chosen, and some spans begin or end inside words.
+
+    With `decoding="sequence"`, which a new head has, the tags are the best valid sequence. With
+    `"independent"`, which published and earlier models have, each is its word's likeliest.
     """
 
     name = "token_classification"
@@ -87,7 +95,9 @@ class TaggingTask(TagFileRules, Task):
         "long_text": "windows",
         "window_overlap": None,
         "tag_unit": None,
+        "decoding": "independent",
     }
+    new_head_options: ClassVar[dict[str, Any]] = {"decoding": "sequence"}
     shapes = (ENCODER, XLNET)
     transformers_head = "ForTokenClassification"
     label_output = "labels"
@@ -97,11 +107,53 @@ class TaggingTask(TagFileRules, Task):
     def check_options(cls, options: dict[str, Any]) -> dict[str, Any]:
         options = super().check_options(options)
         checks.check_choice("tag_unit", options["tag_unit"], ["word", "token", None])
+        checks.check_choice("decoding", options["decoding"], ["sequence", "independent"])
         return options
 
     def _scheme(self) -> TagScheme:
         """What the labels mean. Found late, so that a model with unclear labels still opens."""
         return _scheme_of(tuple(self.labels))
+
+    @property
+    def grammar(self) -> TagGrammar:
+        return _grammar_of(tuple(self.labels))
+
+    @property
+    def decodes_sequences(self) -> bool:
+        return self.options["decoding"] == "sequence"
+
+    def note_targets(self, truth: Sequence[Any]) -> None:
+        """If the data's own tags are not valid sequences, the model's must not be held to that."""
+        if not self.decodes_sequences:
+            return
+        rows = [_tags_of(target) for target in truth]
+        if faults := sum(map(self.grammar.faults, rows)):
+            entities = sum(len(self._scheme().read(self._names(tags))) for tags in rows)
+            if faults > _MOST_FAULTS * max(entities, 10):
+                self.options["decoding"] = "independent"
+
+    def types_in(self, target: Any) -> set[str]:
+        """The types of entity in one example's `truth`."""
+        tags = (self._scheme().tags[name] for name in self._names(_tags_of(target)))
+        return {tag.type for tag in tags if tag.role != "O"}
+
+    def tags_of_types(self, types: Iterable[str]) -> np.ndarray:
+        """Marks the tags that a text can have if its entities are of these types."""
+        wanted = set(types)
+        numbers = [n for n, name in enumerate(self._scheme().types) if name in wanted]
+        return np.isin(self.grammar.types, [-1, *numbers])
+
+    def note_lists(self, values: Any, synonyms: Any) -> None:
+        record, lists = self.model.fit_record, value_lists(values or {})
+        record.synonyms |= synonym_table(synonyms or {})
+        for kind, listed in lists.items():
+            if kind in (types := self._scheme().types):
+                record.values[kind] = list(dict.fromkeys([*record.values.get(kind, ()), *listed]))
+            else:
+                checks.announce(
+                    f"The values listed for {kind!r} are not used, since no example has such a "
+                    f"slot. {checks.suggest(kind, types)}"
+                )
 
     def _by_token(self) -> bool:
         return self.options["tag_unit"] == "token"
@@ -135,17 +187,23 @@ class TaggingTask(TagFileRules, Task):
 
     @property
     def span_rule(self) -> EntityRule:
-        return EntityRule((self.export_output,), list(self.labels), self._by_token())
+        outputs = (self.export_output,)
+        return EntityRule(outputs, list(self.labels), self._by_token(), self.decodes_sequences)
 
     def entities(self, document: Document, logits: np.ndarray) -> list[Entity]:
-        document = document._replace(parts=None)  # Entities are made of the units that have logits.
-        confidence = softmax(logits).max(axis=-1)
-        chunks = self._scheme().read(self._tags(document, logits))
+        tags, synonyms = self._choose(logits), self.model.fit_record.synonyms
+        confidence = softmax(logits)[np.arange(len(tags)), tags]
+        chunks, entities = self._scheme().read(self._names(tags)), []
         places = zip(chunks, document.words.characters(chunks), strict=True)
-        return [
-            Entity(document.text[start:end], label, start, end, float(confidence[i:j].mean()))
-            for (i, j, _), (start, end, label) in places
-        ]
+        for (first, stop, _), (start, end, label) in places:
+            text, score = document.text[start:end], float(confidence[first:stop].mean())
+            value = synonyms.get(synonym_key(text), text)
+            entities.append(Entity(text, label, start, end, score, value))
+        return entities
+
+    def _choose(self, logits: np.ndarray) -> np.ndarray:
+        """The tag of each unit that has logits."""
+        return self.grammar.best_tags(logits) if self.decodes_sequences else logits.argmax(axis=-1)
 
     @overload
     def tag_words(
@@ -164,8 +222,8 @@ class TaggingTask(TagFileRules, Task):
         return tags[0] if single else tags
 
     def _tags(self, document: Document | None, logits: np.ndarray) -> list[str]:
-        """The likeliest tag for each word that was listed or found."""
-        names = self._names(logits.argmax(axis=-1))
+        """The tag for each word that was listed or found."""
+        names = self._names(self._choose(logits))
         if document is None or document.parts is None:
             return names
         scheme, nothing = self._scheme(), self.labels[self.outside]
@@ -376,6 +434,11 @@ class TaggingTask(TagFileRules, Task):
 
     def as_samples(self, texts: Any) -> list[Any]:
         return [x if isinstance(x, str) else " ".join(x) for x in self._as_text_inputs(texts)]
+
+
+def _tags_of(target: _Truth | np.ndarray) -> np.ndarray:
+    """Inputs that the user has tokenized have only the tags as their truth."""
+    return target.tags if isinstance(target, _Truth) else target
 
 
 def as_texts_or_words(x: Any) -> list[Any]:

@@ -16,13 +16,21 @@ from bert_blocks.text.words import Words, find_words
 
 @dataclasses.dataclass(frozen=True)
 class Entity:
-    """`text` is `your_string[start:end]`, and `score` the mean probability of its words' tags."""
+    """`text` is `your_string[start:end]`, and `score` the mean probability of its words' tags.
+
+    `value` is the canonical value if the text is one of the model's synonyms, and else the text.
+    """
 
     text: str
     label: str
     start: int
     end: int
     score: float
+    value: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.value:
+            object.__setattr__(self, "value", self.text)
 
 
 class Document(NamedTuple):

@@ -18,15 +18,25 @@ class EntityRule(NamedTuple):
 
     Attributes:
         outputs: The name of the served logits `[B, L, tags]`.
+        as_sequence: Whether to find the best valid sequence, rather than each likeliest tag.
+        tags_of_intents: `[intents, tags]`, which tags a text may have, given the likeliest of its
+            served `scores`. `None` allows all.
     """
 
     outputs: tuple[str]
     tags: list[str]
     by_token: bool
+    as_sequence: bool = False
+    tags_of_intents: np.ndarray | None = None
 
     @property
     def types(self) -> list[str] | None:
         return TagScheme(self.tags).types
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """All the served outputs that the spans depend on."""
+        return self.outputs if self.tags_of_intents is None else (*self.outputs, "scores")
 
     def most_spans(self, tokens: int) -> int:
         return tokens
@@ -46,6 +56,10 @@ class AnswerRule(NamedTuple):
     @property
     def types(self) -> list[str] | None:
         return None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.outputs
 
     def most_spans(self, tokens: int) -> int:
         return 1

@@ -47,6 +47,7 @@ class TagScheme:
         outside: The label of words that are in no entity.
         is_plain: Whether no label has a letter, as with parts of speech.
         marks_ends: Whether an entity's last word has a tag of its own.
+        is_iob1: Whether entities begin with I, and B only parts two neighbours.
 
     Raises:
         ValueError: If the labels can be read in more than one way.
@@ -62,8 +63,8 @@ class TagScheme:
         self.is_plain = not marked
         self.marks_ends = any(tag.role in "ES" for tag in marked.values())
         self._names = {tag: name for name, tag in (*self.tags.items(), *marked.items())}
-        # Only IOB1 can leave a type without a B tag. It keeps B for parting two neighbours.
-        self._is_iob1 = not self.marks_ends and any(
+        # Only IOB1 can leave a type without a B tag.
+        self.is_iob1 = not self.marks_ends and any(
             Tag("B", tag.type) not in self._names for tag in marked.values()
         )
 
@@ -92,7 +93,7 @@ class TagScheme:
             roles = ["BIES", *["IBES"] * (stop - first - 2), "EIBS"]
             if stop - first == 1:
                 roles = ["SBEI"]
-            if self._is_iob1 and previous != (first, kind):
+            if self.is_iob1 and previous != (first, kind):
                 roles[0] = "IB"
             letter = "B" if self._spelling.upper else "b"
             missing = (

@@ -10,9 +10,10 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.storage.atomic import PathLike, atomic_path, check_destination, check_replaceable
+from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.inputs import Text, as_texts
-from bert_blocks.text.spans import parts_of, utf8
+from bert_blocks.text.spans import EntityRule, parts_of, utf8
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.own_model import OwnModel
 from keras_bert_blocks.export.portable import AWKWARD, Exportable, as_exportable, fixed_length
@@ -121,7 +122,7 @@ def _text_reader(model: Exportable, raw_text: bool | None) -> "Reader | None":
 
 
 def _with_labels(model: Exportable, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Adds the name of each head's likeliest label."""
+    """Adds the name of each head's likeliest label, and whether a classifier accepts the text."""
     import tensorflow as tf
 
     outputs = dict(outputs)
@@ -129,7 +130,25 @@ def _with_labels(model: Exportable, outputs: dict[str, Tensor]) -> dict[str, Ten
         if task.label_output:
             likeliest = tf.argmax(outputs[task.export_output], -1)
             outputs[task.label_output] = tf.gather(list(task.labels), likeliest)
+    if model.text_task.has_classes:
+        share = outputs.get(familiarity.OUTPUT, tf.ones_like(outputs["scores"][:, 0]))
+        outputs["accepted"] = share >= model.text_task.model.threshold
     return outputs
+
+
+def _span_values(texts: Tensor, synonyms: dict[str, str]) -> Tensor:
+    """Each span's `Entity.value`. The keys are made as `synonym_key` makes them."""
+    import tensorflow as tf
+
+    if not synonyms:
+        return tf.identity(texts)
+    spaced = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), r"[\s\pZ]+", " ")
+    keys, values = ([utf8(text) for text in each] for each in (synonyms, synonyms.values()))
+    # The known keys come first, so `unique` numbers them in their order, and other texts higher.
+    numbers = tf.unique(tf.concat([keys, tf.reshape(spaced, [-1])], 0)).idx[len(keys) :]
+    numbers = tf.reshape(numbers, tf.shape(texts))
+    found = tf.gather(values, tf.minimum(numbers, len(keys) - 1))
+    return tf.where(numbers < len(keys), found, texts)
 
 
 def _signatures(model: Exportable, reader: "Reader | None") -> dict[str, Any]:
@@ -162,6 +181,8 @@ def _signatures(model: Exportable, reader: "Reader | None") -> dict[str, Any]:
             outputs = from_tokens(*tokens.values())
             if task.span_rule:
                 outputs |= reader.spans(task.span_rule, batch, known, outputs, texts[-1])
+        if isinstance(task.span_rule, EntityRule):
+            outputs["span_values"] = _span_values(outputs["span_texts"], model.fit_record.synonyms)
         # Outputs for each token are of no use without the tokens.
         return outputs if task.per_text and not task.span_rule else tokens | outputs
 

@@ -162,6 +162,12 @@ def add_at(indices: Array, values: Array, shape: Array) -> Array:
     return Array("SCATTER_ND", [indices[:, None], values, shape], values.dtype, 1)
 
 
+def put(values: Array, index: Array, row: Array) -> Array:
+    """A copy of `values` with `row` at that index of its first axis."""
+    corner = concatenate([index[None], [0] * row.rank])
+    return Array("DYNAMIC_UPDATE_SLICE", [values, row[None], corner], values.dtype, values.rank)
+
+
 def segment_min(values: Array, segments: Array) -> Array:
     """The least value in each segment. Segments are numbered below the number of values."""
     return Array("UNSORTED_SEGMENT_MIN", [values, segments, size(values)], values.dtype, 1)

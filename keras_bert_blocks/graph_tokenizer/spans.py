@@ -8,13 +8,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from bert_blocks.text.spans import AnswerRule, EntityRule, SpanRule
+from bert_blocks.text.tag_grammar import TagGrammar
 from bert_blocks.text.tags import TagScheme
+from bert_blocks.text.viterbi import FORBIDDEN
 from bert_blocks.text.words import KEYCAP
 from keras_bert_blocks.graph_tokenizer import arrays
 from keras_bert_blocks.graph_tokenizer.arrays import Array, last_where, next_where, previous, where
 from keras_bert_blocks.graph_tokenizer.characters import Source
 from keras_bert_blocks.graph_tokenizer.kinds import Kinds
 from keras_bert_blocks.graph_tokenizer.tables import take
+from keras_bert_blocks.graph_tokenizer.tag_paths import best_tags
 from keras_bert_blocks.graph_tokenizer.tokenizing import Batch, Tokens
 
 _IMPOSSIBLE = -1e30
@@ -50,15 +53,23 @@ def find(
     """Gives spans `[B, most, 3]` and their scores. By default there is just room for them all."""
     if isinstance(rule, AnswerRule):
         return _answers(rule, places, served[rule.outputs[0]], served[rule.outputs[1]])
-    return _entities(rule, places, served[rule.outputs[0]], most)
+    return _entities(rule, places, served, most)
 
 
 def _entities(
-    rule: EntityRule, places: Places, logits: Array, most: int | None
+    rule: EntityRule, places: Places, served: Mapping[str, Array], most: int | None
 ) -> tuple[Array, Array]:
     reads, starts, ends = _find_words(places, rule.by_token)
-    logits, texts = logits.reshape(-1, len(rule.tags))[reads], reads // places.length
-    tags, confidence = logits.argmax(), logits.softmax().max()
+    logits = served[rule.outputs[0]].reshape(-1, len(rule.tags))[reads]
+    texts = reads // places.length
+    if rule.tags_of_intents is not None:
+        intents = served["scores"].argmax()[texts]
+        logits = where(take(rule.tags_of_intents, intents) > 0, logits, FORBIDDEN)
+    if rule.as_sequence:
+        tags = best_tags(TagGrammar(rule.tags), logits, texts, places.rows)
+        confidence = logits.softmax().reshape(-1)[arrays.positions(texts) * len(rule.tags) + tags]
+    else:
+        tags, confidence = logits.argmax(), logits.softmax().max()
 
     scheme = TagScheme(rule.tags)
     roles, names = zip(*(scheme.tags[label] for label in rule.tags), strict=True)

@@ -47,6 +47,9 @@ _OPS = {
     "UNSORTED_SEGMENT_MIN": tf.math.unsorted_segment_min,
     "ARG_MAX": lambda values, axis: tf.argmax(values, axis, tf.int32),
     "CONCATENATION": lambda *parts: tf.concat(parts, -1),
+    "DYNAMIC_UPDATE_SLICE": lambda values, rows, corner: tf.tensor_scatter_nd_update(
+        values, corner[None, :1], rows
+    ),
 }
 
 
@@ -89,7 +92,7 @@ class Reader:
     ) -> dict[str, tf.Tensor]:
         """The spans of `texts` that a model's `served` outputs mean, and what each spells."""
         given = {
-            name: arrays.placeholder("float32", served[name].shape.rank) for name in rule.outputs
+            name: arrays.placeholder("float32", served[name].shape.rank) for name in rule.reads
         }
         found = spans.find(rule, spans.Places(self.source, self.tokens, batch), given)
         with tf.device("/CPU:0"):

@@ -4,17 +4,18 @@ from typing import Any
 
 import keras
 
-from bert_blocks.tasks.classification import ClassificationTask
+from bert_blocks.tasks.classification import ClassificationTask, with_none_last
+from bert_blocks.tasks.shared.labels import label_names
 from keras_bert_blocks.layers.common import serializable
+from keras_bert_blocks.models.rejecting import RejectingModel
 from keras_bert_blocks.models.task_model import from_task
-from keras_bert_blocks.models.whole_text import WholeTextModel
 from keras_bert_blocks.training.objectives import AdaptedLoss
 
 _ONE_HOT_LOSSES = (keras.losses.CategoricalCrossentropy, keras.losses.CategoricalFocalCrossentropy)
 
 
 @serializable
-class TextClassifier(WholeTextModel):
+class TextClassifier(RejectingModel):
     """Gives logits `[B, labels]`."""
 
     task_class = ClassificationTask
@@ -31,6 +32,12 @@ class TextClassifier(WholeTextModel):
                 'For one score a text, use `task="regression"`.'
             )
         return names
+
+    @classmethod
+    def arrange_labels(cls, labels: Any, options: dict[str, Any]) -> Any:
+        if labels is not None and (none_label := options.get("none_label")) is not None:
+            labels = with_none_last(label_names(labels), str(none_label))
+        return cls.check_labels(labels)
 
     def on_compiled(self) -> None:
         self.text_task.target_form = self._target_form()

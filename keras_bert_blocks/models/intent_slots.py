@@ -6,19 +6,20 @@ from typing import Any
 import keras
 
 from bert_blocks.batches.rows import Nest
+from bert_blocks.tasks.classification import with_none_last
 from bert_blocks.tasks.intent_slots import INTENTS, SLOTS, IntentSlotsTask
 from bert_blocks.tasks.shared.labels import label_names
 from bert_blocks.tasks.token_classification import TaggingTask
 from keras_bert_blocks.layers.common import Tensor, as_rows, serializable
 from keras_bert_blocks.models.dense_head import DenseHead, head_dropout
+from keras_bert_blocks.models.rejecting import RejectingModel
 from keras_bert_blocks.models.task_model import from_task
-from keras_bert_blocks.models.whole_text import WholeTextModel
 from keras_bert_blocks.training.objectives import Outputs
 from keras_bert_blocks.training.several_losses import SeveralLosses
 
 
 @serializable
-class IntentSlotsModel(SeveralLosses, WholeTextModel):
+class IntentSlotsModel(SeveralLosses, RejectingModel):
     """Gives `intent_logits` `[B, intents]` and `slot_logits` `[B, L, slots]`.
 
     The loss is the mean over texts for the intents, plus the mean over words for the slots.
@@ -49,6 +50,14 @@ class IntentSlotsModel(SeveralLosses, WholeTextModel):
             )
         return names
 
+    @classmethod
+    def arrange_labels(cls, labels: Any, options: dict[str, Any]) -> Any:
+        has_intents = isinstance(labels, Mapping) and "intents" in labels
+        if has_intents and (none_label := options.get("none_label")) is not None:
+            intents = with_none_last(label_names(labels["intents"]), str(none_label))
+            labels = {**labels, "intents": intents}
+        return cls.check_labels(labels)
+
     def on_compiled(self) -> None:
         self.text_task.intents.target_form = "indices"
 
@@ -67,8 +76,12 @@ class IntentSlotsModel(SeveralLosses, WholeTextModel):
             SLOTS: self.slot_head(as_rows(states) if packed else states, training=training),
         }
 
+    def class_logits(self, outputs: Nest) -> Tensor:
+        return outputs[INTENTS]
+
     def _named_outputs(self, outputs: Nest) -> dict[str, Tensor]:
-        return {"scores": keras.ops.softmax(outputs[INTENTS]), "logits": outputs[SLOTS]}
+        named = super()._named_outputs(outputs)
+        return {"scores": named.pop("scores"), "logits": outputs[SLOTS], **named}
 
     def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

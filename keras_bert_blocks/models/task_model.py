@@ -118,8 +118,8 @@ class TaskModel(DistributedModel):
         self.fit_record = FitRecord()
         self.data_source = self.source_class(self)
         self.recipe = Recipe(self, self, self.default_loss, self.default_metrics)
-        self.labels = self.check_labels(labels)
         self.options = self.task_class.choose_options(encoder.config, {}, options or {})
+        self.labels = self.arrange_labels(labels, self.options)
         self.max_length = self.check_length(encoder.config, tokenizer, max_length, self.options)
         keep = self.options["long_text"] if self.options["long_text"] in KEEP else "head"
         self.tokenizer = tokenizer and tokenizer.limited(self.max_length, keep)
@@ -141,6 +141,11 @@ class TaskModel(DistributedModel):
                 'them from. Pass the names, as in `labels=["negative", "positive"]`, or a count.'
             )
         return None if labels is None else label_names(labels)
+
+    @classmethod
+    def arrange_labels(cls, labels: Any, options: dict[str, Any]) -> Any:
+        """As `check_labels`, with any `none_label` among the options put last."""
+        return cls.check_labels(labels)
 
     @classmethod
     def check_length(
@@ -176,6 +181,11 @@ class TaskModel(DistributedModel):
     @property
     def config(self) -> BertConfig:
         return self.encoder.config
+
+    @property
+    def threshold(self) -> float | None:
+        """Only a classifier has one."""
+        return None
 
     # The forward pass
 
@@ -333,7 +343,7 @@ class TaskModel(DistributedModel):
             "The weights have changed since `familiarity` and the calibration were learnt, so "
             '`familiarity` is now None. `fit(..., epochs="auto")` learns both again.'
         )
-        record.familiarity = record.stamp = None
+        record.familiarity = record.stamp = record.threshold = None
         return record
 
     def _stamp_holds(self, record: FitRecord) -> bool:

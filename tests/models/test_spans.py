@@ -49,6 +49,7 @@ class WithoutModel:
     def __init__(self, kind, labels=None, seed=0, max_length=24, **options):
         self.tokenizer, self.labels = tokenizer(kind).limited(max_length), labels
         self.max_length, self.options = max_length, self.task_class.check_options(options)
+        self.fit_record = FitRecord()
         self.random = np.random.default_rng(seed)
         self.text_task = self.task_class(self)
 

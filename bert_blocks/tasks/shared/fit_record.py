@@ -39,6 +39,15 @@ class FitRecord:
     stamp: np.ndarray | None = None
     #: Whether `stamp` is as formats 2 and 3 took it, from two of the weights alone.
     has_old_stamp: bool = False
+    #: The least familiarity that is accepted, if examples or the user have chosen it. It is a share
+    #: of the texts in scope, so it also suits a student, whose distances differ.
+    threshold: float | None = None
+    #: For each intent that it has been taught, the types of slot that came with it.
+    intent_slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    #: For each type of slot, the listed values that an automatic fit swaps into its examples.
+    values: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    #: The canonical value for each `synonym_key`.
+    synonyms: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def note_trained(self, inputs: Iterable[object]) -> None:
         self.trained.update(map(_checksum, inputs))
@@ -63,6 +72,9 @@ class FitRecord:
             export_defaults=dict(self.export_defaults),
             trained=set(self.trained),
             held_out=set(self.held_out),
+            intent_slots=dict(self.intent_slots),
+            values=dict(self.values),
+            synonyms=dict(self.synonyms),
         )
 
     def for_changed_network(self) -> Self:
@@ -72,6 +84,7 @@ class FitRecord:
     def for_publishing(self) -> Self:
         record = self.copy()
         record.forget_texts()
+        record.values = {}  # Only training needs them, and they may be the names of customers.
         return record
 
     def to_bytes(self) -> bytes:
@@ -83,6 +96,10 @@ class FitRecord:
             "has_unknown_history": self.has_unknown_history,
             "export_defaults": self.export_defaults,
             "has_old_stamp": self.has_old_stamp,
+            "threshold": self.threshold,
+            "intent_slots": self.intent_slots,
+            "values": self.values,
+            "synonyms": self.synonyms,
         }
         arrays = {
             "facts": np.frombuffer(json.dumps(facts).encode(), "uint8"),

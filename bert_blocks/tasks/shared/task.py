@@ -17,6 +17,7 @@ from bert_blocks.files.hugging_face import dataset_inputs, dataset_targets, is_d
 from bert_blocks.tasks.shared.file_rules import FileRules
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import finite_numbers
+from bert_blocks.tasks.shared.rejection import Judged
 from bert_blocks.tasks.shared.reports import Report
 from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, UserData, Weights
 from bert_blocks.text.encoding import KEEP, Encoding
@@ -45,6 +46,10 @@ class Model(Protocol):
     @property
     def config(self) -> InputLimits: ...
 
+    @property
+    def threshold(self) -> float | None:
+        """For a classifier, the least familiarity of a text that is accepted."""
+
     def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Nest]:
         """Runs the network, and returns one result for each example."""
 
@@ -58,6 +63,8 @@ class Task(FileRules):
     name: ClassVar[str]
     #: The settings that `build_bert` takes for this task, with their defaults.
     default_options: ClassVar[dict[str, Any]] = {"long_text": "head"}
+    #: The defaults that differ for a head that is yet to be trained.
+    new_head_options: ClassVar[dict[str, Any]] = {}
     #: The shapes of network that can do it.
     shapes: ClassVar[tuple[str, ...]] = (ENCODER,)
     #: What its outputs are, which settles how a student learns them: logits of `"classes"`, of
@@ -107,6 +114,11 @@ class Task(FileRules):
         return self.model.labels
 
     @property
+    def answer_labels(self) -> list[str]:
+        """`labels`, without the model's none label, which has no score."""
+        return self.labels
+
+    @property
     def parts(self) -> list["Task"]:
         """The task of each head, in the alphabetical order of their outputs' names."""
         return [self]
@@ -114,6 +126,11 @@ class Task(FileRules):
     @property
     def options(self) -> dict[str, Any]:
         return self.model.options
+
+    @property
+    def none_label(self) -> str | None:
+        """The label of the texts to turn away, if there is one. It is the last of `labels`."""
+        return self.options.get("none_label")
 
     @classmethod
     def choose_options(
@@ -166,6 +183,16 @@ class Task(FileRules):
     def note_fitted(self, inputs: Inputs) -> None:
         """Updates the model's record for the inputs that it is about to be trained on."""
 
+    def note_targets(self, truth: Sequence[Nest]) -> None:
+        """Learns, from the `truth` of the rows that are being trained on, how to decode."""
+
+    def note_lists(self, values: UserData, synonyms: UserData) -> None:
+        """Adds a user's lists of values and synonyms to the model's record."""
+        if values or synonyms:
+            raise ValueError(
+                f"`values` and `synonyms` describe slots, which the task {self.name!r} lacks."
+            )
+
     def name_example(self, label: str, words: str, sample: tuple[Nest, Nest]) -> Nest:
         """An input and target that teach a label by its name, in the form of `sample`, if any."""
         return None
@@ -176,9 +203,23 @@ class Task(FileRules):
         results = [decode(result) for result in self.model.infer(rows, batch_size)]
         return results[0] if is_one_text(texts) else results
 
-    def report(self, x: UserData, y: UserData = None, *, batch_size: int | None = None) -> Report:
+    def report(
+        self,
+        x: UserData,
+        y: UserData = None,
+        *,
+        none_label: str | None = None,
+        batch_size: int | None = None,
+    ) -> Report:
         """Returns a dict of the figures that the task's field reports, such as F1, and then of
-        tables, such as `per_class`."""
+        tables, such as `per_class`.
+
+        `none_label` marks the texts in `y` that a classifier should turn away. The default is the
+        model's. Given such texts, a rejection counts as that label, and the report gains
+        `in_scope_accuracy`, `kept`, `rejected` and the table `thresholds`.
+        """
+        if none_label is not None and none_label != self.none_label:
+            return self.with_none_label(none_label).report(x, y, batch_size=batch_size)
         if self.score is None:
             raise ValueError(f"The task {self.name!r} has no report. Use `evaluate`.")
         x, y = self.inputs_and_targets(x, y)
@@ -190,8 +231,23 @@ class Task(FileRules):
                 f"inputs and {count} targets."
             )
         rows = self.rows(inputs, targets, None, None, "evaluate")
-        results, truth = self.model.infer(rows, batch_size), list(rows.truth)
-        return self.score(results, truth) | self.details(results, truth, inputs)
+        truth = list(rows.truth)
+        if self.none_label is None:
+            results, figures, tables = self.model.infer(rows, batch_size), {}, {}
+        else:
+            found, shares = zip(*self.model.infer_familiar(rows, batch_size), strict=True)
+            results, figures, tables = self.judge(list(found), list(shares), truth)
+        return self.score(results, truth) | figures | tables | self.details(results, truth, inputs)
+
+    def with_none_label(self, none_label: str) -> "Task":
+        """The same task, for scoring data in which that label marks the texts to turn away."""
+        raise ValueError(
+            f"`none_label` is for tasks that give each text one class, and {self.name!r} does not."
+        )
+
+    def judge(self, results: list[Nest], shares: list[float | None], truth: list[Nest]) -> Judged:
+        """For a task with a `none_label`: applies the threshold, given each text's familiarity."""
+        raise NotImplementedError
 
     def details(self, results: list[Nest], truth: list[Nest], inputs: Inputs) -> Report:
         """The tables that `report` adds to `score`. `evaluate` does without them."""
@@ -213,7 +269,7 @@ class Task(FileRules):
     @property
     def column_labels(self) -> list[str] | None:
         """The names of the columns of the output that describes the whole text."""
-        return self.labels if self.parts[0].per_text else None
+        return self.parts[0].answer_labels if self.parts[0].per_text else None
 
     @property
     def needs_pairs(self) -> bool:

@@ -23,6 +23,7 @@ class IdsFile:
     def __init__(
         self, model: Exportable, settings: bundle.Settings, length: int | None, texts: list[Any]
     ) -> None:
+        settings = settings.with_decisions(model.text_task)
         self.model, self.settings, self.padded_length = model, settings, length
         self.tokenizer = model.tokenizer and model.tokenizer.limited(
             settings.max_length, announce=False

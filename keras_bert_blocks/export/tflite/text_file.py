@@ -58,7 +58,7 @@ class TextFile:
                 "single texts. For a file that takes pairs, pass pairs."
             )
         self._input = TextInput(self.tokenizer, is_pair, self.padded_length)
-        self.settings = with_text_input(settings, self._input)
+        self.settings = with_text_input(settings, self._input).with_decisions(task)
         self.names: bytes | None = bundle.names_as_json(task, self._input.max_bytes)
 
         self.sample = samples.choose(model, self.tokenizer, texts, settings.max_length)
@@ -110,11 +110,12 @@ class TextFile:
     def write(self, graph: Graph, path: Path, is_exact: bool) -> Runtime:
         """Returns the written file, in a form that `verify.Reference` can run."""
         task = self.model.text_task
-        self._input.surround(graph, task.span_rule)
+        self._input.surround(graph, task.span_rule, self.settings.threshold)
         pack(graph, task, self.settings, path)
 
         texts = self.sample.check_texts + self._awkward
-        runtime = _FromStrings(bundle.read(path)[0], texts, self.tokenizer.encode(texts))
+        content, encodings = bundle.read(path)[0], self.tokenizer.encode(texts)
+        runtime = _FromStrings(content, self.settings, texts, encodings)
         runtime.sequence_length = self.padded_length
         if is_exact:
             encodings = self.tokenizer.encode(self._awkward)
@@ -180,19 +181,26 @@ def pack(graph: Graph, task: Task, settings: bundle.Settings, path: Path) -> Non
     graph.metadata[metadata.NAME] = metadata.describe(
         settings.task, graph.names(graph.main.inputs), outputs, files
     )
-    bundle.write(path, graph.serialize(), files, settings, None)
+    bundle.write(path, graph.serialize(), files, settings.with_decisions(task), None)
 
 
 class _FromStrings(TextRuntime):
     """Asked to run some tokens, it gives the graph the text that Python made them from."""
 
-    def __init__(self, content: bytes, texts: list[Text], encodings: list[Encoding]) -> None:
+    def __init__(
+        self,
+        content: bytes,
+        settings: bundle.Settings,
+        texts: list[Text],
+        encodings: list[Encoding],
+    ) -> None:
         super().__init__(content)
+        self._settings = settings
         self._texts = dict(zip(map(_key, encodings), texts, strict=True))
 
     def run(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
         (encoding,) = encodings
-        return network_outputs(self.read(self._texts[_key(encoding)]))
+        return network_outputs(self.read(self._texts[_key(encoding)]), self._settings)
 
 
 def _key(encoding: Encoding) -> bytes:

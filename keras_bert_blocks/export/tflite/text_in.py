@@ -12,6 +12,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from bert_blocks.runtime.text_runtime import ADDED_OUTPUTS, LISTED_TOKENS, MARKER, TOKENS_OUTPUT
+from bert_blocks.tasks.shared import familiarity
+from bert_blocks.tasks.shared.rejection import LABEL_OUTPUT
 from bert_blocks.text.spans import SpanRule
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.tflite.graph import Graph
@@ -80,8 +82,11 @@ class TextInput:
         self._finish(self._start(graph, max_bytes), outputs)
         return graph.serialize()
 
-    def surround(self, graph: Graph, rule: SpanRule | None) -> None:
-        """Changes a graph that takes token ids into one that takes text."""
+    def surround(self, graph: Graph, rule: SpanRule | None, threshold: float | None = None) -> None:
+        """Changes a graph that takes token ids into one that takes text.
+
+        With a classifier's `threshold`, it also gives the label, or -1 for a text below that.
+        """
         inputs, served = (
             dict(zip(graph.names(numbers), numbers, strict=True))
             for numbers in (graph.main.inputs, graph.main.outputs)
@@ -116,7 +121,8 @@ class TextInput:
         if rule is not None:
             most = rule.most_spans(length - self.tokenizer.template.size(False))
             places = spans.Places(self.source, self.tokens, self.batch)
-            found, scores = spans.find(rule, places, {k: x for k, (x, _) in logits.items()}, most)
+            read = outputs | {name: values for name, (values, _) in logits.items()}
+            found, scores = spans.find(rule, places, read, most)
             outputs |= {"spans": found.reshape(most, 3), "span_scores": scores.reshape(most)}
         # Some apps read outputs by their position, so new ones go last.
         outputs |= {"truncated": self.truncated, TOKENS_OUTPUT: self.listed_tokens()}
@@ -124,12 +130,17 @@ class TextInput:
             rows = values.reshape(-1, *axes)
             last_repeated = minimum(np.arange(length), arrays.size(rows) - 1)
             outputs[name] = rows[last_repeated].reshape(1, length, *axes)
+        if threshold is not None:
+            label = outputs["scores"].argmax()
+            if familiarity.OUTPUT in outputs:
+                label = where(outputs[familiarity.OUTPUT] < float(threshold), -1, label)
+            outputs[LABEL_OUTPUT] = label.reshape(1)
         self._finish(writer, outputs)
 
     def _start(self, graph: Graph, max_bytes: int) -> Writer:
         writer = Writer(graph, graph.main)
         graph.main.inputs = [writer.add_input(x, [max_bytes]) for x in self._buffers.values()]
-        graph.require_runtime("2.14.0")  # The oldest that such a file has been run on.
+        graph.require_runtime("2.12.0")  # The oldest that such a file has been run on.
         return writer
 
     def _finish(self, writer: Writer, outputs: Mapping[str, Array]) -> None:

@@ -1,13 +1,14 @@
 """Makes a trained head's probabilities mean what they say, and learns what text is familiar."""
 
 import dataclasses
+import itertools
 import math
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
 from bert_blocks.batches.rows import take_rows
-from bert_blocks.tasks.shared import familiarity, head_fitting
+from bert_blocks.tasks.shared import familiarity, head_fitting, rejection
 from bert_blocks.tasks.shared.familiarity import Familiarity
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.task import softmax
@@ -25,6 +26,8 @@ class Trial(NamedTuple):
     targets: np.ndarray
     #: Each window's distance from the nearest class centre.
     distances: np.ndarray
+    #: For each window, whether its example has the none label. `None` if the labels are not known.
+    is_none: np.ndarray | None = None
 
 
 class Findings(TypedDict):
@@ -35,6 +38,8 @@ class Findings(TypedDict):
     shift: NotRequired[list[float]]
     #: As `Familiarity.distances`.
     distances: NotRequired[list[float]]
+    #: The least familiarity to accept, if there were examples to turn away.
+    threshold: NotRequired[float]
     #: The accuracy on the examples that were `measured`, and that of the commonest class alone.
     accuracy: NotRequired[float]
     commonest: NotRequired[float]
@@ -75,7 +80,7 @@ class Calibrator:
         if not self.head.has_classes:
             return None
         vectors, targets = self.head.sample(data)
-        centres = familiarity.find_centres(vectors, as_classes(targets), self.head.units)
+        centres = self.centres_of(vectors, as_classes(targets))
         if self.earlier is None:
             return centres
         sums = (
@@ -84,16 +89,24 @@ class Calibrator:
         )
         return familiarity.unit_length(sums).astype("float32")
 
+    def centres_of(self, vectors: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """The none label has no centre, since what is like its examples is not familiar."""
+        in_scope = classes != self.head.none_class
+        return familiarity.find_centres(vectors[in_scope], classes[in_scope], self.head.units)
+
     def _sizes(self, data: Columns) -> np.ndarray:
         return np.bincount(self.head.classes_of(data), minlength=self.head.units)
 
     def try_on(self, held_out: Columns, centres: np.ndarray | None) -> Trial:
         vectors, targets, windows = self.head.summarize(held_out)
-        distances = np.zeros(0) if centres is None else familiarity.distances_to(centres, windows)
-        return Trial(self.head.logits(vectors), targets, distances)
+        if centres is None:
+            return Trial(self.head.logits(vectors), targets, np.zeros(0))
+        distances = familiarity.distances_to(centres, np.concatenate(windows))
+        is_none = np.repeat(as_classes(targets) == self.head.none_class, list(map(len, windows)))
+        return Trial(self.head.logits(vectors), targets, distances, is_none)
 
     def conclude(self, trials: list[Trial]) -> Findings:
-        logits, targets, distances = map(np.concatenate, zip(*trials, strict=True))
+        logits, targets, distances = (np.concatenate([x[n] for x in trials]) for n in range(3))
         if not self.head.has_classes:  # Each yes-or-no decision is a choice between two classes.
             logits, targets = (np.c_[0 * x.ravel(), x.ravel()] for x in (logits, targets))
             return {"scale": head_fitting.best_scale(logits, targets)}
@@ -102,11 +115,14 @@ class Calibrator:
         if balance := self.balance:
             weights, shares = balance.weights_to_measure(classes), balance.shares
             shift = balance.shift(logits, targets, weights)
-        quantiles = familiarity.distance_quantiles(distances)
+        is_none = np.concatenate([_none_windows(trial) for trial in trials])
+        if is_none.all():  # With nothing in scope to measure on, these are the only guide.
+            is_none = ~is_none
+        quantiles = familiarity.distance_quantiles(distances[~is_none])
         if self.earlier is not None:  # The held-out examples say nothing of the absent ones.
             share = self._earlier_only.sum() / (self._earlier_only.sum() + len(self.data.x))
             quantiles = share * self.earlier.distances + (1 - share) * quantiles
-        return {
+        found: Findings = {
             "scale": head_fitting.best_scale(logits + shift, targets, weights),
             "shift": shift.tolist(),
             "distances": quantiles.tolist(),
@@ -114,6 +130,10 @@ class Calibrator:
             "commonest": float(shares.max()),
             "measured": len(classes),
         }
+        if is_none.any():
+            line = rejection.dividing_distance(distances[~is_none], distances[is_none])
+            found["threshold"] = familiarity.threshold_at(line, quantiles)
+        return found
 
     # With too few new examples to measure on, an earlier calibration is the best evidence.
 
@@ -174,10 +194,20 @@ class Calibrator:
         if self.data.y is not None:
             counts = (self._sizes(self.data) + self._earlier_only).astype("float32")
         if model.tokenizer is not None:
-            sequences = [each.token_ids for each in self.head.rows(self.data).encodings]
+            rows = self.head.rows(self.data)
+            sequences = [each.token_ids for each in rows.encodings]
+            if self.data.y is not None:  # An example to turn away makes no symbol readable.
+                in_scope = as_classes(rows.targets) != self.head.none_class
+                sequences = list(itertools.compress(sequences, in_scope))
             size = model.config.vocabulary_size
             readable = familiarity.readable_tokens(model.tokenizer, sequences, size)
             if self.earlier is not None and self.earlier.readable is not None:
                 readable |= self.earlier.readable
         learnt = Familiarity(centres, np.array(found["distances"], "float32"), counts, readable)
-        model.adopt_record(dataclasses.replace(model.fit_record, familiarity=learnt))
+        record = dataclasses.replace(model.fit_record, familiarity=learnt)
+        record.threshold = found.get("threshold", record.threshold)
+        model.adopt_record(record)
+
+
+def _none_windows(trial: Trial) -> np.ndarray:
+    return np.zeros(len(trial.distances), bool) if trial.is_none is None else trial.is_none

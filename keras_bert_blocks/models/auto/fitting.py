@@ -13,6 +13,7 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.rows import split_rows
 from bert_blocks.batches.token_rows import TokenRows
+from bert_blocks.files.examples import Examples
 from bert_blocks.tasks.shared.types import Purpose
 from bert_blocks.text.readability import check_readable
 from keras_bert_blocks.models.auto import diagnosis
@@ -37,6 +38,8 @@ SYMBOLS_APART = "emoji parted from words"
 
 def fit_task_model(model: TaskModel, arguments: FitArguments) -> keras.callbacks.History:
     check_choices(model.recipe, arguments)
+    if isinstance(examples := arguments.data.x, Examples) and model.text_task.takes_words:
+        model.text_task.note_lists(examples.values, examples.synonyms)
     arguments = _after_learning_to_read(model, arguments)
     head, seen = model.head_tuner(arguments.batch_size), diagnosis.SeenTargets()
     with remembering_examples(model.recipe) as remember:
@@ -84,6 +87,8 @@ def remembering_examples(recipe: Recipe) -> Iterator[Observer]:
     def remember(purpose: Purpose, inputs: np.ndarray, rows: TokenRows) -> None:
         if purpose == "fit":
             learner.fit_record.note_trained(inputs)
+            if rows.truth is not None:
+                learner.text_task.note_targets(rows.truth)
 
     try:
         yield remember

@@ -32,6 +32,8 @@ class HeadTuner:
         first_task = model.text_task.parts[0]
         self.has_classes = first_task.has_classes
         self.gives_probabilities = first_task.output_kind in ("classes", "labels")
+        #: The number of the class that is to be turned away, or -1.
+        self.none_class = -1 if first_task.none_label is None else self.units - 1
 
     @property
     def is_new(self) -> bool:
@@ -57,12 +59,12 @@ class HeadTuner:
     def classes_of(self, data: Columns) -> np.ndarray:
         return as_classes(first_targets(self.rows(data)))
 
-    def summarize(self, data: Columns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each example's mean vector and its target, and the vectors of all the windows."""
+    def summarize(self, data: Columns) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """Each example's mean vector, its target, and the vectors of its windows."""
         rows = self.rows(data)
         windows = [vectors for _, vectors in self.model.infer_summaries(rows, self.batch_size)]
         means = np.stack([vectors.mean(axis=0) for vectors in windows])
-        return means, first_targets(rows), np.concatenate(windows)
+        return means, first_targets(rows), windows
 
     def read(self, inputs: list[Nest]) -> tuple[np.ndarray, np.ndarray]:
         """Each input's logits and its mean vector."""
@@ -105,7 +107,7 @@ class HeadTuner:
     def name_examples(self, data: Columns) -> Columns | None:
         """The labels' names as examples, whether or not they mean anything."""
         task, sample = self.model.text_task, (data.x[0], data.y[0])
-        names = head_fitting.names_in_words(task.labels or [])
+        names = head_fitting.names_in_words(task.column_labels or [])
         found = [task.name_example(task.labels[n], words, sample) for n, words in names.items()]
         if not found or found[0] is None:
             return None

@@ -1,7 +1,10 @@
 import gc
+import json
 import os
+import types
 from pathlib import Path
 
+import filelock
 import hypothesis
 import pytest
 
@@ -15,6 +18,9 @@ from bert_blocks.quiet import quiet
 with quiet():  # pytest would print TensorFlow's notices last, after the summary.
     import keras
 
+    from tests import speed
+    from tests.helpers import ROOT, run_python
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 hypothesis.settings.load_profile("seeded")
 
@@ -25,7 +31,7 @@ if keras.backend.backend() == "tensorflow":
     with quiet():
         cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 4)
-    tf.debugging.disable_traceback_filtering()  # It wraps every op, and hides frames that help.
+    speed.skip_op_tracebacks()
 
 #: These trace hundreds of tiny models, and Grappler would take a third of their time. It still
 #: runs in the other tests, such as those of docs and exports, and in every started process.
@@ -38,13 +44,13 @@ def pytest_collection_finish():
 
 def pytest_runtest_setup(item):
     if keras.backend.backend() == "tensorflow":
-        skipped = item.path.parent.name in WITHOUT_GRAPPLER
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": skipped})
+        speed.use_grappler(item.path.parent.name not in WITHOUT_GRAPPLER)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(item):
-    if item.get_closest_marker("slow"):  # Real models are large, and only a collection frees them.
+    # The largest real models are loaded at the top level, and only a collection frees them.
+    if item.get_closest_marker("slow") and item.path.parent == ROOT / "tests":
         gc.collect()
 
 
@@ -53,3 +59,24 @@ def data_dir():
     if not (folder := os.environ.get("BERT_BLOCKS_DATA")):
         pytest.skip("set BERT_BLOCKS_DATA to the folder of public data sets (docs/development.md)")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def quickstart(tmp_path_factory):
+    """One run of examples/quickstart.py, shared by all workers.
+
+    Several runs of pytest share it too if BERT_BLOCKS_QUICKSTART names a folder for it.
+    """
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("BERT_BLOCKS_QUICKSTART", shared / "quickstart"))
+    folder.mkdir(parents=True, exist_ok=True)
+    printed = folder / "printed.json"
+    with filelock.FileLock(folder / "lock"):
+        if not printed.exists():
+            # With oneDNN, which many processors turn on by themselves, TensorFlow says the most.
+            script = ROOT / "examples" / "quickstart.py"
+            result = run_python(script, cwd=folder, timeout=1200, TF_ENABLE_ONEDNN_OPTS="1")
+            printed.write_text(json.dumps({"stdout": result.stdout, "stderr": result.stderr}))
+    path = folder / "saved_models" / "quickstart.tflite"
+    return types.SimpleNamespace(folder=folder, path=path, **json.loads(printed.read_text()))

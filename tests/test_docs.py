@@ -100,15 +100,13 @@ def test_example(name, tmp_path, capsys, monkeypatch):
 
 
 @pytest.mark.slow
-def test_quickstart(tmp_path):
-    # With oneDNN, which many processors turn on by themselves, TensorFlow has the most to say.
-    result = run_python(EXAMPLES / "quickstart.py", cwd=tmp_path, TF_ENABLE_ONEDNN_OPTS="1")
-    assert float(re.search(r"Held-out accuracy: (.*)", result.stdout)[1]) >= 0.8
-    labels = [line.split()[0] for line in result.stdout.splitlines()[-2:]]
+def test_quickstart(quickstart):
+    assert float(re.search(r"Held-out accuracy: (.*)", quickstart.stdout)[1]) >= 0.8
+    labels = [line.split()[0] for line in quickstart.stdout.splitlines()[-2:]]
     assert labels == ["track_order", "login_problem"]
-    assert result.stderr == ""
-    assert (tmp_path / "saved_models" / "quickstart" / "saved_model.pb").exists()
-    assert (tmp_path / "saved_models" / "quickstart.tflite").stat().st_size <= 3e6
+    assert quickstart.stderr == ""
+    assert (quickstart.folder / "saved_models" / "quickstart" / "saved_model.pb").exists()
+    assert quickstart.path.stat().st_size <= 3e6
 
 
 @pytest.mark.slow

@@ -13,8 +13,9 @@ from bert_blocks.files.columns import NAME_LABEL, SPANS, Columns, holds_words
 from bert_blocks.files.examples import Examples, with_negatives
 from bert_blocks.files.formats import open_records, tidies_text
 from bert_blocks.files.label_studio import annotated_records
+from bert_blocks.files.offsets import has_no_spans
 from bert_blocks.files.projects.project import Project
-from bert_blocks.files.records import Record, listing, show
+from bert_blocks.files.records import Record, listing, show, spelling
 from bert_blocks.files.slot_cells import MARKED, SlotCells, without_markup
 from bert_blocks.files.value_lists import add_lists
 from bert_blocks.files.values import as_list, as_text, as_texts, is_blank
@@ -104,11 +105,11 @@ def read_examples(
     slots = SlotCells(records, columns, text, label)
     takes_slots = given.takes_words if given else None
     is_marked = project.may_have_markup and slots.has_markup(markup, takes_slots)
-    # Slots that no column gives are left aside while the other labels are found.
-    adds_slots = not slots.offsets and (is_marked or bool(takes_slots and slots.blank_columns))
-    if adds_slots or not takes_slots:
-        columns = Columns(source, [name for name in names if name not in slots.blank_columns])
-        label = [name for name in label if slots.is_filled(name)]
+    # The labels are found as if the file had no slots, unless a column gives their offsets.
+    idle = slots.idle_columns(is_marked)
+    adds_slots = bool(is_marked or (idle and takes_slots)) and not slots.offsets
+    columns = Columns(source, [name for name in names if name not in idle])
+    label = [name for name in label if spelling(name) not in map(spelling, idle)]
     sought = _WITHOUT_SLOTS.get(given, given) if given and adds_slots else given
     found, label, records = _find_labels(sought, records, columns, text, label)
     if adds_slots:
@@ -131,16 +132,9 @@ def read_examples(
     if is_marked:
         slots.move_markup(records, project, trusted=bool(markup))
         if not found.takes_words and not markup:
-            announce(
-                f"{source}: the texts mark slots, which the task {found.name!r} does not learn. "
-                "The markup is taken out. To keep it, set markup=False (--no-markup on the "
-                "command line)."
-            )
-    if (
-        adds_slots
-        and found.takes_words
-        and (label or (is_marked and not found.takes_label_columns))
-    ):
+            _warn_of_unused_markup(source, found)
+    is_labelled = bool(label) or (is_marked and found is TaggingTask)
+    if adds_slots and found.takes_words and is_labelled:
         label = [*label, MARKED]
 
     inputs = list(map(_input_reader(records[0], text, found), records))
@@ -155,7 +149,8 @@ def read_examples(
     if lists is not None:
         add_lists(os.fspath(lists), encoding, language, project)
     values, synonyms = project.finish(_slot_names(found, labels) if project.has_lists else [])
-    return Examples(inputs, targets, labels, found.name, values, synonyms, project.none_label)
+    none_label = project.none_label if found in (ClassificationTask, IntentSlotsTask) else None
+    return Examples(inputs, targets, labels, found.name, values, synonyms, none_label)
 
 
 def iter_inputs(
@@ -256,13 +251,20 @@ def _find_labels(
 ) -> tuple[Rules, list[str], list[Record]]:
     """The task, its label columns, and the records that were annotated."""
     # A row without slots may leave its cell blank, which would not show what the column holds.
-    filled = (r for r in records if not any(is_blank(r.get(column)) for column in named))
+    filled = (r for r in records if not any(has_no_spans(r, column) for column in named))
     known = task or _task_of_inputs(next(filled, records[0]), columns, text, named)
     label = _label_columns(known or _UNKNOWN, records, columns, text, named)
     if len(label) == 1:
         records = annotated_records(records, label[0], (known or _UNKNOWN).has_list_targets)
         known = known or _last_task(lambda task: task.suits_labels(records, label[0]))
     return known or FeaturesTask, label, records
+
+
+def _warn_of_unused_markup(source: str, task: Rules) -> None:
+    announce(
+        f"{source}: the texts mark slots, which the task {task.name!r} does not learn. The markup "
+        "is taken out. To keep it, set markup=False (--no-markup on the command line)."
+    )
 
 
 def _slot_names(task: Rules, labels: Any) -> list[str]:

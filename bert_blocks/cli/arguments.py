@@ -11,7 +11,10 @@ from bert_blocks.version import __version__
 _AddArgument = Callable[..., argparse.Action]
 
 _MODEL_HELP = "a preset, a Hugging Face Hub id, a checkpoint folder or a .keras file"
-_DATA_HELP = "a CSV, TSV, xlsx, Parquet, JSON, JSON Lines, CoNLL, CoNLL-U, fastText or text file"
+_DATA_HELP = (
+    "a CSV, TSV, xlsx, Parquet, JSON, JSON Lines, CoNLL, CoNLL-U, fastText or text file, or a "
+    "project of Rasa, Dialogflow or Snips"
+)
 _QUANTIZATIONS = ["float32", "float16", "int8", "int4"]
 _EXAMPLE = """example:
   bert-blocks train minilm reviews.csv reviews.tflite --megabytes 3
@@ -91,6 +94,20 @@ def _parser() -> argparse.ArgumentParser:
                 help='the text column, or "column 2" without a header; give it twice for pairs',
             )
             sub.add_argument("--encoding", help="the file's encoding (default: detected)")
+            sub.add_argument(
+                "--markup",
+                action=argparse.BooleanOptionalAction,
+                help="whether texts mark slots, like [New York](city) (default: the file shows it)",
+            )
+            sub.add_argument(
+                "--language",
+                metavar="CODE",
+                help="which of a Dialogflow agent's, or all",
+            )
+        if name in ("train", "evaluate"):
+            sub.add_argument(
+                "--none-label", metavar="LABEL", help="the label of the texts to turn away"
+            )
         if reads and name != "predict":
             sub.add_argument("data", help=_DATA_HELP)
             sub.add_argument(
@@ -112,6 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--learning-rate", type=float, metavar="RATE", help="the peak rate (default: by model size)"
     )
+    add("--lists", metavar="FILE", help="slots' values: a table of slot, value and synonyms")
     add("--balanced", action="store_true", help="treat the classes as equally likely")
     add("--lora-rank", type=int, metavar="N", help="train only the head and adapters of this rank")
     _add_run_options(add, must_shrink=False)

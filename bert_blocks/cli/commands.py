@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import io
 import itertools
 import json
 import os
@@ -13,17 +14,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TextIO
 
-from bert_blocks.batches.rows import map_arrays
 from bert_blocks.cli.arguments import parse
-from bert_blocks.cli.common import read, say, show
+from bert_blocks.cli.common import choose_none_label, read, reading_options, say, show
+from bert_blocks.cli.result_rows import result_row
 from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.config.presets import PRESETS
 from bert_blocks.files.writers import Record, write_json_lines, write_table
 from bert_blocks.quiet import quiet
-from bert_blocks.reading import iter_inputs
+from bert_blocks.reading import iter_inputs, iter_rows
 from bert_blocks.runtime.loading import TFLiteModel, load_tflite
 from bert_blocks.storage.atomic import atomic_path, check_destination
-from bert_blocks.tasks import EmbeddingTask, Task
+from bert_blocks.tasks import EmbeddingTask
+from bert_blocks.tasks.classification import Classification
 
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
@@ -94,19 +96,22 @@ def _presets(arguments: argparse.Namespace, results: TextIO) -> None:
 def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
     model = _open(arguments)
     examples = read(arguments.data, model.task, arguments)
+    task = model.text_task
+    if (none_label := choose_none_label(arguments, examples)) is not None:
+        task = task.with_none_label(none_label)
     if arguments.corpus:
-        if not isinstance(model.text_task, EmbeddingTask):
+        if not isinstance(task, EmbeddingTask):
             raise ValueError(f"--corpus is for an embedder. This model's task is {model.task!r}.")
         corpus = iter_inputs(arguments.corpus, encoding=arguments.encoding)
-        figures = model.text_task.report(examples, corpus=corpus, batch_size=arguments.batch_size)
-    elif model.text_task.scores_vocabulary and not isinstance(model, TFLiteModel):
+        figures = task.report(examples, corpus=corpus, batch_size=arguments.batch_size)
+    elif task.scores_vocabulary and not isinstance(model, TFLiteModel):
         figures = model.evaluate(
             examples, batch_size=arguments.batch_size, verbose=0, return_dict=True
         )
     else:
-        figures = model.report(examples, batch_size=arguments.batch_size)
+        figures = task.report(examples, batch_size=arguments.batch_size)
     has_matrix = any(name.endswith("confusion_matrix") for name in figures)
-    labels = {"labels": list(model.text_task.labels)} if has_matrix else {}
+    labels = {"labels": list(task.labels)} if has_matrix else {}
     show({"examples": len(examples), **figures, **labels}, arguments, results)
 
 
@@ -119,47 +124,34 @@ def _predict(arguments: argparse.Namespace, results: TextIO) -> None:
     if suffix in (".xlsx", ".parquet", ".keras", ".tflite"):
         raise ValueError(f"--output must be a .csv, .tsv or .jsonl file. Received: {output}")
     model = _open(arguments)
-    inputs = iter_inputs(
-        arguments.data, task=model.task, text=arguments.text, encoding=arguments.encoding
-    )
+    rows = iter_rows(arguments.data, model.task, **reading_options(arguments))
     task = model.text_task
     size = 1 if arguments.data == "-" and sys.stdin.isatty() else _TEXTS_PER_CHUNK
 
     def batches() -> Iterator[list[Record]]:
-        done = 0
-        while chunk := list(itertools.islice(inputs, size)):
+        done = turned_away = 0
+        while chunk := list(itertools.islice(rows, size)):
+            inputs = [row.input for row in chunk]
             found = task.records(
-                chunk, arguments.batch_size, max_new_tokens=arguments.max_new_tokens
+                inputs, arguments.batch_size, max_new_tokens=arguments.max_new_tokens
             )
-            yield [_echo(x, task) | _plain(y) for x, y in zip(chunk, found, strict=True)]
+            yield [result_row(row, result, task) for row, result in zip(chunk, found, strict=True)]
             done += len(chunk)
+            turned_away += sum(isinstance(x, Classification) and not x.accepted for x in found)
             if output:
-                say(f"{done:,} texts")
+                rejected = f", {turned_away:,} turned away (see `accepted`)" if turned_away else ""
+                say(f"{done:,} texts{rejected}")
 
     with contextlib.ExitStack() as stack:
         if output:
             partial = stack.enter_context(atomic_path(output))
             results = stack.enter_context(partial.open("w", encoding="utf-8", newline=""))
+        elif isinstance(results, io.TextIOWrapper) and not results.isatty():
+            results.reconfigure(encoding="utf-8")  # The system's own may lack the texts' letters.
         if arguments.json or suffix in (".jsonl", ".json"):
             write_json_lines(batches(), results)
         else:
             write_table(batches(), results, "\t" if suffix == ".tsv" else ",")
-
-
-def _echo(item: Any, task: Task) -> Record:
-    """The input, as the first columns of its result."""
-    if isinstance(item, list):
-        return {"words": item}
-    return dict(zip(task.input_names, [item] if isinstance(item, str) else item, strict=False))
-
-
-def _plain(result: Any) -> Any:
-    """The result with dicts in place of its dataclasses."""
-
-    def as_dict(part: Any) -> Any:
-        return dataclasses.asdict(part) if dataclasses.is_dataclass(type(part)) else part
-
-    return map_arrays(as_dict, result)
 
 
 def _demo(arguments: argparse.Namespace, results: TextIO) -> None:

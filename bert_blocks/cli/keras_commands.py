@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import keras
 
 from bert_blocks import checks
-from bert_blocks.cli.common import read, say, show
+from bert_blocks.cli.common import choose_none_label, read, reading_options, say, show
 from bert_blocks.files.examples import PairWithNegatives
 from bert_blocks.reading import iter_inputs
 from bert_blocks.storage.atomic import PathLike, check_destination, join
@@ -28,8 +28,14 @@ from keras_bert_blocks.shrinking.shrink import Shrinking
 from keras_bert_blocks.training.strategy import get_strategy
 
 
-def build(arguments: argparse.Namespace, task: str | None, labels: Any = None) -> TaskModel:
-    options = {"long_text": arguments.long_text} if arguments.long_text else {}
+def build(
+    arguments: argparse.Namespace,
+    task: str | None,
+    labels: Any = None,
+    none_label: str | None = None,
+) -> TaskModel:
+    given = {"long_text": arguments.long_text, "none_label": none_label}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     model = build_bert(
         arguments.model,
         task=task or "auto",
@@ -58,7 +64,7 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
     if arguments.epochs not in (None, "auto"):
         checks.check_integer("--epochs", arguments.epochs)
     check_destination(arguments.output)
-    examples = read(arguments.data, arguments.task, arguments)
+    examples = read(arguments.data, arguments.task, arguments, arguments.lists)
     if not arguments.task and isinstance(examples.inputs[0], PairWithNegatives):
         examples = dataclasses.replace(examples, task=EmbeddingTask.name)
     if examples.task == FeaturesTask.name:
@@ -67,6 +73,7 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
             "text alone with --task masked_lm or, for pairs, --task embedding."
         )
     held_out = arguments.validation and read(arguments.validation, examples.task, arguments)
+    none_label = choose_none_label(arguments, examples, held_out)
     keras.utils.set_random_seed(arguments.seed)
     with get_strategy().scope(), warnings.catch_warnings():
         # A model without a head needs no warning that its new one is untrained: training is next.
@@ -74,8 +81,8 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
         # A model whose labels cover those of the data keeps them all, and so keeps its head.
         own = own_labels(arguments.model, examples.task)
         lists = zip(label_lists(examples.labels), label_lists(own), strict=False)
-        covered = own and all(set(needed) <= set(known) for needed, known in lists)
-        model = build(arguments, examples.task, own if covered else examples.labels)
+        covered = own and all(set(needed) <= {*known, none_label} for needed, known in lists)
+        model = build(arguments, examples.task, own if covered else examples.labels, none_label)
     if not is_file:
         check_heads(model)
     if arguments.learning_rate is not None:
@@ -124,7 +131,7 @@ def _read_for_shrinking(path: str, task: str, arguments: argparse.Namespace) -> 
     """Reads what a model is shrunk on. An embedder needs no pairs, only texts."""
     if TASKS[task].output_kind != "vector":
         return read(path, task, arguments)
-    return list(iter_inputs(path, task=task, text=arguments.text, encoding=arguments.encoding))
+    return list(iter_inputs(path, task=task, **reading_options(arguments)))
 
 
 def _plan_shrinking(

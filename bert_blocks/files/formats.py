@@ -66,7 +66,7 @@ def open_records(
     if not path.exists():
         raise FileNotFoundError(f"{path}: there is no such file. Check the path.")
     if path.is_dir() or (path.is_file() and suffix in opening.SUFFIXES):
-        return opening.open_project(path, encoding, language)
+        return opening.open_project(path, suffix, encoding, language)
     if not path.is_file():
         raise OSError(f'{path} is a pipe or a device. Give a file, or "-" for standard input.')
     if suffix not in _SUFFIXES:

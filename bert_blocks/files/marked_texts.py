@@ -12,7 +12,18 @@ from bert_blocks.files.records import show
 
 # Below these shares of the texts, marks are taken for strays, as any large corpus has some.
 _FEW, _VERY_FEW = 0.05, 0.01
-_LINK_WORDS = {"here", "click here", "link", "this link", "url", "href", "docs", "guide", "readme"}
+# Words and targets that are usual in links. A slot may have them, but then it proves nothing.
+_LINK_WORDS = {
+    "here",
+    "click here",
+    "link",
+    "this link",
+    "url",
+    "docs",
+    "guide",
+    "readme",
+    "license",
+}
 _SETTLE = (
     "Set markup=True (--markup on the command line) to read slots, or markup=False (--no-markup) "
     "to keep the texts as they are"
@@ -25,54 +36,59 @@ class MarkedTexts:
     def __init__(self, texts: Iterable[tuple[str, str]]) -> None:
         #: How often each name is given to a clear slot.
         self.names: Counter[str] = Counter()
-        self._mistyped: Counter[str] = Counter()
+        self._mistyped: dict[str, set[str]] = {}  # The words before each name, as in [Rome] (city).
         self._texts = self._marked_texts = self._lookalikes = self._link_like_slots = 0
-        self._first_mark: str | None = None
+        self._first_slot: str | None = None
         self._first_doubt: dict[str, str] = {}
         for where, text in texts:
+            attempts = [self._count(mark, where, text) for mark in find_marks(text)]
+            self._marked_texts += any(attempts)
             self._texts += 1
-            # A list, since `any` must not stop before every mark has been counted.
-            self._marked_texts += any([self._count(m, where, text) for m in find_marks(text)])  # noqa: C419
 
     def _count(self, mark: Mark, where: str, text: str) -> bool:
         """Counts a mark, and returns whether it looks like an attempt at a slot."""
+        self._lookalikes += mark.kind in (Kind.LINK_OR_CODE, Kind.DOUBTFUL)
+        if mark.slot is None:
+            return mark.kind is Kind.BROKEN
+        name, words = mark.slot.name, text[mark.slot.start : mark.slot.end]
         quote = f"{where}: {show(text[mark.start : mark.end])}"
-        name = mark.slot.name if mark.slot else ""
-        words = text[mark.slot.start : mark.slot.end] if mark.slot else ""
-        self._lookalikes += mark.kind in (Kind.LINK, Kind.DOUBTFUL)
         if mark.kind is Kind.SLOT:
             self.names[name] += 1
-            self._link_like_slots += bool({name.lower(), words.lower()} & _LINK_WORDS)
-        elif mark.kind is Kind.MISTYPED:
-            self._mistyped[name] += 1
-        elif mark.kind is Kind.DOUBTFUL and not words.isdigit():  # a[0](x) is surely code.
+            self._first_slot = self._first_slot or quote
+            is_link_like = name == words or {name.lower(), words.lower()} & _LINK_WORDS
+            self._link_like_slots += bool(is_link_like)
+            return True
+        if mark.kind is Kind.MISTYPED and text[mark.end - 1] in ")）":
+            self._mistyped.setdefault(name, set()).add(words)
+            return len(self._mistyped[name]) > 1
+        if mark.kind is Kind.DOUBTFUL:
             self._first_doubt.setdefault(name, quote)
-        is_attempt = mark.kind in (Kind.SLOT, Kind.BROKEN) or self._mistyped[name] > 1
-        if is_attempt and self._first_mark is None:
-            self._first_mark = quote
-        return is_attempt
+        return False
 
     @property
     def has_marks(self) -> bool:
         return self._marked_texts > 0
 
     def show_slots(self, beside_intents: bool) -> bool:
-        """Whether the marks are clearly slots. Beside a column of intents, less is needed."""
+        """Whether the marks are clearly slots. Beside a column of intents, less is needed.
+
+        Slots show themselves by names that recur, and by a file without other links or code.
+        """
         share = self._marked_texts / max(self._texts, 1)
         slots = self.names.total() - self._link_like_slots
         recurring = sum(n for n in self.names.values() if n > 1) - self._link_like_slots
-        if beside_intents:
-            only_links = self._link_like_slots > 0 and not slots
-            return recurring > 0 or (share >= _VERY_FEW and not only_links)
-        if recurring > self._lookalikes and share >= _VERY_FEW:
+        if recurring > self._lookalikes and (beside_intents or share >= _VERY_FEW):
             return True
-        return slots > 1 and not self._lookalikes and share >= _FEW
+        if not beside_intents:
+            return slots > 1 and not self._lookalikes and share >= _FEW
+        # Markup of which every piece is broken is still markup, whose errors must be reported.
+        return (slots > 0 and share >= _VERY_FEW) or (not self.names and share >= _FEW)
 
     def report_doubt(self) -> None:
         """For marks that are not clearly slots: an error, or a warning if they are rare."""
-        if not self.names:
+        if self._first_slot is None:
             return
-        doubt = f"{self._first_mark} may be a slot, or else a link or code"
+        doubt = f"{self._first_slot} may be a slot, or else a link or code"
         if self._marked_texts >= _FEW * self._texts:
             raise ValueError(f"{doubt}. {_SETTLE}.")
         announce(f"{doubt}. Few texts have such marks, so they are kept as text. {_SETTLE}.")
@@ -90,7 +106,7 @@ class MarkedTexts:
     def read(self, where: str, text: str, trusted: bool) -> tuple[str, list[Slot]]:
         """One of the texts without its markup, and its slots."""
         # Without any clear slot, a name that recurs in "[Rome] (city)" shows what was meant.
-        known = self.names or {name for name, count in self._mistyped.items() if count > 1}
+        known = self.names or {name for name, words in self._mistyped.items() if len(words) > 1}
         return unmark(text, where, known, trusted)
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from bert_blocks.files.records import show
 
 # Code in backticks is matched whole, so that the brackets in it are passed over. A backtick after
-# a letter is someone's apostrophe.
-_TOKEN = re.compile(r"```.*?```|(?<![A-Za-z`])``?[^`\n]+`+|\\?[\[\]]", re.DOTALL)
+# a letter is someone's apostrophe, and a bracket after ESC starts a terminal's colour code.
+_TOKEN = re.compile(r"```.*?```|(?<![A-Za-z`])``?[^`\n]+`+|(?<!\x1b)\\?[\[\]]", re.DOTALL)
 # A slot's name has a letter of any script, at most three words, and no punctuation but _ - and .
 _WORD = r"[^\s!-,/:-@\[-^`{-~（）]{1,60}"
 _NAME = rf"(?=[\d_]{{0,9}}[^\W\d_]){_WORD}(?: {_WORD}){{0,2}}"
@@ -20,7 +20,7 @@ _IS_NAME = re.compile(_NAME).fullmatch
 _ROUND_TARGET = re.compile(r"\(([^()\[\]\n]*)\)")
 _JSON_TARGET = re.compile(r"(\[\s*)?\{[^{}\[\]]{0,500}?\bentity\b")
 _LINK_TARGET = re.compile(
-    r"""\(\s*(
+    r"""\(\s*["']?(
         [a-z][a-z\d+.-]{0,30}:// | (mailto|tel|sms|data|javascript): | www\. | [/\#<] | \.\.?/
         | [^\s()\[\]:]{1,300}\.(md|rst|txt|html?|php|pdf|png|jpe?g|gif|svg|py|js|ipynb
             |com|org|net|edu|gov|io)[\s)/\#?]
@@ -31,7 +31,7 @@ _AFTER_IDENTIFIER = re.compile(r"([A-Za-z_]\d{0,9}|[)\]]|\?\.)\Z")
 _LAMBDA_CAPTURE = re.compile(r"[&=].*|this", re.DOTALL)
 _UNCLOSED_TARGET = re.compile(rf"\({_NAME}")
 _UNCLOSED_WORDS = re.compile(rf"\[[^\[\]()]+\({_NAME}\)")
-_MISTYPED_TARGET = re.compile(rf" {{0,3}}[(（\[{{]({_NAME})[)）\]}}]")
+_MISTYPED_TARGET = re.compile(rf"(?: {{0,3}}[(（]|[\[{{])({_NAME})[)）\]}}]")
 
 _HOW_TO_MARK = "Mark each slot like [New York](city), and write \\[ for a bracket that is only text"
 
@@ -56,8 +56,8 @@ class Slot(NamedTuple):
 
 class Kind(Enum):
     SLOT = auto()
-    DOUBTFUL = auto()  # A slot's form, but more likely code or a path: a[0](x), [it](docs/setup).
-    LINK = auto()
+    DOUBTFUL = auto()  # A slot's form, but more likely code or a path: on[key](event), [it](a/b).
+    LINK_OR_CODE = auto()
     MISTYPED = auto()  # Nearly a slot's form, but prose has it too: [New York] (city).
     BROKEN = auto()  # Part of a slot's form, with a bracket missing.
     UNCLOSED = auto()  # An opening bracket alone.
@@ -121,7 +121,7 @@ def _closing_mark(text: str, start: int | None, close: int, follows_mark: bool) 
     """The mark whose words end at the bracket `close`. `start` is the bracket that opened them."""
     after = close + 1
     if _LINK_TARGET.match(text, after):
-        return Mark(Kind.LINK, start or 0, after)
+        return Mark(Kind.LINK_OR_CODE, start or 0, after)
     target = _ROUND_TARGET.match(text, after)
     is_json = bool(_JSON_TARGET.match(text, after))
     if start is None:
@@ -133,6 +133,8 @@ def _closing_mark(text: str, start: int | None, close: int, follows_mark: bool) 
     is_code = not follows_mark and _follows_identifier(text, start)
     if target:
         name, _, value = (part.strip() for part in target[1].partition(":"))
+        if is_code and (not _IS_NAME(name) or len(name) == close - start - 1 == 1):
+            return Mark(Kind.LINK_OR_CODE, start, after)  # As in a[0](x) or f[i](x, y).
         is_code = is_code or bool(_LAMBDA_CAPTURE.fullmatch(text, start + 1, close))
         is_clear = _IS_NAME(name) and not is_code and close > start + 1
         slot = Slot(start + 1, close, name, name, value or None)
@@ -170,7 +172,7 @@ def unmark(
     Args:
         where: The text's place, for errors.
         known: Names of slots. They show that "a[pm](half)" is a slot, and "[Rome] (city)" a slip.
-        trusted: Whether all that has a slot's form is one, unless it is a link or in backticks.
+        trusted: Whether all that has a slot's form is one, unless it is plainly a link or code.
     """
     kept: list[Mark] = []
     for mark in find_marks(text):

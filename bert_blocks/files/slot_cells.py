@@ -10,7 +10,7 @@ from bert_blocks.files.marked_texts import MarkedTexts
 from bert_blocks.files.markup import find_marks
 from bert_blocks.files.offsets import has_no_spans, read_spans
 from bert_blocks.files.projects.project import Project
-from bert_blocks.files.records import Record, key, show, spelling
+from bert_blocks.files.records import Record, key, show
 from bert_blocks.files.values import unpack
 
 #: The column that marked slots are put in. No text file can have one of this name.
@@ -28,15 +28,15 @@ class SlotCells:
         self._has_plain_texts = len(text) == 1 and not holds_words(records[0], text)
         self._beside_intents = "intent" in (map(key, label) if label else columns.names)
         self._label_columns = label or _named(columns, _MAY_HOLD_SPANS)
-        #: The columns for spans in which every cell is blank.
-        self.blank_columns = [
-            name
-            for name in _named(columns, SPANS)
-            if self._has_plain_texts and all(has_no_spans(record, name) for record in records)
-        ]
+        self._span_columns = _named(columns, SPANS) if self._has_plain_texts else []
 
-    def is_filled(self, column: str) -> bool:
-        return spelling(column) not in map(spelling, self.blank_columns)
+    def idle_columns(self, is_marked: bool) -> list[str]:
+        """The columns named for spans that give none: those left blank, or replaced by markup."""
+        return [
+            name
+            for name in self._span_columns
+            if (is_marked and not self.offsets) or all(has_no_spans(r, name) for r in self._records)
+        ]
 
     @cached_property
     def offsets(self) -> str | None:
@@ -128,7 +128,8 @@ def without_markup(
         return marks if marks.show_slots("intent" in columns.names) else None
 
     for record in records:
-        if may_be_marked(record) and any(find_marks(record[text])) and (marks := file_marks()):
+        has_marks = isinstance(cell := record.get(text), str) and any(find_marks(cell))
+        if has_marks and may_be_marked(record) and (marks := file_marks()):
             with suppress(ValueError):  # What users typed is never refused for its brackets.
                 record[text], _ = marks.read(record.where, record[text], trusted)
         yield record

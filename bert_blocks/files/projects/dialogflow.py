@@ -35,7 +35,9 @@ class _Definition:
 
 
 def is_agent(folder: Folder) -> bool:
-    return any(name.parts[0] == "intents" and name.suffix == ".json" for name in folder.names)
+    intents = [name for name in folder.names if name.parts[0] == "intents"]
+    has_phrases = (_ES_LIST.match(name.stem) or "trainingPhrases" in name.parts for name in intents)
+    return bool(intents) and (_AGENT in folder.files or any(has_phrases))
 
 
 def read_agent(folder: Folder, project: Project, language: str | None) -> None:

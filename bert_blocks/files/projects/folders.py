@@ -80,6 +80,7 @@ def _members(archive: zipfile.ZipFile) -> dict[PurePosixPath, Path | zipfile.Pat
         if name.parts and not member.is_dir() and all(map(_is_data, name.parts))
     }
     # Zipping a folder puts everything inside one of that name.
-    if len({name.parts[0] for name in files}) == 1 and all(name.parts[1:] for name in files):
+    tops = {name.parts[0] for name in files}
+    if len(tops) == 1 and tops != {"intents"} and all(name.parts[1:] for name in files):
         return {PurePosixPath(*name.parts[1:]): file for name, file in files.items()}
     return files

@@ -26,10 +26,10 @@ def json_project(document: Any, path: str) -> Project | None:
     return None
 
 
-def open_project(path: Path, encoding: str | None, language: str | None) -> Project:
+def open_project(path: Path, suffix: str, encoding: str | None, language: str | None) -> Project:
     """Reads a folder, or a file with one of the `SUFFIXES`."""
     project = Project(str(path))
-    if path.suffix.lower() in rasa.YAML_SUFFIXES and not path.is_dir():
+    if suffix in rasa.YAML_SUFFIXES and not path.is_dir():
         rasa.read_yaml_file(TextFile.detect(path, encoding), project)
         return project
     with open_folder(path, encoding) as folder:

@@ -36,8 +36,9 @@ class Project:
 
     def add_example(self, where: str, text: str, intent: str | None, slots: Iterable[Slot]) -> None:
         if text.strip():
-            values = text, intent, self.note_slots(where, text, slots) or None
-            self._records.append(Record(where, ("text", "intent", "entities"), values))
+            fields = {"text": text} if intent is None else {"text": text, "intent": intent}
+            cells = [*fields.values(), self.note_slots(where, text, slots) or None]
+            self._records.append(Record(where, [*fields, "entities"], cells))
 
     def add_chunks(self, where: str, intent: str, chunks: Iterable[Chunk]) -> None:
         """Adds an example that is given in pieces, as Dialogflow and Snips give it."""

@@ -22,6 +22,7 @@ from bert_blocks.files.records import Record
 
 YAML_SUFFIXES = (".yml", ".yaml")
 _JSON_KEY = "rasa_nlu_data"
+_JSON_HEAD = 4096  # The only key of such a file comes within its first bytes.
 _DIALOGUE_KEYS = ("stories", "rules", "responses", "flows")
 # What Rasa writes or keeps for testing, which must not be trained on.
 _TEST_FOLDERS = {"tests", "train_test_split", "results"}
@@ -44,25 +45,29 @@ def read_folder(folder: Folder, project: Project) -> bool:
 
     Returns whether there was any NLU data.
     """
-    names = [name for name in folder.names if name.suffix.lower() in (*YAML_SUFFIXES, ".json")]
-    has_data_folder = any(name.parts[0] == "data" for name in names)
+    names = [name for name in folder.names if _may_hold_examples(folder, name)]
+    read = [name for name in names if name.parts[0] == "data"]
+    read = read or [name for name in names if name.parts[0] not in _TEST_FOLDERS]
     found = False
-    for name in names:
-        is_yaml = name.suffix.lower() in YAML_SUFFIXES
-        if name.parts[0] in _TEST_FOLDERS or (has_data_folder and name.parts[0] != "data"):
-            if is_yaml:
-                project.skip("files", str(name))
-        elif is_yaml:
-            found |= _add_yaml(folder.file(name), project, name)
-        elif any(_JSON_KEY in line for line in folder.file(name)):
-            file = folder.file(name)
-            if is_rasa_json(document := json_document(file)):
-                read_json(document, str(file.path), project)
-                found = True
-    for name in folder.names:
-        if name.parts[0] == "data" and name.suffix.lower() in (".md", ".txt"):
-            project.skip("files", str(name))
+    for name in read:
+        file = folder.file(name)
+        if name.suffix.lower() in YAML_SUFFIXES:
+            found |= _add_yaml(file, project, name)
+        elif is_rasa_json(document := json_document(file)):
+            read_json(document, str(file.path), project)
+            found = True
+    older = [n for n in folder.names if n.parts[0] == "data" and n.suffix in (".md", ".txt")]
+    for name in sorted({*names, *older} - set(read)):
+        project.skip("files", str(name))
     return found
+
+
+def _may_hold_examples(folder: Folder, name: PurePosixPath) -> bool:
+    """A project's other JSON, such as a knowledge base, is not parsed, so it cannot be at fault."""
+    if name.suffix.lower() != ".json":
+        return name.suffix.lower() in YAML_SUFFIXES
+    with folder.files[name].open("rb") as stream:
+        return _JSON_KEY.encode() in stream.read(_JSON_HEAD)
 
 
 def _add_yaml(file: TextFile, project: Project, name: PurePosixPath | None = None) -> bool:
@@ -183,6 +188,7 @@ def _json_slots(example: Object, text: str, where: str) -> list[Slot]:
         return read_spans(Record(where, ["entities"], [entities]), "entities", text)
 
     entities = numbered(optional(example, "entities", list, where), where, "entity")
+    entities = [(place, _with_quote(fields, text)) for place, fields in entities]
     checked([fields for _, fields in entities])  # Refuses spans that overlap.
     slots = []
     for place, fields in entities:
@@ -191,3 +197,15 @@ def _json_slots(example: Object, text: str, where: str) -> list[Slot]:
         value = optional(fields, "value", str, place) or None
         slots.append(Slot(start, end, name, entity, value, ("groups",) * ("group" in fields)))
     return slots
+
+
+def _with_quote(entity: Object, text: str) -> Object:
+    """Has the offsets checked against the value, where that seems to be a copy of the words.
+
+    Otherwise offsets that are a little off would make the wrong words a synonym of the right ones.
+    """
+    start, end, value = (entity.get(name) for name in ("start", "end", "value"))
+    if not (isinstance(start, int) and isinstance(end, int) and isinstance(value, str)):
+        return entity
+    is_elsewhere = value in text and text[start:end].casefold() != value.casefold()
+    return entity | {"text": value} if is_elsewhere and end - start == len(value) else entity

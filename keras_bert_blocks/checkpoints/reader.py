@@ -87,6 +87,8 @@ class Checkpoint(Source):
     def _saved_options(self, task: type[Task]) -> dict[str, Any]:
         """transformers keeps our key in config.json, even when it gives the model another head."""
         saved = self._settings.get(translate.OWN_KEY, {})
+        if "none_label" not in task.default_options:  # The other options suit related tasks too.
+            saved = {name: value for name, value in saved.items() if name != "none_label"}
         options = {name for other in TASKS.values() for name in other.default_options}
         if (saved.keys() & options) - task.default_options.keys():
             checks.announce(f"{self.name} keeps the options of another task, which are not used.")

@@ -108,7 +108,9 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
         weights_file = stack.enter_context(atomic.atomic_path(atomic.join(folder, WEIGHTS_FILE)))
         safetensors.numpy.save_file(tensors, weights_file, {"format": "pt"})
         has_history = record.from_scratch or record.has_unknown_history
-        if has_history or record.familiarity or record.on_pairs or record.export_defaults:
+        has_rules = record.synonyms or record.intent_slots or record.threshold is not None
+        has_settings = record.on_pairs or record.export_defaults
+        if has_history or has_rules or has_settings or record.familiarity:
             record.stamp = file_stamp(weights_file)
             files[fit_record.FILE] = record.to_bytes()
         for name, content in files.items():

@@ -1,8 +1,9 @@
 """BERT's optimizer recipe."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
+import numpy as np
 from keras import ops
 
 from bert_blocks import checks
@@ -16,6 +17,15 @@ Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 # the full epsilon, which would slow its learning and cost a point of F1 on CoNLL. Other weights
 # need the full epsilon, so that rounding noise does not move them.
 _TABLE_EPSILON = 0.01
+
+
+class Steering(NamedTuple):
+    """How one weight learns unlike the rest."""
+
+    #: Its rate, as a multiple of theirs.
+    speed: float
+    #: `[columns, columns]`. Its gradient is multiplied by this, so that columns learn together.
+    sharing: np.ndarray
 
 
 def create_optimizer(
@@ -92,6 +102,8 @@ class BertAdamW(keras.optimizers.AdamW):
         self.total_steps = total_steps
         self.warmup = warmup
         self.layer_decay = layer_decay
+        #: By the index of a weight. It is not saved, and is read when a step is traced.
+        self.steering: dict[int, Steering] = {}
         # The first update of the schedule, and its length. A length of 0 means a constant rate.
         # "int" is int64 on TensorFlow, which keeps int32 variables on the host, out of XLA's reach
         # on a GPU. It is int32 on JAX, which has no int64 by default.
@@ -217,6 +229,9 @@ class BertAdamW(keras.optimizers.AdamW):
         kept = ops.cast(1 - learning_rate * decay, variable.dtype) if decay else 1.0
         learning_rate = self._decayed_by_depth(variable, learning_rate)
         index = self._get_variable_index(variable)
+        if steering := self.steering.get(index):
+            gradient = ops.matmul(gradient, ops.cast(steering.sharing, gradient.dtype))
+            learning_rate = learning_rate * steering.speed
         epsilon = self.epsilon * (_TABLE_EPSILON if self._is_table[index] else 1)
         if decay:
             self.assign(variable, variable * kept)

@@ -8,8 +8,12 @@ import filelock
 import hypothesis
 import pytest
 
-# Tiny models spend their time compiling, not running.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Tiny models spend their time compiling, not running. XLA's older emitters take a quarter as long.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
+)
 if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's idle threads would spin on the other's core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -62,14 +66,19 @@ def data_dir():
 
 
 @pytest.fixture(scope="session")
-def quickstart(tmp_path_factory):
+def shared_folder(tmp_path_factory):
+    """A temporary folder that is the same for all of this run's workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def quickstart(shared_folder):
     """One run of examples/quickstart.py, shared by all workers.
 
     Several runs of pytest share it too if BERT_BLOCKS_QUICKSTART names a folder for it.
     """
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    folder = Path(os.environ.get("BERT_BLOCKS_QUICKSTART", shared / "quickstart"))
+    folder = Path(os.environ.get("BERT_BLOCKS_QUICKSTART", shared_folder / "quickstart"))
     folder.mkdir(parents=True, exist_ok=True)
     printed = folder / "printed.json"
     with filelock.FileLock(folder / "lock"):

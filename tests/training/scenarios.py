@@ -157,11 +157,6 @@ ON_WORKERS = [
 ]
 
 
-@functools.cache
-def on_one_device(scenario):
-    return SCENARIOS[scenario](ONE_DEVICE)
-
-
 def assert_same_run(actual, expected, half_precision=False, atol=1e-5):
     """Rounding to half precision depends on how sums are split, so those runs only stay near."""
     assert actual.keys() == expected.keys()

@@ -8,7 +8,7 @@ import pytest
 
 from keras_bert_blocks import export_tflite, load_tflite
 from tests.helpers import ALL_TASKS, assert_close, examples, run_python, tiny_model
-from tests.training.scenarios import assert_same_run, on_one_device
+from tests.training.scenarios import assert_same_run
 
 pytestmark = pytest.mark.slow
 NAMES = [
@@ -29,7 +29,7 @@ def trained(request, tmp_path_factory):
 
 
 # One test for each process, so that parallel test workers do not each start their own.
-def test_another_backend_trains_alike_and_tensorflow_takes_over(trained):
+def test_another_backend_trains_alike_and_tensorflow_takes_over(trained, on_one_device):
     folder, results = trained
     for name in NAMES:
         print(name)

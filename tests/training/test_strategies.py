@@ -11,7 +11,6 @@ from tests.training.scenarios import (
     SCENARIOS,
     assert_same_run,
     mirrored,
-    on_one_device,
     train,
     user_model,
 )
@@ -35,7 +34,7 @@ def test_every_task_has_a_scenario():
 
 
 @pytest.mark.parametrize(("scenario", "replicas"), list(replica_cases()))
-def test_mirrored_replicas_match_one_device(scenario, replicas):
+def test_mirrored_replicas_match_one_device(scenario, replicas, on_one_device):
     assert_same_run(
         SCENARIOS[scenario](mirrored(replicas)), on_one_device(scenario), "16" in scenario
     )
@@ -44,11 +43,11 @@ def test_mirrored_replicas_match_one_device(scenario, replicas):
 @pytest.mark.parametrize(
     "strategy", [lambda: mirrored(1), lambda: tf.distribute.OneDeviceStrategy("CPU:1")]
 )
-def test_single_device_strategies(strategy):
+def test_single_device_strategies(strategy, on_one_device):
     assert_same_run(SCENARIOS["accumulation"](strategy()), on_one_device("accumulation"))
 
 
-def test_accumulation_equals_the_larger_batch():
+def test_accumulation_equals_the_larger_batch(on_one_device):
     larger = train(tf.distribute.get_strategy(), "token_classification", batch_size=8)
     assert_same_run(on_one_device("accumulation"), larger)
 

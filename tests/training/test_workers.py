@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tests.helpers import ROOT, assert_close
 from tests.training import worker
-from tests.training.scenarios import ON_WORKERS, assert_same_run, on_one_device
+from tests.training.scenarios import ON_WORKERS, assert_same_run
 
 pytestmark = pytest.mark.slow
 #: The time within which docs/distributed.md says that the others notice a dead worker.
@@ -65,7 +65,7 @@ def run(job, folder, count=2):
     ]
 
 
-def test_two_workers_match_one_device(tmp_path):
+def test_two_workers_match_one_device(tmp_path, on_one_device):
     results = run("scenarios", tmp_path)
     for name in ON_WORKERS:
         for result in results:

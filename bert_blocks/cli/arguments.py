@@ -174,7 +174,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sequence-length", type=int, metavar="N", help="give a .tflite file this fixed length")
     add("--samples", metavar="FILE", help="texts like the real ones, to calibrate and check on")
     add = command("demo", "Write a web page that runs a .tflite file in the browser.")
-    add("model", help="a .tflite file that was exported with --inputs text")
+    add("model", help="a .tflite file that takes text, or with --serve, a page's folder")
     add("-o", "--output", metavar="FOLDER", help="default: NAME-demo, beside the file")
     add("--runtime", metavar="FOLDER", help="a node_modules with LiteRT.js (default: use a CDN)")
     add("--serve", action="store_true", help="serve the page to this machine until interrupted")

@@ -97,7 +97,8 @@ def _evaluate(arguments: argparse.Namespace, results: TextIO) -> None:
     model = _open(arguments)
     examples = read(arguments.data, model.task, arguments)
     task = model.text_task
-    if (none_label := choose_none_label(arguments, examples)) is not None:
+    is_own = arguments.none_label is not None and arguments.none_label == task.none_label
+    if not is_own and (none_label := choose_none_label(arguments, examples)) is not None:
         task = task.with_none_label(none_label)
     if arguments.corpus:
         if not isinstance(task, EmbeddingTask):

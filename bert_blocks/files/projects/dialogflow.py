@@ -146,12 +146,14 @@ def _add_intent(
 
 
 def _chunks(phrase: Object, where: str, entities: dict[str, str]) -> Iterator[Chunk]:
-    parts = required(phrase, "parts" if "parts" in phrase else "data", list, where)
+    is_cx = "parts" in phrase
+    parts = required(phrase, "parts" if is_cx else "data", list, where)
     for place, part in numbered(parts, where, "part"):
         name = optional(part, "parameterId", str, place) or optional(part, "alias", str, place)
         entity = (optional(part, "meta", str, place) or entities.get(name, "")).removeprefix("@")
         name = "" if entity == _NO_SLOT else name or entity.removeprefix("sys.")
-        yield optional(part, "text", str, place), name, entity
+        # CX writes protocol buffers' JSON, which leaves an empty text out.
+        yield (optional if is_cx else required)(part, "text", str, place), name, entity
 
 
 def _add_entity(entity: _Definition, entries: list[tuple[str, Object]], project: Project) -> None:

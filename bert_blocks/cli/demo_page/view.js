@@ -113,7 +113,7 @@ export function showResult({ best, applying, spans, values }, texts, unread, mil
 function doubtAbout({ accepted, familiarity, score }) {
   if (!accepted) return ["None of these.", "It is unlike what the model has learnt."];
   if (familiarity !== null && familiarity < USUAL_FAMILIARITY) {
-    return ["Unsure.", `It is little like the examples (familiarity ${familiarity.toFixed(2)}).`];
+    return ["Unsure.", `This is unusual for the model (familiarity ${familiarity.toFixed(2)}).`];
   }
   return score < SURE ? ["Unsure.", "Another answer is likely too."] : null;
 }

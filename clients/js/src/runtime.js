@@ -33,10 +33,9 @@ export async function startLiteRt(folder, loadScript) {
  */
 function start(folder, loadScript) {
   const hooks = loadScript ? hooksWithoutPage(loadScript) : { Module: { printErr } };
-  // Where there is no WebGPU, LiteRT.js would warn of that, though these files run on the CPU.
+  // LiteRT.js would wake the GPU, or warn that there is none, though these files run on the CPU.
   const { create } = Environment;
-  const hasWebGpu = "gpu" in (globalThis.navigator ?? {});
-  const withoutGpu = hasWebGpu ? {} : { create: () => create({ webGpuDevice: null }) };
+  const withoutGpu = { create: () => create({ webGpuDevice: null }) };
   return whileSet(globalThis, hooks, () =>
     whileSet(Environment, withoutGpu, () => loadLiteRt(folder)),
   );

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import filelock
@@ -10,14 +9,13 @@ from tests.clients.common import NODE_MODULES, PACKAGE, record, requests, run
 
 
 @pytest.fixture(scope="session")
-def built_once(tmp_path_factory):
+def built_once(shared_folder):
     """Returns a folder that `build` has filled, in this worker of xdist or in another."""
-    base = tmp_path_factory.getbasetemp()
-    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
     def get(name, build):
-        folder, done = base / f"clients-{name}", base / f"clients-{name}.done"
-        with filelock.FileLock(base / f"clients-{name}.lock"):
+        folder = shared_folder / f"clients-{name}"
+        done = folder.with_suffix(".done")
+        with filelock.FileLock(folder.with_suffix(".lock")):
             if not done.exists():
                 folder.mkdir(exist_ok=True)
                 build(folder)
@@ -69,19 +67,14 @@ def app(built_once, node_modules):
 
 
 @pytest.fixture(scope="module")
-def playwright(node_modules):
+def chromium(node_modules):
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def chromium(playwright):
     no_network = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    browser = playwright.chromium.launch(
-        executable_path=shutil.which("chromium"),
-        args=[no_network, "--no-proxy-server", "--disable-gpu", "--disable-quic"],
-    )
-    yield browser
-    browser.close()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=[no_network, "--no-proxy-server", "--disable-gpu", "--disable-quic"],
+        )
+        yield browser
+        browser.close()

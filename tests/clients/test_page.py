@@ -10,6 +10,7 @@ import pytest
 
 from bert_blocks.cli import demo
 from keras_bert_blocks import export_tflite, load_tflite
+from tests.clients import firefox
 from tests.clients.common import MARKUP, NODE_MODULES, OLD_TAGGER, served, units
 from tests.export.tflite.common import LONG, SHORT, put_on_grid, wide_model
 from tests.graph_tokenizer.common import AWKWARD, random_texts
@@ -240,18 +241,18 @@ def test_the_page_runs_an_int4_file(chromium, opened, tmp_path):
             assert bars == pytest.approx(expected, rel=0.05, abs=0.06), text
 
 
-def test_the_quickstarts_page_in_firefox(playwright, opened, real_files):
+def test_the_quickstarts_page_in_firefox(node_modules, real_files, tmp_path):
     if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("install Firefox")
-    no_network = {"network.dns.disabled": True, "network.proxy.type": 0}
-    # This channel drives an ordinary Firefox, through WebDriver BiDi.
-    firefox = playwright.firefox.launch(
-        channel="moz-firefox", executable_path=program, firefox_user_prefs=no_network
-    )
+    demo.write_page(real_files / "app.tflite", tmp_path / "page", node_modules)
     cases, others = json.loads((real_files / "cases.json").read_text()), 0
-    with contextlib.closing(firefox), opened(firefox, real_files / "app.tflite") as page:
-        for (text,), parse in typable(cases, "app.tflite", "parse"):
-            shown = typed(page, text)
+    with served(tmp_path / "page") as address, firefox.started(program, tmp_path / "me") as command:
+        command("Navigate", url=address)
+        command("FindElement", using="css selector", value="body[aria-busy=false]")
+        for case in cases:
+            (text,), parse = case["texts"], case["expected"]
+            script = f"return ({TYPE})(arguments[0])"
+            shown = command("ExecuteScript", script=script, args=[[text, "#text"]])
             expected = [parse["label"]] * parse["accepted"], marks_of(parse["entities"])
             others += (shown["chosen"], shown["marks"]) != expected
     print(f"{len(cases) - others} of {len(cases)} texts have Python's label, verdict and spans.")

@@ -1,9 +1,11 @@
-"""Trains MiniLM on labelled text, shrinks it to a 3 MB TFLite file, and gives that file raw text.
+"""Builds an assistant with MiniLM, shrinks it to a 3 MB TFLite file, and gives that file raw text.
 
-Without a file, it uses requests.csv: 40 model-written, model-labelled requests to a shop.
+Without a file of yours, it learns from assistant.csv, a dozen rows for each intent, and is tried on
+assistant_messages.csv, which it has not seen. Both are model-written and model-labelled.
 """
 
 import argparse
+import dataclasses
 import os
 import random
 import warnings
@@ -29,44 +31,89 @@ try:
 finally:
     os.dup2(stderr, 2)
 
-SAMPLE = Path(__file__).parent / "requests.csv"
-NEW_SENTENCES = ["My order has not arrived.", "I cannot remember my password."]
+SAMPLE = Path(__file__).parent / "assistant.csv"
+NEW_MESSAGES = Path(__file__).parent / "assistant_messages.csv"
+ENOUGH_TO_SPARE = 500  # With fewer rows, the model needs every one.
+
+
+def some_rows(data, numbers: list[int]):
+    inputs, targets = ([column[n] for n in numbers] for column in (data.inputs, data.targets))
+    return dataclasses.replace(data, inputs=inputs, targets=targets)
+
+
+def read(arguments: argparse.Namespace):
+    """Returns the examples to learn from, and those to try the model on, if there are any."""
+    data = read_examples(arguments.file)
+    if data.task != "intent_slots":
+        data = read_examples(arguments.file, task="classification")
+    if data.targets is None or len(data) < 5:
+        raise ValueError(f"{arguments.file} needs a label column and at least five rows.")
+    order = random.sample(range(len(data)), len(data))
+    if arguments.test:
+        return some_rows(data, order[: arguments.limit]), read_examples(
+            arguments.test, task=data.task
+        )
+    spared = len(data) // 10 if len(data) >= ENOUGH_TO_SPARE else 0
+    return some_rows(data, order[spared:][: arguments.limit]), some_rows(data, order[:spared])
+
+
+def show_scores(name: str, model, test) -> None:
+    if len(test):
+        report = model.report(test)
+        figures = [key for key in ("accuracy", "intent_accuracy", "slot_f1") if key in report]
+        scores = ", ".join(f"{key} {report[key]:.2f}" for key in figures)
+        print(f"{name} on {len(test)} new messages: {scores}")
+
+
+def show_answers(file, texts: list) -> None:
+    has_slots = file.task == "intent_slots"
+    for text, result in zip(
+        texts, (file.parse if has_slots else file.classify)(texts), strict=True
+    ):
+        answer = result.label if result.accepted else "none of these"
+        if has_slots and result.accepted:
+            answer += "".join(f", {slot.label}={slot.value}" for slot in result.entities)
+        print(f"{text} -> {answer}")
 
 
 def main(arguments: argparse.Namespace) -> None:
     keras.utils.set_random_seed(0)
-    data = read_examples(arguments.file, task="classification")
-    if data.targets is None or len(data) < 5:
-        raise ValueError(f"{arguments.file} needs a label column and at least five rows.")
-    rows = random.sample(list(zip(data.inputs, data.targets, strict=True)), len(data))
-    texts, labels = map(list, zip(*rows[: arguments.limit], strict=True))
-    cut = len(texts) * 4 // 5
-    print(f"Of {len(data)} examples, training on {cut} and holding out {len(texts) - cut}.")
+    if arguments.file is None:
+        arguments.file, arguments.test, arguments.none_label = (
+            SAMPLE,
+            arguments.test or NEW_MESSAGES,
+            "other",
+        )
+    data, test = read(arguments)
+    print(f"Training on {len(data)} examples, which takes some minutes.", flush=True)
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The classification head")  # It is about to be trained.
+        warnings.filterwarnings("ignore", "The .* head on")  # It is about to be trained.
         model = build_bert(
-            arguments.model, task="classification", labels=data.labels, max_length=128
+            arguments.model,
+            task=data.task,
+            labels=data.labels,
+            none_label=arguments.none_label or data.none_label,
+            max_length=128,
         )
-    model.fit(texts[:cut], labels[:cut], epochs="auto", verbose=2)
-    print(f"Held-out accuracy: {model.report(texts[cut:], labels[cut:])['accuracy']:.3f}")
+    model.fit(data, epochs="auto", verbose=2)
+    show_scores("The model", model, test)
     print("For a server, wrote", export_saved_model(model, arguments.output / "quickstart"))
 
     print(f"Shrinking to {arguments.megabytes:g} MB, which takes some minutes.", flush=True)
-    small = shrink(model, texts[:cut], labels[:cut], megabytes=arguments.megabytes, verbose=0)
+    small = shrink(model, data, megabytes=arguments.megabytes, verbose=0)
     path = arguments.output / "quickstart.tflite"
-    print(export_tflite(small, path, sample_texts=texts[:32]))
+    print(export_tflite(small, path, sample_texts=data.inputs[:32]))
     file = load_tflite(path)
-    print(f"The file's held-out accuracy: {file.report(texts[cut:], labels[cut:])['accuracy']:.3f}")
-
-    sentences = NEW_SENTENCES if arguments.file == SAMPLE else texts[-2:]
-    for sentence, result in zip(sentences, file.classify(sentences), strict=True):
-        print(f"{result.label} ({result.score:.2f}): {sentence}")
+    show_scores("The file", file, test)
+    show_answers(file, (test.inputs or data.inputs)[:3])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", default=SAMPLE, help="texts and labels")
+    parser.add_argument("file", nargs="?", help="texts and labels. Mark slots as [Rome](city)")
+    parser.add_argument("--test", help="a file of other messages, to try the model on")
+    parser.add_argument("--none-label", help="the label of the examples to turn away")
     parser.add_argument("--model", default="minilm", help="default: minilm")
     parser.add_argument("--megabytes", type=float, default=3, help="the file's size (default: 3)")
     parser.add_argument("--limit", type=int, default=2000, help="most rows to use (default: 2000)")

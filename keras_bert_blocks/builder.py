@@ -148,6 +148,7 @@ def build_bert(
     check_lora_rank(lora_rank, config)
 
     options = origin.settings(task_class)
+    earlier_none_label = options.get("none_label")
     labels, were_moved = _place_none_label(origin, model_class, labels, options, overrides)
     use_head, labels, label_orders = _match_head(origin, task_class, labels)
     labels = model_class.check_labels(labels)
@@ -194,8 +195,11 @@ def build_bert(
         origin.load_into(model, label_orders, use_head)
     else:
         model.fit_record.from_scratch = True
-    if not use_head:  # They describe another head's answers.
-        model.fit_record.threshold, model.fit_record.intent_slots = None, {}
+    record = model.fit_record
+    if not use_head:  # It describes another head's answers.
+        record.intent_slots = {}
+    if not use_head or model.text_task.none_label != earlier_none_label:
+        record.threshold = record.familiarity = record.stamp = None
     if isinstance(classifier := model.text_task.parts[0], ClassificationTask):
         classifier.labels_were_moved = were_moved
     model.text_task.note_lists(values, synonyms)

@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from bert_blocks.tasks.shared.labels import label_names
 from bert_blocks.tasks.shared.task import softmax
 from keras_bert_blocks.builder import build_bert
 from keras_bert_blocks.models.task_model import TaskModel
@@ -94,11 +95,18 @@ class BertClassifier(ClassifierMixin, _BertEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A row for each text, and a column for each of `classes_`."""
-        return softmax(self._outputs(X))
+        logits = self._outputs(X)  # The model has any none label last.
+        return softmax(logits[:, list(map(self.model_.labels.index, label_names(self.classes_)))])
 
     def predict(self, X: Any) -> np.ndarray:
-        best = self._outputs(X).argmax(axis=1)
-        return self.classes_[best]
+        """With a `none_label` among the options, a text that is turned away gets that label."""
+        check_is_fitted(self)
+        names, task = label_names(self.classes_), self.model_.text_task
+        if task.none_label not in names:
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        results = self.model_.classify(X, batch_size=self.batch_size)
+        given = (result.label if result.accepted else task.none_label for result in results)
+        return self.classes_[list(map(names.index, given))]
 
 
 class BertRegressor(RegressorMixin, _BertEstimator):

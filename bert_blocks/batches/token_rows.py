@@ -194,6 +194,12 @@ class PositionRows(TokenRows):
     def has_targets(self) -> bool:
         return self.targets is not None
 
+    def for_pass(self, seed: tuple[int, ...]) -> TokenRows:
+        rows = super().for_pass(seed)
+        if isinstance(rows, PositionRows) and rows is not self:
+            rows.most_reads = rows.static_width  # The one bound that holds for every pass.
+        return rows
+
     def weigh(self, example_weights: np.ndarray | None) -> None:
         if example_weights is not None:
             counts = self.lengths if self.reads is None else map(len, self.reads)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, overload
 
@@ -11,19 +12,25 @@ from bert_blocks.batches.rows import Batch, GlobalBatch, checksum, fill
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
 from bert_blocks.files.columns import SLOT_COLUMNS, SPANS, TAGS, Columns, holds_words
 from bert_blocks.files.label_cells import Targets
+from bert_blocks.files.marked_texts import marked_spans
 from bert_blocks.files.records import Record, key
 from bert_blocks.files.values import unpack
 from bert_blocks.tasks.classification import Classification, ClassificationTask
 from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.tasks.shared.rejection import Judged
 from bert_blocks.tasks.shared.task import Model, Task
+from bert_blocks.tasks.shared.types import Inputs, UserData
 from bert_blocks.tasks.token_classification import TaggingTask, as_texts_or_words
 from bert_blocks.text.documents import Document, Entity
 from bert_blocks.text.spans import EntityRule
 from bert_blocks.text.viterbi import FORBIDDEN
 
 INTENTS, SLOTS = "intent_logits", "slot_logits"
-_NAME_BOTH = "Name the intent column and then the slot column with label= (--label, twice)"
+_MARK_SLOTS = "the slots in the texts, like [New York](city)"
+_NAME_BOTH = (
+    f"Mark {_MARK_SLOTS}, or name the intent column and then the slot column with label= "
+    "(--label, twice)"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +148,8 @@ class IntentSlotsTask(Task):
     )
     new_head_options = TaggingTask.new_head_options
     shapes = TaggingTask.shapes
-    has_classes = True
+    has_classes = has_tags = True
+    variation = TaggingTask.variation
     is_labelled = takes_label_columns = has_offsets = takes_words = True
     slots_class: ClassVar[type[SlotTagging]] = SlotTagging
 
@@ -180,6 +188,18 @@ class IntentSlotsTask(Task):
         for number, tags in truth:
             if (intent := self.labels[number]) != self.none_label:
                 known[intent] = sorted(self.slots.types_in(tags).union(known.get(intent, ())))
+
+    def varies(self, examples: int) -> bool:
+        return self.slots.varies(examples)
+
+    def varied(self, x: Inputs, y: Inputs, rng: np.random.Generator) -> tuple[Inputs, Inputs]:
+        intents, slots = map(list, zip(*y, strict=True))
+        x, slots = self.slots.varied(x, slots, rng, self.intents.target_array(intents).tolist())
+        return x, list(zip(intents, slots, strict=True))
+
+    def span_f1(self, truth: Sequence[Any]) -> float | None:
+        in_scope = ~self._are_none(intent for intent, _ in truth)
+        return self.slots.span_f1([tags for _, tags in itertools.compress(truth, in_scope)])
 
     def note_lists(self, values: Any, synonyms: Any) -> None:
         self.slots.note_lists(values, synonyms)
@@ -236,6 +256,14 @@ class IntentSlotsTask(Task):
             return words.split(), (label, tags)
         return (words, (label, [])) if isinstance(like[0], str) else None
 
+    def inputs_and_targets(self, x: UserData, y: UserData) -> tuple[UserData, UserData]:
+        """If the targets are intents alone, the texts mark their slots, as in [Rome](city)."""
+        x, y = super().inputs_and_targets(x, y)
+        if marked := marked_spans(x, y):
+            texts, spans = marked
+            return texts, list(zip(y, spans, strict=True))
+        return x, y
+
     def as_targets(self, y: Any) -> list[Any]:
         if isinstance(y, tuple) and len(y) == 2 and isinstance(y[0], np.ndarray):
             y = zip(*y, strict=True)  # A batch of a dataset has a column of each.
@@ -251,7 +279,7 @@ class IntentSlotsTask(Task):
             if not isinstance(target, list | tuple) or len(target) != 2 or np.isscalar(target[1]):
                 raise ValueError(
                     f"`y[{number}]` must be (intent, tags) for a list of words, or (intent, spans) "
-                    f"for a string. Received: {target!r:.80}"
+                    f"for a string. Or mark {_MARK_SLOTS}. Received: {target!r:.80}"
                 )
         intents, slots = map(list, zip(*targets, strict=True))
         y = self.intents.target_array(intents)

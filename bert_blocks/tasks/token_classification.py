@@ -19,8 +19,10 @@ from bert_blocks.files.values import unpack
 from bert_blocks.tasks.shared import reports, scores
 from bert_blocks.tasks.shared.file_rules import FileRules
 from bert_blocks.tasks.shared.labels import LabelIndex
+from bert_blocks.tasks.shared.tagged_variants import vary_tagged
 from bert_blocks.tasks.shared.task import ENCODER, XLNET, Task, owners_of, softmax
 from bert_blocks.tasks.shared.token_targets import rows_for_token_targets, token_weights
+from bert_blocks.tasks.shared.types import Inputs
 from bert_blocks.text.documents import Document, Entity, as_spans
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_list, as_texts, as_word_lists
@@ -35,6 +37,8 @@ _scheme_of = functools.lru_cache(16)(TagScheme)
 _grammar_of = functools.lru_cache(16)(TagGrammar)
 # Data with more invalid steps than this for each entity follows another scheme, such as IOB1.
 _MOST_FAULTS = 0.2
+# From this many examples, their own variety is enough, unless there are lists of other values.
+_ENOUGH_VARIETY = 4000
 
 
 class _Truth(NamedTuple):
@@ -101,6 +105,8 @@ class TaggingTask(TagFileRules, Task):
     shapes = (ENCODER, XLNET)
     transformers_head = "ForTokenClassification"
     label_output = "labels"
+    has_tags = True
+    variation = "Each pass swaps the values of entities, and mistypes some words."
     _lost_span_warnings = 0
 
     @classmethod
@@ -131,6 +137,23 @@ class TaggingTask(TagFileRules, Task):
             entities = sum(len(self._scheme().read(self._names(tags))) for tags in rows)
             if faults > _MOST_FAULTS * max(entities, 10):
                 self.options["decoding"] = "independent"
+
+    def varies(self, examples: int) -> bool:
+        has_entities = not self._scheme().is_plain or "O" in self.labels
+        return has_entities and (examples < _ENOUGH_VARIETY or bool(self.model.fit_record.values))
+
+    def varied(
+        self, x: Inputs, y: Inputs, rng: np.random.Generator, intents: Inputs | None = None
+    ) -> tuple[Inputs, Inputs]:
+        groups = intents or [None] * len(x)
+        return vary_tagged((x, y), groups, list(self.labels), self.model.fit_record, rng)
+
+    def span_f1(self, truth: Sequence[Any]) -> float | None:
+        truth = [target for target in truth if isinstance(target, _Truth)]
+        if all(name.isdigit() for name in self.labels) or not any(map(self.types_in, truth)):
+            return None
+        logits = self.word_logits([target.document for target in truth], None)
+        return self.score(logits, truth)["f1"]
 
     def types_in(self, target: Any) -> set[str]:
         """The types of entity in one example's `truth`."""
@@ -312,7 +335,7 @@ class TaggingTask(TagFileRules, Task):
         # `tag` reads "Jean-Paul" as three words, so each part of a listed word is given a tag. That
         # is left out for schemes such as BIOES, where it would turn the first part's S into a B,
         # and `tag_words` reads the whole word's tag from that part.
-        if purpose == "fit" and not self._by_token() and not scheme.marks_ends:
+        if purpose in ("fit", "vary") and not self._by_token() and not scheme.marks_ends:
             documents = [document.divided(by_token=False) for document in documents]
         truth = [
             _Truth(tags_from_words(words, target, index, f"`y[{number}]`"), document)
@@ -368,7 +391,7 @@ class TaggingTask(TagFileRules, Task):
             if len(still_lost) < len(lost):
                 self.options["tag_unit"] = "token"
                 truth, lost = finer, still_lost
-        if lost:
+        if lost and purpose != "vary":
             self._announce_lost(len(lost), documents[lost[0][0]].text, *lost[0])
         return truth
 

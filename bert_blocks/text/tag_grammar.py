@@ -18,6 +18,7 @@ class TagGrammar:
     A scheme that lacks the tags to say so, such as IOB1 or plain tags, allows every sequence.
 
     Attributes:
+        roles: For each tag, its letter in BIOES.
         types: For each tag, the number of its type, or -1.
         needs: The type of the entity that must be open before each tag, or a negative number.
         opens: The type of the entity that is open after each tag, or another negative number.
@@ -27,12 +28,13 @@ class TagGrammar:
 
     def __init__(self, labels: Sequence[str]) -> None:
         scheme = TagScheme(labels)
-        self._tags = [scheme.tags[label] for label in labels]
-        known, numbers = set(self._tags), {name: n for n, name in enumerate(scheme.types)}
+        tags = [scheme.tags[label] for label in labels]
+        self.roles = [tag.role for tag in tags]
+        known, numbers = set(tags), {name: n for n, name in enumerate(scheme.types)}
         # Only a type whose entities `TagScheme.write` begins with B can be held to that.
         begun = {kind for role, kind in known if role == "B" and not scheme.is_iob1}
         types, needs, opens, stays_open = [], [], [], []
-        for role, kind in [*self._tags, Tag("O", "")]:
+        for role, kind in [*tags, Tag("O", "")]:
             types.append(number := -1 if role == "O" else numbers[kind])
             needs.append(number if role in "IE" and kind in begun else _NEEDS_NOTHING)
             opens.append(number if role in "BI" else _OPENS_NOTHING)
@@ -68,13 +70,13 @@ class TagGrammar:
 
     def as_data(self) -> list[dict[str, str | int | bool]]:
         """The rules for each tag, for programs in other languages."""
-        columns = zip(self._tags, self.types, self.needs, self.stays_open, strict=False)
+        columns = zip(self.roles, self.types, self.needs, self.stays_open, strict=False)
         return [
             {
-                "role": tag.role,
+                "role": role,
                 "type": int(number),
                 "needs_open": bool(needed >= 0),
                 "stays_open": bool(stays_open),
             }
-            for tag, number, needed, stays_open in columns
+            for role, number, needed, stays_open in columns
         ]

@@ -11,6 +11,7 @@ from bert_blocks.tasks.intent_slots import INTENTS, SLOTS, IntentSlotsTask
 from bert_blocks.tasks.shared.labels import label_names
 from bert_blocks.tasks.token_classification import TaggingTask
 from keras_bert_blocks.layers.common import Tensor, as_rows, serializable
+from keras_bert_blocks.models.auto.tag_tuner import TagTuner
 from keras_bert_blocks.models.dense_head import DenseHead, head_dropout
 from keras_bert_blocks.models.rejecting import RejectingModel
 from keras_bert_blocks.models.task_model import from_task
@@ -82,6 +83,9 @@ class IntentSlotsModel(SeveralLosses, RejectingModel):
     def _named_outputs(self, outputs: Nest) -> dict[str, Tensor]:
         named = super()._named_outputs(outputs)
         return {"scores": named.pop("scores"), "logits": outputs[SLOTS], **named}
+
+    def tag_tuner(self) -> TagTuner:
+        return TagTuner(self.text_task.slots, self.slot_head.output_dense)
 
     def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

@@ -34,6 +34,7 @@ from keras_bert_blocks.layers.common import Tensor, as_rows, in_float32
 from keras_bert_blocks.layers.inputs import checked_inputs
 from keras_bert_blocks.models.auto.fitting import SYMBOLS_APART, fit_task_model
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
+from keras_bert_blocks.models.auto.tag_tuner import TagTuner
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.models.keras_export import export_with_keras
 from keras_bert_blocks.models.outline import outline
@@ -280,6 +281,10 @@ class TaskModel(DistributedModel):
 
     def head_tuner(self, batch_size: int | None = None) -> HeadTuner | None:
         """For a model whose head gives one result for a whole text."""
+        return None
+
+    def tag_tuner(self) -> TagTuner | None:
+        """For a model with a head that tags words."""
         return None
 
     def compile(

@@ -66,11 +66,11 @@ class TextSource(DataSource):
         """An example stays as it is if its variant would change the pass's steps or shapes."""
         x, y = self.task.varied(data.x.tolist(), data.y.tolist(), rng)
         with self.task.need_tokenizer().silenced():
-            varied = self.task.rows(x, y, data.sample_weight, class_weight, "fit")
+            varied = self.task.rows(x, y, data.sample_weight, class_weight, "vary")
             if misfits := rows.misfits(varied).tolist():
                 for example in misfits:
                     x[example], y[example] = data.x[example], data.y[example]
-                varied = self.task.rows(x, y, data.sample_weight, class_weight, "fit")
+                varied = self.task.rows(x, y, data.sample_weight, class_weight, "vary")
         return self.shaped(varied, "fit")
 
     def shaped(self, rows: TokenRows, purpose: Purpose, streamed: bool = False) -> TokenRows:

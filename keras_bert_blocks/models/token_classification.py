@@ -6,6 +6,7 @@ import keras
 
 from bert_blocks.tasks.token_classification import TaggingTask
 from keras_bert_blocks.layers.common import serializable
+from keras_bert_blocks.models.auto.tag_tuner import TagTuner
 from keras_bert_blocks.models.dense_head import DenseHead, head_dropout, hidden_layer
 from keras_bert_blocks.models.task_model import TaskModel, from_task
 
@@ -15,6 +16,7 @@ class TokenClassifier(TaskModel):
     """Gives logits `[B, L, labels]`."""
 
     task_class = TaggingTask
+    text_task: TaggingTask
     tag = from_task(TaggingTask.tag)
     tag_words = from_task(TaggingTask.tag_words)
 
@@ -23,6 +25,9 @@ class TokenClassifier(TaskModel):
     def make_head(self, **settings: Any) -> DenseHead:
         settings |= hidden_layer(self.config)
         return DenseHead(len(self.text_task.labels), head_dropout(self.config), **settings)
+
+    def tag_tuner(self) -> TagTuner:
+        return TagTuner(self.text_task, self.head.output_dense)
 
     def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

@@ -113,3 +113,10 @@ def test_evaluate_scores_rejection_as_report_does(model):
     assert report["intent_accuracy"] == logs["intent_accuracy"] == accuracy
     for name in ("kept", "rejected", "in_scope_accuracy"):
         assert report[name] == logs[name]
+
+
+def test_a_fit_that_misses_its_own_spans_says_so(model):
+    copy = build_bert(model, task="auto")
+    marked = ["who is [ann bob](PER)", "[bob](PER) lives in [rome](LOC)"]
+    with pytest.warns(UserWarning, match="cannot reproduce the spans"):
+        copy.fit(marked, ["ask", "tell"], verbose=0)

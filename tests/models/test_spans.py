@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from tokenizers import models, normalizers, pre_tokenizers
 
 from bert_blocks.tasks import AnsweringTask, TaggingTask
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from keras_bert_blocks import Tokenizer, build_bert, export_tflite, load_tflite
 from tests.helpers import tiny_model
 

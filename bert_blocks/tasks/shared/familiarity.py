@@ -104,11 +104,6 @@ def distance_quantiles(held_out: np.ndarray) -> np.ndarray:
     return _spaced(np.interp(1 - SHARES, np.linspace(0, 1, len(ends)), ends))
 
 
-def threshold_at(distance: float, distances: np.ndarray) -> float:
-    """The familiarity at a distance. It is never 0, so that unreadable texts stay below it."""
-    return round(max(float(np.interp(distance, distances, SHARES)), float(SHARES[-2])), 3)
-
-
 def carried_over(known: Familiarity, theirs: np.ndarray, ours: np.ndarray) -> np.ndarray:
     """Returns `Familiarity.distances` for a model that has learnt from the one with `known`.
 

@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_blocks.batches.rows import Nest
+from bert_blocks.tasks.shared.familiarity import SHARES
 from bert_blocks.tasks.shared.reports import Report, Table
 
 #: The familiarity below which a text is turned away, unless examples have taught another.
 USUAL_THRESHOLD = 0.05
 #: The output of a file that takes text which gives the label's index, or -1.
 LABEL_OUTPUT = "label"
+_LEAST_THRESHOLD = 0.01
+_EXAMPLES_FOR_USUAL = 10  # The usual threshold counts for as much as this many examples.
 _TABLE_THRESHOLDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 
 
@@ -53,6 +56,18 @@ class Outcomes(NamedTuple):
 
 def _share(marks: np.ndarray) -> float:
     return float(marks.sum() / max(len(marks), 1))
+
+
+def learn_threshold(in_scope: np.ndarray, others: np.ndarray, quantiles: np.ndarray) -> float:
+    """Takes held-out texts' distances, and the `Familiarity.distances` that go with them.
+
+    A handful of others places the line only roughly, so the usual threshold also has a say. The
+    result is never 0, so that texts with nothing readable stay below it.
+    """
+    found = np.interp(dividing_distance(in_scope, others), quantiles, SHARES)
+    logarithms = np.log([max(found, _LEAST_THRESHOLD), USUAL_THRESHOLD])
+    weights = len(others), _EXAMPLES_FOR_USUAL
+    return round(float(np.exp(np.average(logarithms, weights=weights))), 3)
 
 
 def dividing_distance(in_scope: np.ndarray, others: np.ndarray) -> float:

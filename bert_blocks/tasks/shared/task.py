@@ -76,6 +76,8 @@ class Task(FileRules):
     has_classes: ClassVar[bool] = False
     #: Whether the outputs are logits over the vocabulary at each token.
     scores_vocabulary: ClassVar[bool] = False
+    #: Whether a head gives each word a tag.
+    has_tags: ClassVar[bool] = False
     #: What `varied` does to the examples, for the line that describes an automatic fit.
     variation: ClassVar[str | None] = None
     #: What `predict` puts after the end of a shorter sequence.
@@ -185,6 +187,14 @@ class Task(FileRules):
 
     def note_targets(self, truth: Sequence[Nest]) -> None:
         """Learns, from the `truth` of the rows that are being trained on, how to decode."""
+
+    def varies(self, examples: int) -> bool:
+        """Whether an automatic fit on that many texts gains by `varied`."""
+        return self.variation is not None
+
+    def span_f1(self, truth: Sequence[Nest]) -> float | None:
+        """For a tagger: how well it now finds the entities in some rows' `truth`, if it has any."""
+        return None
 
     def note_lists(self, values: UserData, synonyms: UserData) -> None:
         """Adds a user's lists of values and synonyms to the model's record."""

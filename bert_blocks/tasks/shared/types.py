@@ -13,4 +13,5 @@ Inputs = list[Any]
 Targets = list[Any] | None
 Weights = np.ndarray | None
 ClassWeight = Mapping[Any, float] | None
-Purpose = Literal["fit", "evaluate", "predict"]
+#: `"vary"` is for the variants of examples that `"fit"` has already checked and learnt from.
+Purpose = Literal["fit", "vary", "evaluate", "predict"]

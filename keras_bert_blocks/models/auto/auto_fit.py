@@ -9,7 +9,7 @@ import dataclasses
 import json
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -30,6 +30,7 @@ from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.auto.holding_out import ENOUGH_TO_MEASURE, MANY_EXAMPLES
 from keras_bert_blocks.models.auto.in_memory import in_memory, joined
 from keras_bert_blocks.models.auto.plan import StopWhenDone, make_plan
+from keras_bert_blocks.models.auto.tag_tuner import TagTuner
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.text_source import TextSource
 from keras_bert_blocks.training.any_optimizer import peak_rate
@@ -49,6 +50,7 @@ class AutoFit:
         source: Reads the data of the real run. Checks and rehearsals use the model's own, so that
             an observer of `source` sees only what is learnt for good.
         head: For a model with one result for each text, the tuner of its head.
+        tags: For a model that tags words, the tuner of that head.
     """
 
     def __init__(
@@ -57,11 +59,12 @@ class AutoFit:
         source: DataSource,
         arguments: FitArguments,
         head: HeadTuner | None = None,
+        tags: TagTuner | None = None,
     ) -> None:
         if arguments.steps_per_epoch or arguments.initial_epoch:
             name = "steps_per_epoch" if arguments.steps_per_epoch else "initial_epoch"
             raise ValueError(f'`epochs="auto"` chooses the steps, so it takes no `{name}`.')
-        self.recipe, self.source, self.head = recipe, source, head
+        self.recipe, self.source, self.head, self.tags = recipe, source, head, tags
         self.model, self.learner = recipe.model, recipe.learner
         self.cluster = self.model.cluster
         self.remarks: list[str] = []
@@ -83,7 +86,8 @@ class AutoFit:
         self.token_dropout, self.varies = 0.0, self._plan_variation()
         classes = self._classes_of(self.data)
         balance = self._plan_for_classes(head, classes) if head and head.has_classes else None
-        self.frozen = table_to_freeze(recipe, self.data, arguments.checkpoint_dir) if head else []
+        folder = arguments.checkpoint_dir
+        self.frozen = table_to_freeze(recipe, self.data, folder) if head or tags else []
         self.held_out, classes = self._hold_out(arguments, classes)
 
         self.calibrator: Calibrator | None = None
@@ -101,6 +105,7 @@ class AutoFit:
         # `run` settles these, from the model or from the notes of an interrupted run.
         self.names: Columns | None = None
         self.starts_head = False
+        self.new_tags: TagTuner | None = None
         self.rehearsed: Findings | None = None
 
     # Planning
@@ -113,10 +118,10 @@ class AutoFit:
 
     def _plan_variation(self) -> bool:
         """Token ids cannot be retyped, and a distiller has its own ways to go beyond its data."""
-        remark, is_text = self.learner.text_task.variation, not isinstance(self.data.x[0], Encoding)
-        if remark is None or not is_text or not isinstance(self.source, TextSource):
+        task, is_text = self.learner.text_task, not isinstance(self.data.x[0], Encoding)
+        if not (is_text and isinstance(self.source, TextSource) and task.varies(len(self.data.x))):
             return False
-        self.remarks.append(remark)
+        self.remarks.append(str(task.variation))
         return True
 
     def _plan_for_classes(self, head: HeadTuner, classes: np.ndarray) -> ClassBalance:
@@ -174,7 +179,13 @@ class AutoFit:
             self._warn_if_seen()
         self.names = names if notes["names"] else None
         self.starts_head = cluster.gather(bool(head and head.needs_start(self.data)))[0]
-        with freezing(self.model, self.frozen), self.recipe.at_rate(self.plan.rate):
+        if notes.setdefault("new_tags", bool(self.tags and self.tags.is_new)):
+            self.new_tags = self.tags
+        with (
+            freezing(self.model, self.frozen),
+            self.recipe.at_rate(self.plan.rate),
+            self.new_tags.steering(self.model) if self.new_tags else contextlib.nullcontext(),
+        ):
             if self.arguments.verbose and cluster.is_chief:
                 print(self._describe(), flush=True)
             if self.calibrator and self.evidence.rehearsals and "scale" not in notes:
@@ -182,12 +193,36 @@ class AutoFit:
             self.rehearsed = notes if "scale" in notes else None
             cluster.on_chief(lambda: self._write_notes(notes))
             if self.calibrator is None:
-                return self._real_run(), None
+                return self._real_run(lambda: None)
             return self._calibrated_run(self.calibrator)
 
-    def _real_run(self) -> keras.callbacks.History:
-        arguments = self.arguments.replace(validation_data=self.held_out)
-        return self._train(self.source, self.data, arguments)
+    def _real_run(
+        self, calibrate: Callable[[], Findings | None]
+    ) -> tuple[keras.callbacks.History, Findings | None]:
+        learner = self.learner
+
+        def finish() -> Findings | None:
+            if self.new_tags:
+                self.new_tags.favour_whole_entities()
+            return calibrate()
+
+        @contextlib.contextmanager
+        def as_if_finished() -> Iterator[None]:
+            """So that a model which a callback saves during the run has the last touches too."""
+            layers = [tuner.layer for tuner in (self.head, self.new_tags) if tuner]
+            record, weights = learner.fit_record, [layer.get_weights() for layer in layers]
+            try:
+                finish()
+                yield
+            finally:
+                learner.fit_record = record
+                for layer, values in zip(layers, weights, strict=True):
+                    layer.set_weights(values)
+
+        with learner.saving_within(as_if_finished):
+            arguments = self.arguments.replace(validation_data=self.held_out)
+            history = self._train(self.source, self.data, arguments)
+        return history, finish()
 
     def _train(
         self, source: DataSource, data: Columns, arguments: FitArguments
@@ -212,7 +247,11 @@ class AutoFit:
         It uses no callbacks or checkpoints, and leaves the seeds as they were.
         """
         quiet = self.arguments.replace(
-            callbacks=None, checkpoint_dir=None, checkpoint_every=None, verbose=0
+            epochs=self.plan.rehearsal_epochs or self.plan.epochs,
+            callbacks=None,
+            checkpoint_dir=None,
+            checkpoint_every=None,
+            verbose=0,
         )
         trials: list[Trial] = []
         for out in self.evidence.rehearsals:
@@ -229,7 +268,7 @@ class AutoFit:
     def _calibrated_run(
         self, calibrator: Calibrator
     ) -> tuple[keras.callbacks.History, Findings | None]:
-        learner, head, earlier = self.learner, calibrator.head, calibrator.earlier
+        earlier = calibrator.earlier
         follows_earlier = earlier and not (self.rehearsed or self.evidence.held_out)
         before = calibrator.earlier_answers() if follows_earlier else None
 
@@ -247,20 +286,8 @@ class AutoFit:
                 calibrator.keep_familiarity(found, centres)
             return found
 
-        @contextlib.contextmanager
-        def as_if_finished() -> Iterator[None]:
-            """So that a model which a callback saves during the run is calibrated too."""
-            record, weights = learner.fit_record, head.weights()
-            try:
-                calibrate()
-                yield
-            finally:
-                learner.fit_record = record
-                head.assign(*weights)
-
-        with learner.saving_within(as_if_finished):
-            history = self._real_run()
-        if (found := calibrate()) is None:
+        history, found = self._real_run(calibrate)
+        if found is None:
             checks.announce(
                 "No class has a second example to test on, so the probabilities are not "
                 "calibrated and `familiarity` is None. Add examples, or `validation_data`."
@@ -299,7 +326,7 @@ class AutoFit:
     # What was found before training is kept, since a resumed model can no longer find it.
 
     def _read_notes(self) -> Any:
-        """The rehearsals' `Findings`, and under `"names"` whether the labels' names help."""
+        """The rehearsals' `Findings`, whether `"names"` help, and whether it has `"new_tags"`."""
         folder = self.arguments.checkpoint_dir
         files = [] if folder is None else atomic.list_folder(folder)
         if not folder or _NOTES not in files or not any(n.startswith("step-") for n in files):

@@ -131,8 +131,8 @@ class Calibrator:
             "measured": len(classes),
         }
         if is_none.any():
-            line = rejection.dividing_distance(distances[~is_none], distances[is_none])
-            found["threshold"] = familiarity.threshold_at(line, quantiles)
+            in_scope, others = distances[~is_none], distances[is_none]
+            found["threshold"] = rejection.learn_threshold(in_scope, others, quantiles)
         return found
 
     # With too few new examples to measure on, an earlier calibration is the best evidence.

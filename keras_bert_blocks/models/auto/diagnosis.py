@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.token_rows import TokenRows
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.types import Purpose
@@ -19,7 +20,9 @@ from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.objectives import AdaptedLoss
 from keras_bert_blocks.training.streams import is_stream
 
-_MOST_BATCHES = 2000
+_MOST_BATCHES, _SAMPLE = 2000, 200
+_LEAST_SPAN_F1 = 0.85
+_USE_AUTO = 'Train a new one with `epochs="auto"`, which chooses the steps and the rate.'
 # A run is undertrained if this share of the loss of guessing is left, and it was this much
 # shorter than the automatic plan.
 _LOSS_LEFT, _SHORT = 0.4, 0.6
@@ -32,8 +35,12 @@ class SeenTargets:
         self._parts: dict[str, list[np.ndarray]] = {"fit": [], "evaluate": []}
         self._weights: dict[str, list[np.ndarray]] = {"fit": [], "evaluate": []}
         self.are_weighted = False
+        #: The `truth` of some of the examples that were trained on.
+        self.sample: list[Nest] = []
 
     def add(self, purpose: Purpose, rows: TokenRows) -> None:
+        if purpose == "fit" and rows.truth is not None and len(self.sample) < _SAMPLE:
+            self.sample += list(rows.truth[:: len(rows.truth) // _SAMPLE + 1])
         parts = self._parts.get(purpose)
         if parts is not None and rows and rows.targets is not None and len(parts) < _MOST_BATCHES:
             parts.append(_joined(rows.targets))
@@ -91,8 +98,22 @@ def judge(
     problem = None
     if task.has_classes and arguments.epochs != "auto":
         problem = _bad_order(task.labels, as_classes(y), seen("evaluate"), arguments)
+    problem = problem or _missed_spans(task.span_f1(seen.sample), arguments)
     if problem := problem or _bad_result(recipe, seen, y, history, arguments, found):
         checks.announce(problem)
+
+
+def _missed_spans(f1: float | None, arguments: FitArguments) -> str | None:
+    """Most words are outside any entity, so a low loss and a high accuracy can hide this."""
+    if f1 is None or f1 >= _LEAST_SPAN_F1:
+        return None
+    remedy = _USE_AUTO
+    if arguments.epochs == "auto":
+        remedy = "Check that like words are marked alike in every example, or use a stronger model."
+    return (
+        "The model is undertrained: it cannot reproduce the spans of its own training examples, "
+        f"on which its F1 is {f1:.2f}. `report` lists those that it gets wrong. {remedy}"
+    )
 
 
 def _bad_order(
@@ -141,7 +162,7 @@ def _bad_result(
     remedy = "Check the labels, add examples of the rarer ones, or start from a stronger model."
     if arguments.epochs != "auto":
         is_short = _share_of_plan(recipe, history, arguments.batch_size) < _SHORT
-        remedy = 'Train a new one with `epochs="auto"`, which chooses the steps and the rate.'
+        remedy = _USE_AUTO
     for accuracy, commonest, where in contests:
         if accuracy is not None and accuracy <= commonest + 1e-6 and accuracy < 1:
             return (

@@ -38,7 +38,7 @@ SYMBOLS_APART = "emoji parted from words"
 
 def fit_task_model(model: TaskModel, arguments: FitArguments) -> keras.callbacks.History:
     check_choices(model.recipe, arguments)
-    if isinstance(examples := arguments.data.x, Examples) and model.text_task.takes_words:
+    if isinstance(examples := arguments.data.x, Examples) and model.text_task.has_tags:
         model.text_task.note_lists(examples.values, examples.synonyms)
     arguments = _after_learning_to_read(model, arguments)
     head, seen = model.head_tuner(arguments.batch_size), diagnosis.SeenTargets()
@@ -52,7 +52,7 @@ def fit_task_model(model: TaskModel, arguments: FitArguments) -> keras.callbacks
         observer = None if model.text_task.scores_vocabulary else observe
         source, found = dataclasses.replace(model.data_source, observer=observer), None
         if arguments.epochs == "auto":
-            history, found = AutoFit(model.recipe, source, arguments, head).run()
+            history, found = AutoFit(model.recipe, source, arguments, head, model.tag_tuner()).run()
         else:
             history = model.trainer.fit(source, _prepared(head, arguments) if head else arguments)
     diagnosis.judge(model.recipe, seen, history, arguments, found)

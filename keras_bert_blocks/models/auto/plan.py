@@ -8,6 +8,7 @@ import numpy as np
 
 from bert_blocks.batches.rows import power_of_two
 from bert_blocks.tasks.shared.labels import label_lists
+from keras_bert_blocks.models.auto.holding_out import MANY_EXAMPLES
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.training.step import Logs
 
@@ -24,6 +25,8 @@ class Plan(NamedTuple):
     rate: float
     #: For a classifier with many examples, which a narrow model would otherwise learn by heart.
     token_dropout: float = 0.0
+    #: Rehearsals measure only the classes, so they do without the further passes that tags need.
+    rehearsal_epochs: int | None = None
 
 
 def make_plan(recipe: Recipe, examples: int) -> Plan:
@@ -32,9 +35,16 @@ def make_plan(recipe: Recipe, examples: int) -> Plan:
     classes = max(map(len, label_lists(learner.labels)), default=2)
     # Two classes are soon learnt by heart. Dozens must move the encoder much further.
     difficulty = np.interp(math.log2(classes), [1, 6], [0, 1])
+    # A tagger must move the encoder that far whatever its tags, and few examples give few steps.
+    is_small_tagger = learner.text_task.has_tags and examples < MANY_EXAMPLES
+    difficulty = 1 if is_small_tagger else difficulty
     narrowness = _TYPICAL_WIDTH / learner.config.hidden_dim
     slowness = np.clip(narrowness ** (0.35 + 0.75 * difficulty), 1, 4)
     epochs = (2 + difficulty) * slowness * (_TYPICAL_EXAMPLES / max(examples, 16)) ** 0.3
+    rehearsal_epochs = None
+    if is_small_tagger:
+        more = max((_TYPICAL_EXAMPLES / max(examples, 64)) ** 0.17 / slowness**0.5, 1)
+        rehearsal_epochs, epochs = round(epochs), epochs * more
     rate = recipe.default_rate()
     if learner.encoder.trainable_weights:  # Wide models diverge sooner, so they get less of this.
         faster = learner.fine_tuning_rate() * (1 + 2.3 * difficulty * min(narrowness, 1))
@@ -43,7 +53,8 @@ def make_plan(recipe: Recipe, examples: int) -> Plan:
     if learner.label_use != "unused":  # Small batches make more steps of few examples.
         fewest = max(8, cluster.replica_count)
         batch_size = int(np.clip(power_of_two(examples // 12), fewest, batch_size))
-    return Plan(max(round(epochs), 1), batch_size, float(f"{rate:.1g}"), 0.1 * (narrowness > 1))
+    rate, token_dropout = float(f"{rate:.1g}"), 0.1 * (narrowness > 1)
+    return Plan(max(round(epochs), 1), batch_size, rate, token_dropout, rehearsal_epochs)
 
 
 class StopWhenDone(keras.callbacks.EarlyStopping):

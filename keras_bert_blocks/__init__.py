@@ -11,6 +11,7 @@ from keras_bert_blocks.export.saved_model import export_saved_model
 from keras_bert_blocks.export.tflite.exporting import export_tflite
 from keras_bert_blocks.graph_tokenizer import TokenizerLayer
 from keras_bert_blocks.layers import (
+    CRF,
     BertEmbeddings,
     CrossAttention,
     FactorizedEmbedding,
@@ -38,6 +39,7 @@ from keras_bert_blocks.training.pretraining_dataset import pretraining_dataset
 from keras_bert_blocks.training.strategy import get_strategy
 
 __all__ = [
+    "CRF",
     "BertConfig",
     "BertEmbeddings",
     "BertEncoder",

@@ -1,13 +1,12 @@
 """Which sequences of tags are valid, and the best of those for a tagger's logits."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bert_blocks.batches.rows import Nest
 from bert_blocks.text.tags import Tag, TagScheme
-from bert_blocks.text.viterbi import FORBIDDEN, NUMPY, Transitions, best_paths
+from bert_blocks.text.viterbi import FORBIDDEN, NUMPY, Array, Transitions, best_paths
 
 _NEEDS_NOTHING, _OPENS_NOTHING = -1, -2
 
@@ -43,7 +42,7 @@ class TagGrammar:
         self.types, self.edge = np.array(types[:-1]), len(labels)
         self.needs, self.opens, self.stays_open = map(np.array, (needs, opens, stays_open))
 
-    def allows(self, before: Nest, after: Nest, take: Nest = np.take) -> Nest:
+    def allows(self, before: Array, after: Array, take: Callable[..., Array] = np.take) -> Array:
         """Whether one tag may follow another. A graph passes its own way to `take` from tables."""
         needed = take(self.needs, after)
         is_free = (needed < 0) & (take(self.stays_open, before) == 0)

@@ -1,12 +1,12 @@
 """The best sequence of tags (Viterbi, 1967), written once for NumPy, Keras and exported graphs."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bert_blocks.batches.rows import Nest
-
+#: An array of whichever library is in use, or in a loop's state, a tuple of them.
+Array: TypeAlias = Any
 #: The score of what must not be chosen. It is finite, so that sums and differences stay numbers.
 FORBIDDEN = -1e9
 
@@ -17,32 +17,32 @@ class Transitions(NamedTuple):
     `into[b, a]` is the score of tag `b` right after tag `a`.
     """
 
-    start: Nest
-    into: Nest
-    end: Nest
+    start: Array
+    into: Array
+    end: Array
 
 
 class Operations(NamedTuple):
     """What `best_paths` needs of an array library, beside arithmetic and indexing."""
 
     #: These two work along the last axis. Of equal values, the first wins.
-    max: Callable[[Nest], Nest]
-    argmax: Callable[[Nest], Nest]
-    where: Callable[[Nest, Nest, Nest], Nest]
-    expand_dims: Callable[[Nest, int], Nest]
+    max: Callable[[Array], Array]
+    argmax: Callable[[Array], Array]
+    where: Callable[[Array, Array, Array], Array]
+    expand_dims: Callable[[Array, int], Array]
     #: Integer zeros in the shape of an array.
-    zeros_like: Callable[[Nest], Nest]
+    zeros_like: Callable[[Array], Array]
     #: `pick(table, columns)` gives one entry of each row.
-    pick: Callable[[Nest, Nest], Nest]
+    pick: Callable[[Array, Array], Array]
     #: `put(array, index, row)` gives the array with `row` at that index of its first axis.
-    put: Callable[[Nest, Nest, Nest], Nest]
+    put: Callable[[Array, Array, Array], Array]
     #: `repeat(count, step, state)` computes `state = step(number, state)` for each number in turn.
-    repeat: Callable[[Nest, Callable[[Nest, Nest], Nest], Nest], Nest]
+    repeat: Callable[[Array, Callable[[Array, Array], Array], Array], Array]
 
 
 def best_paths(
-    ops: Operations, scores: Nest, is_real: Nest, length: Nest, transitions: Transitions
-) -> Nest:
+    ops: Operations, scores: Array, is_real: Array, length: Array, transitions: Transitions
+) -> Array:
     """For each of B sequences, the tags `[L, B]` whose scores and transitions sum highest.
 
     Args:
@@ -51,7 +51,7 @@ def best_paths(
         length: L, which a graph knows only when it runs.
     """
 
-    def forwards(position: Nest, state: Nest) -> Nest:
+    def forwards(position: Array, state: Array) -> Array:
         """`best[b, t]` is the score of the best path so far that ends in tag `t`."""
         best, has_begun, earlier_tags = state
         counts = ops.expand_dims(is_real[position], 1)
@@ -67,7 +67,7 @@ def best_paths(
         length, forwards, (scores[0], nowhere, ops.zeros_like(scores))
     )
 
-    def backwards(done: Nest, state: Nest) -> Nest:
+    def backwards(done: Array, state: Array) -> Array:
         (tags, paths), position = state, length - 1 - done
         before = ops.where(is_real[position], ops.pick(earlier_tags[position], tags), tags)
         return before, ops.put(paths, position, tags)
@@ -81,7 +81,7 @@ def _put(array: np.ndarray, index: int, row: np.ndarray) -> np.ndarray:
     return array
 
 
-def _repeat(count: int, step: Callable[[int, Nest], Nest], state: Nest) -> Nest:
+def _repeat(count: int, step: Callable[[int, Array], Array], state: Array) -> Array:
     for number in range(count):
         state = step(number, state)
     return state

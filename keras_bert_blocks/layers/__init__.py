@@ -19,6 +19,7 @@ To read the code, start at `TransformerBlock.call`, go down to `MultiHeadSelfAtt
 
 from keras_bert_blocks.layers.attention import MultiHeadSelfAttention
 from keras_bert_blocks.layers.cache import KeyValueCache
+from keras_bert_blocks.layers.crf import CRF
 from keras_bert_blocks.layers.cross_attention import CrossAttention
 from keras_bert_blocks.layers.embeddings import (
     BertEmbeddings,
@@ -34,6 +35,7 @@ from keras_bert_blocks.layers.transformer_encoder import TransformerEncoder
 from keras_bert_blocks.layers.variants.xlnet import RelativeEncoder
 
 __all__ = [
+    "CRF",
     "BertEmbeddings",
     "CrossAttention",
     "FactorizedEmbedding",

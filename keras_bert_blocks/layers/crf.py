@@ -33,7 +33,7 @@ class CRF(Block):
     Example:
 
     ```python
-    crf = layers.CRF(["O", "B-PER", "I-PER"])
+    crf = CRF(["O", "B-PER", "I-PER"])
     logits = np.array([[[0.0, 1.0, 2.0], [0.0, 0.0, 3.0]]])
     assert keras.ops.convert_to_numpy(crf(logits)).tolist() == [[1, 2]]
     loss = crf.loss(logits, [[1, 2]])

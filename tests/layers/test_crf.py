@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from keras_bert_blocks import export_tflite, load_tflite
-from keras_bert_blocks.layers.crf import CRF
+from keras_bert_blocks.layers import CRF
 from tests.helpers import VOCABULARY, tiny_tokenizer, to_numpy
 
 NAMES = ["O", "B-X", "I-X", "E-X", "S-X"]

@@ -104,7 +104,8 @@ def model_of(case, layer):
 
 
 def test_every_public_layer_is_in_the_harness():
-    assert {name for name, _ in CASES.values()} == set(layers.__all__) - {"KeyValueCache"}
+    tested_apart = {"KeyValueCache", "CRF"}  # Neither gives floats for its inputs.
+    assert {name for name, _ in CASES.values()} == set(layers.__all__) - tested_apart
 
 
 @pytest.mark.parametrize("name", layers.__all__)

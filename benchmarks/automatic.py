@@ -15,7 +15,7 @@ import keras
 import numpy as np
 
 from bert_blocks.files.examples import Examples
-from bert_blocks.tasks.shared.scores import entity_scores
+from bert_blocks.tasks.shared.scores import chunks, entity_scores
 from keras_bert_blocks import build_bert, read_examples
 
 FILES = {
@@ -96,6 +96,20 @@ def score_assistant(model, train: Examples, dev: Examples) -> dict:
     }
 
 
+def score_words(model, dev: Examples) -> dict:
+    """Not by `report`, which refuses the tags that a few training examples happen to lack."""
+    intents, tags = zip(*dev.targets, strict=True)
+    results = model.classify(dev.inputs)
+    given, found = (
+        [set(chunks(row)) for row in rows] for rows in (tags, model.tag_words(dev.inputs))
+    )
+    return {
+        "intent_accuracy": np.equal([result.label for result in results], intents).mean(),
+        "slot_f1": entity_scores(given, found)["f1"],
+        "kept": np.mean([result.accepted for result in results]),
+    }
+
+
 def score(model, data: str, folder: Path) -> dict:
     """The figures of a model, or of a file from `load_tflite`, that has learnt `data`."""
     train, dev = read(data, folder)
@@ -104,8 +118,7 @@ def score(model, data: str, folder: Path) -> dict:
     if data in NONE_LABELS:
         return floats(model.report(dev)) | {"threshold": model.threshold}
     if train.task == "intent_slots":
-        kept = np.mean([result.accepted for result in model.classify(dev.inputs)])
-        return floats(model.report(dev)) | {"kept": kept}
+        return score_words(model, dev)
     if train.task != "classification":
         return floats(model.report(dev))
     figures = {}

@@ -79,6 +79,7 @@ def convert(
     for number, name in ends:
         graph.tensors[number].name = name.encode()
     simplify(graph)
+    graph.require_runtime("2.12.0")  # The oldest that the tests run, and Flutter's on iOS.
     return graph
 
 

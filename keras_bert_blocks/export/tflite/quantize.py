@@ -22,7 +22,7 @@ _CLIPPINGS = np.linspace(1, 0.5, 8, dtype="float32")
 
 
 def to_float16(graph: Graph) -> None:
-    """Only matrices change: float16 can hold neither a norm's epsilon nor the masked score."""
+    """Only matrices change. The rest takes little room, and may not fit in float16."""
     _store_in_float16(graph, _matrices(graph))
 
 
@@ -35,7 +35,6 @@ def _store_in_float16(graph: Graph, matrices: dict[int, np.ndarray]) -> None:
     for operator in graph.operators:
         operator.inputs = [widen[n].outputs[0] if n in widen else n for n in operator.inputs]
     graph.operators[:0] = widen.values()
-    graph.require_runtime("1.15.0")  # The first with version 3 of DEQUANTIZE.
 
 
 def _widened(graph: Graph, values: np.ndarray) -> Operator:
@@ -75,14 +74,14 @@ def to_integers(graph: Graph, dtype: str, encodings: list[Encoding]) -> None:
     rewritten = []
     for operator in graph.operators:
         if _is_product(graph, operator) and operator.inputs[1] in weights:
-            rewritten += weights[operator.inputs[1]].product(operator)
+            rewritten += weights[operator.inputs[1]].product(operator, scales_apart=dtype == "int8")
         elif _is_lookup(graph, operator) and operator.inputs[0] in weights:
             rewritten += weights[operator.inputs[0]].lookup(operator)
         else:
             rewritten.append(operator)
     graph.operators[:] = rewritten
-    graph.require_runtime("2.17.0")  # The first with version 12 of FULLY_CONNECTED.
     if dtype == "int4":
+        graph.require_runtime("2.17.0")  # The first with version 12 of FULLY_CONNECTED.
         # In a file this small, even the narrow matrices take a noticeable share.
         _store_in_float16(graph, narrow)
 
@@ -176,27 +175,43 @@ class _Weight:
         # A table stores its peaks in float16, so the scales are made from the rounded peaks. An
         # exact matrix keeps its own, since the converter may have folded any factor into them.
         self.peaks = peaks.astype("float16")
-        scales = (peaks if is_exact else self.peaks.astype("float32")) / self.levels
-        self.integers = _rounded(values, scales, self.levels).astype("int8")
-        self.per_row = graph.add_constant(self.integers, scales, dtype)
+        self.scales = (peaks if is_exact else self.peaks.astype("float32")) / self.levels
+        self.integers = _rounded(values, self.scales, self.levels).astype("int8")
+        #: The one scale that gives each value as a share of its row's peak.
+        self.step = np.array([1 / self.levels], "float32")
 
-    def product(self, operator: Operator) -> list[Operator]:
-        """The operators that replace a FULLY_CONNECTED with this weight."""
+    def product(self, operator: Operator, scales_apart: bool) -> list[Operator]:
+        """The operators that replace a FULLY_CONNECTED with this weight.
+
+        Before TensorFlow Lite 2.17, that op takes only one scale for the whole weight. With
+        `scales_apart`, it is given one, and a MUL after it gives each unit its own.
+        """
         assert self.balance is not None
+        graph, options = self.graph, operator.builtinOptions
         source, _, bias = [*operator.inputs, -1][:3]
-        before = self.balance.operators(self.graph, source)
-        offset = self.offset if bias < 0 else self.offset + self.graph.floats(bias)
-        operator.inputs = [before[-1].outputs[0], self.per_row, self.graph.add_constant(offset)]
-        operator.opcodeIndex = self.graph.opcode(Op.FULLY_CONNECTED, version=12)
-        operator.builtinOptions.asymmetricQuantizeInputs = True
-        return [*before, operator]
+        before = self.balance.operators(graph, source)
+        offset = self.offset if bias < 0 else self.offset + graph.floats(bias)
+        scales, version, after = self.scales, 12, []
+        if scales_apart:
+            (output,), peaks = operator.outputs, self.scales * self.levels
+            operator.outputs = [graph.add_like(output)]
+            inputs = [*operator.outputs, graph.add_constant(peaks)]
+            scaling = schema.MulOptionsT(options.fusedActivationFunction)
+            after = [graph.operator(Op.MUL, inputs, output, scaling)]
+            options.fusedActivationFunction = schema.ActivationFunctionType.NONE
+            scales, version, offset = self.step, 9, offset / peaks
+        weight = graph.add_constant(self.integers, scales, self.dtype)
+        operator.inputs = [before[-1].outputs[0], weight, graph.add_constant(offset)]
+        operator.opcodeIndex = graph.opcode(Op.FULLY_CONNECTED, version)
+        options.asymmetricQuantizeInputs = True
+        return [*before, operator, *after]
 
     def lookup(self, operator: Operator) -> list[Operator]:
         """The operators that replace a GATHER or a slice of this table.
 
         Those ops take only one scale for a whole table, so each row's peak is looked up too.
         """
-        graph, step = self.graph, np.array([1 / self.levels], "float32")
+        graph, step = self.graph, self.step
         kind, options = graph.kind(operator), operator.builtinOptions
         rows, (output,) = operator.inputs[1:], operator.outputs
         table = graph.add_constant(self.integers, step, self.dtype)

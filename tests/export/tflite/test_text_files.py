@@ -99,7 +99,7 @@ def test_fixed_shapes_builtin_ops_and_the_names_beside_the_file(text_file):
 
 @pytest.mark.parametrize(
     ("quantization", "inputs", "version"),
-    [(None, "text", (2, 14)), ("int8", "text", (2, 17)), ("int8", "ids", (2, 17))],
+    [(None, "text", (2, 12)), ("int8", "text", (2, 12)), ("int8", "ids", (2, 12))],
 )
 def test_the_oldest_runtime_is_recorded(exported, quantization, inputs, version):
     task, options = (

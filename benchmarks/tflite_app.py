@@ -1,4 +1,4 @@
-"""Stands for an app: it runs files with nothing but NumPy and the LiteRT of the Python that runs it.
+"""Stands for an app: it runs files with only NumPy and the LiteRT of the Python that runs it.
 
 `tflite_runtimes.py` starts it, with a processor and some files. Beside each FILE, `FILE.in.npz` has
 a stack of values for each input, and the stacks of outputs go to `FILE.out.npz`. Inputs and outputs
@@ -34,14 +34,15 @@ def on_interpreter(path, with_xnnpack):
     return run
 
 
-def on_gpu(path, in_float32):
+def on_gpu(path, in_float32=False, alone=True):
     """With no CPU to fall back on, a file compiles only if the accelerator takes every op."""
     from ai_edge_litert.compiled_model import CompiledModel
     from ai_edge_litert.options import GpuOptions, HardwareAccelerator, Options
 
-    options = Options(HardwareAccelerator.GPU, gpu_options=GpuOptions(enforce_f32=in_float32))
+    hardware = HardwareAccelerator.GPU | (0 if alone else HardwareAccelerator.CPU)
+    options = Options(hardware, gpu_options=GpuOptions(enforce_f32=in_float32))
     model = CompiledModel.from_file(path, options=options)
-    if not model.is_fully_accelerated():
+    if alone and not model.is_fully_accelerated():
         raise RuntimeError(f"Some of {path} would run on the CPU.")
     sources, results = model.create_input_buffers(0), model.create_output_buffers(0)
     details = [buffer.get_tensor_details() for buffer in results]
@@ -61,7 +62,8 @@ def on_gpu(path, in_float32):
 PROCESSORS = {
     "cpu": lambda path: on_interpreter(path, with_xnnpack=True),
     "cpu without XNNPACK": lambda path: on_interpreter(path, with_xnnpack=False),
-    "gpu": lambda path: on_gpu(path, in_float32=False),
+    "gpu": on_gpu,
+    "gpu and cpu": lambda path: on_gpu(path, alone=False),
     "gpu in float32": lambda path: on_gpu(path, in_float32=True),
 }
 

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from benchmarks import tflite_runtimes
 from benchmarks.tflite_mediapipe import VARIABLE, run_in_mediapipe
 from keras_bert_blocks import export_tflite
 from keras_bert_blocks.export.tflite import text_file
@@ -43,6 +44,13 @@ def exported(tmp_path_factory):
         )
 
     return export
+
+
+@pytest.fixture
+def run_on():
+    if not os.environ.get(tflite_runtimes.VARIABLE):
+        pytest.skip(f"set {tflite_runtimes.VARIABLE} to a folder that .ci/install-runtimes filled")
+    return tflite_runtimes.run_on
 
 
 @pytest.fixture

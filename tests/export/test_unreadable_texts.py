@@ -38,14 +38,10 @@ def test_in_tflite_files(model, tmp_path, kind):
     assert_close(np.array(found), EXPECTED)
 
 
-def test_in_a_static_file_that_suits_the_gpu_delegate(model, tmp_path, capsys):
+def test_in_a_static_file(model, tmp_path):
     report = export_tflite(model, tmp_path / "m.tflite", sequence_length=16)
     found = [x.familiarity for x in load_tflite(report.path).classify(TEXTS)]
     assert_close(np.array(found), EXPECTED)
-    tf.lite.experimental.Analyzer.analyze(model_path=str(report.path), gpu_compatibility=True)
-    analysis = capsys.readouterr().out
-    assert "looks compatible with GPU delegate" in analysis
-    assert "GPU COMPATIBILITY WARNING" not in analysis
 
 
 @pytest.mark.slow

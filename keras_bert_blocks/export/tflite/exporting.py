@@ -23,6 +23,7 @@ from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.portable import Exportable, as_exportable, fixed_length
 from keras_bert_blocks.export.tflite import samples
 from keras_bert_blocks.export.tflite.convert import convert, cuts_in_graph
+from keras_bert_blocks.export.tflite.gpu import suit_gpu
 from keras_bert_blocks.export.tflite.ids_file import IdsFile
 from keras_bert_blocks.export.tflite.quantize import to_float16, to_integers
 from keras_bert_blocks.export.tflite.text_file import TextFile
@@ -121,7 +122,7 @@ def export_tflite(
             the label names are also written to `NAME.labels.json`. It takes pairs if the task
             needs them, or `sample_texts` or the last `fit` had them. MediaPipe needs `"ids"`.
             `"auto"` is `"text"` for a model from `shrink`, and otherwise `"ids"`.
-        sequence_length: Fixes the inputs at `[1, sequence_length]`, as GPU delegates need. By
+        sequence_length: Fixes the inputs at `[1, sequence_length]`, as a phone's GPU needs. By
             default they take any batch size and length, which is much faster on a CPU. A file
             that takes text reads at most this many tokens.
         sample_texts: Texts like those that the file will see. Half calibrate int8 or int4, and
@@ -249,6 +250,8 @@ def _export(
         to_float16(graph)
     elif not is_exact:
         to_integers(graph, quantization, file.sample.calibration)
+    if isinstance(file, IdsFile) and file.padded_length:
+        suit_gpu(graph, has_integer_weights=quantization in ("int8", "int4"))
     runtime = file.write(graph, path, is_exact)
     del graph
 

@@ -10,13 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 Op = schema.BuiltinOperator
 Operator: TypeAlias = schema.OperatorT
 _RUNTIME = b"min_runtime_version"
-_TYPES = {
-    "float32": schema.TensorType.FLOAT32,
-    "float16": schema.TensorType.FLOAT16,
-    "int32": schema.TensorType.INT32,
-    "int8": schema.TensorType.INT8,
-    "int4": schema.TensorType.INT4,
-}
+_TYPES = {name.lower(): code for name, code in vars(schema.TensorType).items() if name.isupper()}
 
 
 class Graph:
@@ -88,15 +82,22 @@ class Graph:
     def describe(self, number: int) -> tuple[str, list[int]]:
         """A tensor's dtype and shape, with -1 for lengths that are found when the graph runs."""
         tensor = self.tensors[number]
-        dtype = next(name for name, x in vars(schema.TensorType).items() if x == tensor.type)
-        return dtype.lower(), _ints(tensor.shapeSignature) or _ints(tensor.shape)
+        dtype = next(name for name, code in _TYPES.items() if code == tensor.type)
+        return dtype, _ints(tensor.shapeSignature) or _ints(tensor.shape)
+
+    def is_constant(self, number: int) -> bool:
+        return self._data(self.tensors[number]) is not None
+
+    def constant(self, number: int) -> np.ndarray | None:
+        """The values of a constant of any of NumPy's types, or `None` for a computed tensor."""
+        (dtype, shape), data = self.describe(number), self._data(self.tensors[number])
+        return None if data is None else data.view(dtype).reshape(shape)
 
     def floats(self, number: int) -> np.ndarray | None:
         """The values of a float32 constant, or `None` for any other tensor."""
         if number < 0 or self.tensors[number].type != _TYPES["float32"]:
             return None
-        data = self._data(self.tensors[number])
-        return None if data is None else data.view("<f4").reshape(_ints(self.tensors[number].shape))
+        return self.constant(number)
 
     def integer(self, number: int) -> int | None:
         """The value of a constant that holds one int32, or `None` for any other tensor."""
@@ -119,6 +120,10 @@ class Graph:
         if key not in self._added:
             self._added[key] = self._add(dtype, scales, shape=values.shape, buffer=buffer)
         return self._added[key]
+
+    def add_computed(self, dtype: str, shape: list[int]) -> int:
+        """Adds a computed tensor of a fixed shape."""
+        return self._add(dtype, None, shape=shape)
 
     def add_like(
         self, like: int, dtype: str = "float32", scales: Any = None, width: int | None = None
@@ -241,6 +246,11 @@ class Graph:
         builder = _SharingBuilder(size)
         builder.Finish(model.Pack(builder), b"TFL3")
         return bytes(memoryview(builder.Bytes)[builder.Head() :])
+
+
+def activation_of(operator: Operator) -> int:
+    """The `ActivationFunctionType` that is fused into an operator. Most kinds cannot have one."""
+    return getattr(operator.builtinOptions, "fusedActivationFunction", 0)
 
 
 class _AlignedBuffer(schema.BufferT):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from keras_bert_blocks.export.tflite.graph import Graph, Op, Operator
+from keras_bert_blocks.export.tflite.graph import Graph, Op, Operator, activation_of
 
 _RELU = schema.ActivationFunctionType.RELU
 
@@ -57,8 +57,7 @@ class _Shortcuts:
         operator = self._producers.get(number)
         if operator is None or self._graph.kind(operator) != kind:
             return []
-        fused = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
-        return operator.inputs if fused == activation else []
+        return operator.inputs if activation_of(operator) == activation else []
 
     def plain_variance(self, number: int) -> int | None:
         """A norm subtracts from its variance the squared mean of `x - mean(x)`, which is 0."""
@@ -80,7 +79,8 @@ class _Shortcuts:
     def plain_index(self, number: int) -> int | None:
         """A lookup counts negative indices from the end, but ids and positions have none."""
         try:
-            is_negative, _, index = self._inputs(number, Op.SELECT_V2)
+            choice = self._inputs(number, Op.SELECT_V2) or self._inputs(number, Op.SELECT)
+            is_negative, _, index = choice
             compared, zero = self._inputs(is_negative, Op.LESS)
         except ValueError:
             return None

@@ -7,6 +7,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from bert_blocks.tasks.shared.familiarity import SHARES, Familiarity, unit_length
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from tests.helpers import ALL_TASKS, VOCABULARY, XLNET, tiny_model
 
 SHORT = "the film was good"
@@ -86,6 +88,23 @@ def parsed(path):
 def stored_bytes(path):
     """The size of the graph's constants."""
     return sum(len(buffer.data) for buffer in parsed(path).buffers if buffer.data is not None)
+
+
+def claimed_runtime(path):
+    """The file's `min_runtime_version`, such as "2.17"."""
+    file = parsed(path)
+    (entry,) = (x for x in file.metadata if x.name == b"min_runtime_version")
+    return bytes(file.buffers[entry.buffer].data).decode().removesuffix(".0")
+
+
+def with_familiarity(model):
+    """Gives a classifier a familiarity that varies from text to text, without training it."""
+    random, width = np.random.default_rng(0), model.config.hidden_dim
+    centres = unit_length(random.normal(size=(2, width)).astype("float32"))
+    distances = np.linspace(0.8, 1.8, len(SHARES), dtype="float32")
+    readable = (np.arange(model.config.vocabulary_size) >= 5).astype("uint8")
+    model.adopt_record(FitRecord(familiarity=Familiarity(centres, distances, readable=readable)))
+    return model
 
 
 def put_on_grid(model):

@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
@@ -20,7 +19,7 @@ from tests.export.tflite.common import (
     stored_bytes,
     wide_model,
 )
-from tests.helpers import ALL_TASKS, SHAPES, XLNET, assert_close, to_numpy
+from tests.helpers import SHAPES, XLNET, assert_close, to_numpy
 from tests.training.scenarios import mirrored
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using a softmax", "ignore:The int8 file")
@@ -67,18 +66,15 @@ def test_the_relatives_classify(exported, shape):
     assert_matches(report.path, model, [(1, 1), (3, 7), (2, 48)])
 
 
-@pytest.mark.parametrize("task", quick_only(ALL_TASKS, "encoder", "classification"))
-def test_a_static_file_suits_the_gpu_delegate(exported, task, capsys):
-    quantization = ["int8", "float16", "float32"][ALL_TASKS.index(task) % 3]
+@pytest.mark.parametrize(
+    ("task", "quantization", "tolerance"),
+    [("encoder", "int8", 0.1), ("question_answering", "float32", 1e-4)],
+)
+def test_a_static_file_has_only_fixed_shapes(exported, task, quantization, tolerance):
     model, report = exported(task, quantization, 16)
-    atol = {"int8": 0.1, "float16": 0.01, "float32": 1e-4}[quantization]
-    assert_matches(report.path, model, [(1, 16)], atol)
+    assert_matches(report.path, model, [(1, 16)], tolerance)
     for tensor in parsed(report.path).subgraphs[0].tensors:
         assert tensor.shapeSignature is None or -1 not in tensor.shapeSignature
-    tf.lite.experimental.Analyzer.analyze(model_path=str(report.path), gpu_compatibility=True)
-    analysis = capsys.readouterr().out
-    assert "looks compatible with GPU delegate" in analysis
-    assert "GPU COMPATIBILITY WARNING" not in analysis
 
 
 @pytest.mark.slow

@@ -9,7 +9,15 @@ from bert_blocks.tasks.shared.familiarity import Familiarity, distance_quantiles
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from keras_bert_blocks import export_tflite, load_tflite
 from keras_bert_blocks.export.tflite.size import FileSize
-from tests.export.tflite.common import LONG, SHORT, parsed, put_on_grid, random_inputs, wide_model
+from tests.export.tflite.common import (
+    LONG,
+    SHORT,
+    claimed_runtime,
+    parsed,
+    put_on_grid,
+    random_inputs,
+    wide_model,
+)
 from tests.helpers import XLNET, assert_close
 
 CASES = {
@@ -68,8 +76,7 @@ def test_a_model_on_the_grid_is_stored_exactly_and_once(on_grid, case):
         x.predict([SHORT, LONG[:90]], verbose=0) for x in (load_tflite(report.path), model)
     )
     assert_close(*(x - x.mean(axis=1, keepdims=True) for x in (found, expected)), 0.05)
-    (entry,) = [x for x in parsed(report.path).metadata if x.name == b"min_runtime_version"]
-    assert bytes(parsed(report.path).buffers[entry.buffer].data) == b"2.17.0"
+    assert claimed_runtime(report.path) == "2.17"
 
 
 def test_xnnpack_runs_the_network_in_one_piece(on_grid):

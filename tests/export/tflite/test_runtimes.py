@@ -1,0 +1,96 @@
+"""Each kind of file on the oldest runtime that it claims, on later ones, and on ARM."""
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+from benchmarks.tflite_runtimes import OTHER_RUNTIMES, as_buffer
+from keras_bert_blocks import Tokenizer, export_tflite
+from tests.export.tflite.common import (
+    LONG,
+    SHORT,
+    claimed_runtime,
+    put_on_grid,
+    random_inputs,
+    wide_model,
+    with_familiarity,
+)
+from tests.graph_tokenizer.common import AWKWARD, Bare
+from tests.helpers import examples
+
+pytestmark = pytest.mark.filterwarnings("ignore:The int. file")
+TEXTS = [SHORT, LONG, *AWKWARD[::8], *examples("classification", 10)[0]]
+LISTS = ["truncated", "text_tokens"]
+SPANS = ["spans", "span_scores", *LISTS]
+#: Each file's inputs and outputs, in the order that docs/mobile.md gives.
+ORDER = {
+    ("text", "intent_slots"): (["text"], ["scores", "familiarity", *SPANS, "logits", "label"]),
+    ("text", "classification"): (["text"], ["scores", "familiarity", *LISTS, "label"]),
+    ("text", "question_answering"): (["text", "text_pair"], [*SPANS, "start_logits", "end_logits"]),
+    ("text", "embedding"): (["text"], ["embedding", *LISTS]),
+    ("ids", "intent_slots"): (
+        ["token_ids", "padding_mask", "segment_ids"],
+        ["scores", "logits", "familiarity"],
+    ),
+    ("ids", "embedding"): (["token_ids", "padding_mask", "segment_ids"], ["embedding"]),
+}
+
+
+def calls_for(path):
+    details = Interpreter(model_path=str(path)).get_input_details()
+    if details[0]["name"] == "text":
+        buffers = [as_buffer(text, details[0]["shape"][0]) for text in TEXTS]
+        return [[buffers[n - k] for k in range(len(details))] for n in range(len(buffers))]
+    batch = random_inputs(4, 16)
+    return [[rows[None, number] for rows in batch.values()] for number in range(4)]
+
+
+def assert_same_everywhere(run_on, path, calls, tolerance):
+    """Integers must be equal, except for one near tie if activations are rounded to int8."""
+    (expected,) = run_on("current", [(path, calls)])
+    oldest = OTHER_RUNTIMES.index(claimed_runtime(path))
+    places = [(runtime, "cpu") for runtime in OTHER_RUNTIMES[oldest:]]
+    for runtime, processor in [*places, ("2.17", "cpu without XNNPACK")]:
+        (found,) = run_on(runtime, [(path, calls)], processor)
+        differs = np.zeros(len(calls), bool)
+        for ours, theirs in zip(found, expected, strict=True):
+            allowed = tolerance * max(np.abs(theirs).max(), 1) if ours.dtype == "float32" else 0
+            differs |= ~(np.abs(ours - theirs) <= allowed).reshape(len(calls), -1).all(axis=1)
+        assert differs.sum() <= (len(calls) // 10 if tolerance > 1e-3 else 0), (runtime, processor)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("inputs", "task", "quantization", "length", "oldest"),
+    [
+        ("text", "intent_slots", "float32", None, "2.12"),
+        ("text", "question_answering", "float16", None, "2.12"),
+        ("text", "classification", "int8", None, "2.12"),
+        ("text", "embedding", "int4", None, "2.17"),
+        ("ids", "intent_slots", "int8", None, "2.12"),
+        ("ids", "embedding", "int4", 16, "2.17"),
+    ],
+)
+def test_each_kind_of_file(run_on, tmp_path, inputs, task, quantization, length, oldest):
+    model = wide_model(task, activation="relu" if quantization == "int8" else "gelu")
+    if model.text_task.has_classes:
+        with_familiarity(model)
+    if quantization == "int4":
+        put_on_grid(model)
+    path = tmp_path / "m.tflite"
+    export_tflite(model, path, inputs=inputs, quantization=quantization, sequence_length=length)
+    assert claimed_runtime(path) == oldest
+    interpreter = Interpreter(model_path=str(path))
+    ends = interpreter.get_input_details(), interpreter.get_output_details()
+    assert tuple([x["name"] for x in side] for side in ends) == ORDER[inputs, task]
+    tolerance = 0.03 if quantization.startswith("int") else 1e-4
+    assert_same_everywhere(run_on, path, calls_for(path), tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["albert-base", "roberta-base"], ids=["Unigram", "BPE"])
+def test_the_other_kinds_of_tokenizer(run_on, tmp_path, preset):
+    tokenizer = Tokenizer.from_pretrained(preset).limited(64, announce=False)
+    path = tmp_path / "m.tflite"
+    path.write_bytes(Bare(tokenizer, max_bytes=1024, length=64).content)
+    assert_same_everywhere(run_on, path, calls_for(path), 0)

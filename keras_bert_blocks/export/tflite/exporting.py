@@ -58,6 +58,7 @@ class TFLiteReport:
         notes: Limits to know about before shipping.
         max_bytes: The size of each input of a file that takes text, or `None`.
         misread: The characters and checked texts that get other tokens or spans than in Python.
+        outputs: The names of the file's outputs, in the order of their positions.
     """
 
     path: Path | str
@@ -74,6 +75,7 @@ class TFLiteReport:
     notes: tuple[str, ...]
     max_bytes: int | None = None
     misread: tuple[Any, ...] = ()
+    outputs: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         length = f"length {self.sequence_length}" if self.sequence_length else "dynamic length"
@@ -92,6 +94,7 @@ class TFLiteReport:
             rows["read differently"] = textwrap.shorten(misread, 76)
         else:
             rows["MediaPipe task"] = self.mediapipe or "none"
+        rows["outputs, in order"] = ", ".join(self.outputs)
         lines = [f"Wrote {self.path} ({self.quantization}, {length})"]
         lines += [f"  {name:<20}{value}" for name, value in rows.items()]
         lines += [textwrap.indent(textwrap.fill(note, 96), "  ") for note in self.notes]
@@ -253,6 +256,7 @@ def _export(
     if isinstance(file, IdsFile) and file.padded_length:
         suit_gpu(graph, has_integer_weights=quantization in ("int8", "int4"))
     runtime = file.write(graph, path, is_exact)
+    outputs = tuple(graph.names(graph.main.outputs))
     del graph
 
     if is_exact:
@@ -267,6 +271,7 @@ def _export(
         latency_ms=latency_ms,
         latency_tokens=latency_tokens,
         checked_texts=len(file.sample.check),
+        outputs=outputs,
         **comparison._asdict(),
         **file.findings(),
     )

@@ -6,6 +6,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.tflite_runtimes import OTHER_RUNTIMES, as_buffer
 from keras_bert_blocks import Tokenizer, export_tflite
+from tests.clients.common import requests
 from tests.export.tflite.common import (
     LONG,
     SHORT,
@@ -16,7 +17,7 @@ from tests.export.tflite.common import (
     with_familiarity,
 )
 from tests.graph_tokenizer.common import AWKWARD, Bare
-from tests.helpers import examples
+from tests.helpers import assert_close, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:The int. file")
 TEXTS = [SHORT, LONG, *AWKWARD[::8], *examples("classification", 10)[0]]
@@ -78,11 +79,12 @@ def test_each_kind_of_file(run_on, tmp_path, inputs, task, quantization, length,
     if quantization == "int4":
         put_on_grid(model)
     path = tmp_path / "m.tflite"
-    export_tflite(model, path, inputs=inputs, quantization=quantization, sequence_length=length)
+    report = export_tflite(model, path, inputs=inputs, quantization=quantization, sequence_length=length)
     assert claimed_runtime(path) == oldest
     interpreter = Interpreter(model_path=str(path))
     ends = interpreter.get_input_details(), interpreter.get_output_details()
     assert tuple([x["name"] for x in side] for side in ends) == ORDER[inputs, task]
+    assert ", ".join(ORDER[inputs, task][1]) in str(report)
     tolerance = 0.03 if quantization.startswith("int") else 1e-4
     assert_same_everywhere(run_on, path, calls_for(path), tolerance)
 
@@ -94,3 +96,27 @@ def test_the_other_kinds_of_tokenizer(run_on, tmp_path, preset):
     path = tmp_path / "m.tflite"
     path.write_bytes(Bare(tokenizer, max_bytes=1024, length=64).content)
     assert_same_everywhere(run_on, path, calls_for(path), 0)
+
+
+@pytest.mark.slow
+def test_the_quickstarts_labels_and_spans_over_200_texts(run_on, quickstart):
+    """Activations are rounded to int8, so another build's last bit can decide a near tie."""
+    assert claimed_runtime(quickstart.path) == "2.17"
+    interpreter = Interpreter(model_path=str(quickstart.path))
+    (size,) = interpreter.get_input_details()[0]["shape"]
+    names = [x["name"] for x in interpreter.get_output_details()]
+    jobs = [(quickstart.path, [[as_buffer(text, size)] for text in requests()])]
+
+    def outputs_on(runtime):
+        return dict(zip(names, *run_on(runtime, jobs), strict=True))
+
+    expected = outputs_on("current")
+    assert len(set(expected["label"].flat)) > 3 and (expected["spans"][:, 0] >= 0).mean() > 0.5
+    for runtime in ("2.17", "1.0.1", "arm"):
+        found = outputs_on(runtime)
+        assert np.array_equal(found["text_tokens"], expected["text_tokens"])
+        assert_close(found["scores"], expected["scores"], 0.1)
+        is_same = (found["spans"] == expected["spans"]).all(axis=(1, 2))
+        is_same &= (found["label"] == expected["label"]).ravel()
+        print(f"On {runtime}, {is_same.sum()} of {len(is_same)} have the same label and spans.")
+        assert is_same.sum() >= 198, runtime

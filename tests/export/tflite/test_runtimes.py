@@ -1,11 +1,13 @@
 """Each kind of file on the oldest runtime that it claims, on later ones, and on ARM."""
 
+import keras
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.tflite_runtimes import OTHER_RUNTIMES, as_buffer
 from keras_bert_blocks import Tokenizer, export_tflite
+from keras_bert_blocks.layers import CRF
 from tests.clients.common import requests
 from tests.export.tflite.common import (
     LONG,
@@ -17,7 +19,7 @@ from tests.export.tflite.common import (
     with_familiarity,
 )
 from tests.graph_tokenizer.common import AWKWARD, Bare
-from tests.helpers import assert_close, examples
+from tests.helpers import LABELS, assert_close, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:The int. file")
 TEXTS = [SHORT, LONG, *AWKWARD[::8], *examples("classification", 10)[0]]
@@ -79,7 +81,9 @@ def test_each_kind_of_file(run_on, tmp_path, inputs, task, quantization, length,
     if quantization == "int4":
         put_on_grid(model)
     path = tmp_path / "m.tflite"
-    report = export_tflite(model, path, inputs=inputs, quantization=quantization, sequence_length=length)
+    report = export_tflite(
+        model, path, inputs=inputs, quantization=quantization, sequence_length=length
+    )
     assert claimed_runtime(path) == oldest
     interpreter = Interpreter(model_path=str(path))
     ends = interpreter.get_input_details(), interpreter.get_output_details()
@@ -95,6 +99,18 @@ def test_the_other_kinds_of_tokenizer(run_on, tmp_path, preset):
     tokenizer = Tokenizer.from_pretrained(preset).limited(64, announce=False)
     path = tmp_path / "m.tflite"
     path.write_bytes(Bare(tokenizer, max_bytes=1024, length=64).content)
+    assert_same_everywhere(run_on, path, calls_for(path), 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [None, 16], ids=["dynamic", "static"])
+def test_a_model_of_your_own_with_a_crf(run_on, tmp_path, length):
+    keras.utils.set_random_seed(0)
+    inputs = [keras.Input((length,), dtype="int32", name=name) for name in random_inputs(1, 1)]
+    logits = keras.layers.Embedding(100, 5)(inputs[0] + inputs[2])
+    tags = CRF(LABELS["token_classification"])(logits, padding_mask=inputs[1])
+    path = export_tflite(keras.Model(inputs, tags), tmp_path / "m.tflite").path
+    assert claimed_runtime(path) == "2.12"
     assert_same_everywhere(run_on, path, calls_for(path), 0)
 
 

@@ -37,6 +37,7 @@ from keras_bert_blocks.training.any_optimizer import peak_rate
 from keras_bert_blocks.training.data_source import Columns, DataSource
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
+from keras_bert_blocks.training.resume import saved_identity
 from keras_bert_blocks.training.trainer import about_validation_data
 
 _NOTES = "auto.json"
@@ -70,9 +71,12 @@ class AutoFit:
         self.remarks: list[str] = []
         self.data = in_memory(self.model.data_source, self.cluster, arguments.data)
         self.plan = make_plan(recipe, len(self.data.x))
+        # A run that is resumed keeps its batches, which another version may have planned.
+        folder = arguments.checkpoint_dir
+        begun = (folder and self.cluster.on_chief(lambda: saved_identity(folder))) or {}
         self.arguments = arguments.replace(
             epochs=self.plan.epochs,
-            batch_size=arguments.batch_size or self.plan.batch_size,
+            batch_size=arguments.batch_size or begun.get("batch_size") or self.plan.batch_size,
             validation_split=0.0,
             validation_data=None,
         )
@@ -86,7 +90,6 @@ class AutoFit:
         self.token_dropout, self.varies = 0.0, self._plan_variation()
         classes = self._classes_of(self.data)
         balance = self._plan_for_classes(head, classes) if head and head.has_classes else None
-        folder = arguments.checkpoint_dir
         self.frozen = table_to_freeze(recipe, self.data, folder) if head or tags else []
         self.held_out, classes = self._hold_out(arguments, classes)
 

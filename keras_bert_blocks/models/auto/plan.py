@@ -43,7 +43,7 @@ def make_plan(recipe: Recipe, examples: int) -> Plan:
     epochs = (2 + difficulty) * slowness * (_TYPICAL_EXAMPLES / max(examples, 16)) ** 0.3
     rehearsal_epochs = None
     if is_small_tagger:
-        more = max((_TYPICAL_EXAMPLES / max(examples, 64)) ** 0.17 / slowness**0.5, 1)
+        more = max(min((MANY_EXAMPLES / examples) ** (1 / 3), 2) / slowness**0.5, 1)
         rehearsal_epochs, epochs = round(epochs), epochs * more
     rate = recipe.default_rate()
     if learner.encoder.trainable_weights:  # Wide models diverge sooner, so they get less of this.
@@ -52,7 +52,8 @@ def make_plan(recipe: Recipe, examples: int) -> Plan:
     batch_size = cluster.default_batch_size
     if learner.label_use != "unused":  # Small batches make more steps of few examples.
         fewest = max(8, cluster.replica_count)
-        batch_size = int(np.clip(power_of_two(examples // 12), fewest, batch_size))
+        most = max(16, fewest) if is_small_tagger else batch_size
+        batch_size = int(min(np.clip(power_of_two(examples // 12), fewest, most), batch_size))
     rate, token_dropout = float(f"{rate:.1g}"), 0.1 * (narrowness > 1)
     return Plan(max(round(epochs), 1), batch_size, rate, token_dropout, rehearsal_epochs)
 

@@ -35,7 +35,9 @@ def suit_gpu(graph: Graph, has_integer_weights: bool) -> None:
     if not has_integer_weights:
         _fold_constants(graph)
     fit_in_float16(graph)
-    table_rules = () if has_integer_weights else (_packed_table, _widened_table)
+    table_rules = (
+        [_narrow_table_left_to_cpu] if has_integer_weights else [_packed_table, _widened_table]
+    )
     editor = Editor(graph)
     for rule in (
         *table_rules,
@@ -129,16 +131,34 @@ def _stored_in_float16(editor: Editor, number: int) -> np.ndarray | None:
 
 
 def _widened_table(editor: Editor, operator: Operator) -> int | None:
-    """GATHER crashes on a table of bytes, so the table is cast in place of its gathered rows."""
+    """GATHER crashes on a narrow table, so the table is cast in place of its gathered rows."""
     graph = editor.graph
     if graph.kind(operator) != Op.CAST:
         return None
     gather = editor.producer(operator.inputs[0], Op.GATHER)
-    if gather is None or (table := graph.constant(gather.inputs[0])) is None or table.itemsize > 1:
+    if gather is None or not _is_narrow_table(editor, gather.inputs[0]):
         return None
     dtype, shape = graph.describe(operator.outputs[0])
-    inputs = [graph.add_constant(table.astype(dtype)), gather.inputs[1]]
+    inputs = [graph.add_constant(graph.constant(gather.inputs[0]).astype(dtype)), gather.inputs[1]]
     return editor.add(Op.GATHER, inputs, shape, gather.builtinOptions, dtype)
+
+
+def _narrow_table_left_to_cpu(editor: Editor, operator: Operator) -> int | None:
+    """With a second axis on the indices, the accelerator refuses the GATHER, and cannot crash."""
+    graph, options = editor.graph, operator.builtinOptions
+    if graph.kind(operator) != Op.GATHER or options.axis or options.batchDims:
+        return None
+    table, indices = operator.inputs
+    if not _is_narrow_table(editor, table) or len(editor.shape(indices)) != 1:
+        return None
+    dtype, shape = graph.describe(operator.outputs[0])
+    inputs = [table, editor.reshaped(indices, [1, *editor.shape(indices)])]
+    return editor.add(Op.GATHER, inputs, [1, *shape], options, dtype)
+
+
+def _is_narrow_table(editor: Editor, number: int) -> bool:
+    """Whether it is a constant of integers under 32 bits, as a `QuantizedEmbedding` has."""
+    return editor.graph.is_constant(number) and editor.dtype(number) in ("int8", "uint8", "int16")
 
 
 def _gather_by_a_list(editor: Editor, operator: Operator) -> int | None:

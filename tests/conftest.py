@@ -1,3 +1,5 @@
+"""Settings and shared fixtures. Keras is imported late, and only where tests are run."""
+
 import gc
 import json
 import os
@@ -8,6 +10,10 @@ import filelock
 import hypothesis
 import pytest
 
+from bert_blocks.quiet import quiet
+
+TESTS = Path(__file__).parent
+
 # Tiny models spend their time compiling, not running. XLA's older emitters take a quarter as long.
 os.environ.setdefault(
     "XLA_FLAGS",
@@ -17,29 +23,22 @@ os.environ.setdefault(
 if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's idle threads would spin on the other's core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-from bert_blocks.quiet import quiet
-
-with quiet():  # pytest would print TensorFlow's notices last, after the summary.
-    import keras
-
-    from tests import speed
-    from tests.helpers import ROOT, run_python
-
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 hypothesis.settings.load_profile("seeded")
-
-if keras.backend.backend() == "tensorflow":
-    import tensorflow as tf
-
-    # For the mirrored strategies. It has to be set before TensorFlow first runs anything.
-    with quiet():
-        cpu = tf.config.list_physical_devices("CPU")[0]
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 4)
-    speed.skip_op_tracebacks()
 
 #: These trace hundreds of tiny models, and Grappler would take a third of their time. It still
 #: runs in the other tests, such as those of docs and exports, and in every started process.
 WITHOUT_GRAPPLER = ("layers", "models", "shrinking", "training")
+
+
+def pytest_sessionstart(session):
+    # xdist's controller runs no test, and its workers wait for it to start.
+    if session.config.pluginmanager.has_plugin("dsession"):
+        return
+    with quiet():  # pytest would print TensorFlow's notices last, after the summary.
+        from tests import tensorflow_setup
+
+        tensorflow_setup.set_up_for_tests()
 
 
 def pytest_collection_finish():
@@ -47,14 +46,15 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if keras.backend.backend() == "tensorflow":
-        speed.use_grappler(item.path.parent.name not in WITHOUT_GRAPPLER)
+    from tests import tensorflow_setup
+
+    tensorflow_setup.use_grappler(item.path.parent.name not in WITHOUT_GRAPPLER)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(item):
     # The largest real models are loaded at the top level, and only a collection frees them.
-    if item.get_closest_marker("slow") and item.path.parent == ROOT / "tests":
+    if item.get_closest_marker("slow") and item.path.parent == TESTS:
         gc.collect()
 
 
@@ -78,6 +78,8 @@ def quickstart(shared_folder):
 
     Several runs of pytest share it too if BERT_BLOCKS_QUICKSTART names a folder for it.
     """
+    from tests.helpers import ROOT, run_python
+
     folder = Path(os.environ.get("BERT_BLOCKS_QUICKSTART", shared_folder / "quickstart"))
     folder.mkdir(parents=True, exist_ok=True)
     printed = folder / "printed.json"

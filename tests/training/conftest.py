@@ -3,12 +3,11 @@ import pickle
 import filelock
 import pytest
 
-from tests.training.scenarios import ONE_DEVICE, SCENARIOS
-
 
 @pytest.fixture(scope="session")
 def on_one_device(shared_folder):
     """Gives a scenario's reference run, which only the first worker to need it computes."""
+    from tests.training.scenarios import ONE_DEVICE, SCENARIOS
 
     def reference(scenario):
         path = shared_folder / f"{scenario}.pickle"

@@ -238,7 +238,8 @@ def _add_tokens(
     TaskModel.check_length(config, tokenizer, None, {})  # The tokenizer must fit the old table.
     tokenizer, origin.new_tokens = with_tokens(tokenizer, tokens)
     size = max(config.vocabulary_size, tokenizer.vocabulary_size)
-    return config.replace(vocabulary_size=size), tokenizer
+    # A quantized table has no codes for new tokens, so it gives way to the vectors it stands for.
+    return config.replace(vocabulary_size=size, token_codes=None, refined_tokens=0), tokenizer
 
 
 def _check_vocabulary(origin: Source, tokenizer: Tokenizer) -> None:

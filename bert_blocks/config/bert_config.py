@@ -43,6 +43,9 @@ class BertConfig:
         intermediate_dim: Width inside each feed-forward network.
         embedding_dim: Width of the embeddings, which are then projected to `hidden_dim`
             (ALBERT). `None` means `hidden_dim` and no projection.
+        token_codes: If given, the token table is a `QuantizedEmbedding`, which stores a token as
+            this many one-byte codes. `shrink` chooses it for small files.
+        refined_tokens: With `token_codes`, how many tokens are stored more exactly.
         max_sequence_length: The most tokens in one sequence.
         position_type: `"learned"`, `"sinusoidal"`, `"relative"` for XLNet's attention, or `"none"`
             for layers that have their own sense of position, as with a `rotary_base`.
@@ -109,6 +112,8 @@ class BertConfig:
     hidden_dim: int = 768
     intermediate_dim: int = 3072
     embedding_dim: int | None = None
+    token_codes: int | None = None
+    refined_tokens: int = 0
     max_sequence_length: int = 512
     position_type: str = "learned"
     position_offset: int = 0

@@ -38,9 +38,9 @@ def _one_of(*choices: str) -> Callable[[str, Any], None]:
 _NAMES_BY_RULE: dict[Callable[[str, Any], None], str] = {
     checks.check_integer: """vocabulary_size num_layers num_heads head_dim hidden_dim
         intermediate_dim embedding_dim max_sequence_length sequence_length num_groups
-        bottleneck_dim num_feed_forwards attention_window conv_kernel_size""",
+        bottleneck_dim num_feed_forwards attention_window conv_kernel_size token_codes""",
     functools.partial(checks.check_integer, minimum=0): """position_offset num_segments
-        num_decoder_layers decoder_start_token_id""",
+        num_decoder_layers decoder_start_token_id refined_tokens""",
     checks.check_fraction: "dropout attention_dropout head_dropout layer_norm_epsilon",
     checks.check_weight: "initializer_range",
     _check_flag: """add causal embedding_norm full_width gated_feed_forward head_norm hidden_head
@@ -65,6 +65,7 @@ _OPTIONAL = {
     "local_rotary_base",
     "relative_attention",
     "rotary_base",
+    "token_codes",
 }
 
 

@@ -5,11 +5,31 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from bert_blocks.config.bert_config import BertConfig
 
+#: The entries that a one-byte code of a quantized token table picks from.
+CODEBOOK_SIZE = 256
+# A word's frequency falls with its rank, so each further row of codes pays for a third as many.
+_MOST_REFINEMENTS, _THINNING = 4, 3
+
+
+def code_rows(vocabulary_size: int, refined_tokens: int) -> list[int]:
+    """How many tokens of a quantized table have a first row of codes, a second, and so on."""
+    further = (refined_tokens // _THINNING**number for number in range(_MOST_REFINEMENTS))
+    return [vocabulary_size, *(min(count, vocabulary_size) for count in further if count)]
+
+
+def count_token_table(config: "BertConfig") -> int:
+    tokens, width = config.vocabulary_size, config.embedding_dim or config.hidden_dim
+    if not config.token_codes:
+        return tokens * width
+    rows, run = code_rows(tokens, config.refined_tokens), -(-width // config.token_codes)
+    # Beside the codes: a rank and a length for each token, the scales and the centre.
+    return sum(rows) * config.token_codes + CODEBOOK_SIZE * run + 2 * tokens + len(rows) + width
+
 
 def count_parameters(config: "BertConfig") -> int:
     width, inner = config.hidden_dim, config.intermediate_dim
     table_width = config.embedding_dim or width
-    total = config.vocabulary_size * table_width + config.pooler * _dense(width, width)
+    total = count_token_table(config) + config.pooler * _dense(width, width)
     groups = config.num_layers if config.sharing == "none" else config.num_groups
     if narrow := config.bottleneck_dim:  # MobileBERT.
         feed_forward = _dense(narrow, inner) + _dense(inner, narrow) + 2 * narrow

@@ -1,16 +1,21 @@
 """Cuts a vocabulary down to the pieces that text like the user's needs."""
 
+import collections
 import string
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.text.encoding import normalized
-from bert_blocks.text.inputs import SURROGATES, as_texts
+from bert_blocks.text.inputs import SURROGATES, Text, as_texts
 from bert_blocks.text.pieces import Pieces, read_pieces
 from bert_blocks.text.tokenizer import Tokenizer
+from bert_blocks.text.units import UNSPACED
+
+T = TypeVar("T")
 
 # A single character is worth this many usual pieces: a word that lacks one becomes unknown, whereas
 # a word that lacks a longer piece is only split.
@@ -23,14 +28,20 @@ _FEW_PIECES = 100  # With this many seen pieces, the evidence of their spelling 
 class VocabularyRanking:
     """Orders a tokenizer's pieces by how much new text of the same kind as `texts` needs them.
 
+    A vocabulary is shipped to strangers, so it must not show what one person wrote. A piece gains
+    nothing by being in the texts unless several of them have it.
+
+    Args:
+        fewest_texts: How many texts must have a piece for that to count.
+
     Attributes:
         fewest: The smallest size. It holds the special and added tokens, and spells printable
-            ASCII and the characters of the texts.
+            ASCII and the characters of the texts, but for ideographs that too few of them have.
         used: From this size on, the texts are tokenized as before.
         useful: Beyond this size there are only pieces of other scripts, and placeholders.
     """
 
-    def __init__(self, tokenizer: Tokenizer, texts: Iterable[str]) -> None:
+    def __init__(self, tokenizer: Tokenizer, texts: Iterable[Text], fewest_texts: int = 2) -> None:
         rows = as_texts(texts if isinstance(texts, str) else list(texts))
         # A repeated text, such as the passage of many questions, tells nothing new.
         strings = list({s: 0 for row in rows for s in ([row] if isinstance(row, str) else row)})
@@ -38,20 +49,25 @@ class VocabularyRanking:
         tokenizer = tokenizer.limited(tokenizer.max_length, announce=False)
         # How often each piece occurs, and in how many texts.
         counts, spread = np.zeros((2, len(pieces.names)))
-        for (tokens,) in tokenizer.split(strings):
+        pieces_of = {}
+        for text, (tokens,) in zip(strings, tokenizer.split(strings), strict=True):
             ids, repeats = np.unique(tokens.token_ids, return_counts=True)
             counts[ids] += repeats
             spread[ids] += 1
+            pieces_of[text] = ids.tolist()
         if not counts.any():
             raise ValueError("`texts` has no text to choose a vocabulary by.")
-        seen = counts > 0
-        prior = _adapted_prior(pieces, seen)
+        seen, shared = counts > 0, np.zeros(len(counts), bool)
+        shared[list(_shared(rows, pieces_of.__getitem__, fewest_texts))] = True
+        prior = _adapted_prior(pieces, seen, shared)
 
         # Good-Turing: pieces that only one text has show how much of a new text will be new.
         # Each seen piece gives up the same part of one sighting to pay for that.
         novelty = counts[spread == 1].sum() / (counts.sum() + 1)
         known = counts * (1 - (spread == 1).sum() / (seen.sum() + 1) / np.maximum(spread, 1))
-        shares = (1 - novelty) * _as_shares(known) + novelty * _as_shares(prior * ~seen)
+        shares = (1 - novelty) * _as_shares(known) * shared
+        # The rest of a text is its rarer words, which are spread more evenly than the prior.
+        shares += (1 - shares.sum()) * _as_shares(np.sqrt(prior) * ~shared)
 
         # Witten-Bell: the prior weighs as much as one sighting of each piece that was seen.
         # Short pieces count for more, as the words that lose their own pieces fall back on them.
@@ -59,8 +75,12 @@ class VocabularyRanking:
         lengths = np.array([max(len(text.strip(" ")), 1) for text in pieces.texts])
         shortness = 1 if pieces.parts else _USUAL_LENGTH / lengths
         worth = np.where(lengths == 1, _CHARACTER_WORTH, shortness)
-        worth = spread + seen.sum() * prior * worth
-        worth[list(_required(tokenizer, pieces, strings, seen))] = np.inf
+        worth = spread * shared + max(shared.sum(), 1) * prior * worth
+        # How often a new text is expected to have each piece, up to a factor.
+        self._frequency = spread * shared + max(shared.sum(), 1) * prior
+        self._frequency[list(pieces.fixed)] = np.inf
+        private = _rare_ideographs(rows, fewest_texts)
+        worth[list(_required(tokenizer, pieces, strings, seen, shared, private))] = np.inf
         sizes = np.array([len(name) for name in pieces.names])
         for index in sorted(pieces.parts, key=lambda index: -sizes[index]):
             for part in pieces.parts[index]:
@@ -76,10 +96,35 @@ class VocabularyRanking:
         """The estimated share of a new text's tokens that a vocabulary of this size still has."""
         return min(float(self._coverage[self._checked(size) - 1]), 1.0)
 
+    def old_ids(self, size: int) -> np.ndarray:
+        """The ids of the first `size` pieces, in increasing order."""
+        return np.sort(self._order[: self._checked(size)])
+
     def keep(self, size: int) -> tuple[Tokenizer, np.ndarray]:
         """Returns a tokenizer of at most `size` pieces, and their old ids, which increase."""
-        old_ids = np.sort(self._order[: self._checked(size)])
+        old_ids = self.old_ids(size)
         return self._pieces.subset(old_ids.tolist()), old_ids
+
+    def by_frequency(self, size: int) -> np.ndarray:
+        """The ids of the tokenizer that `keep` returns, from the commonest piece to the rarest."""
+        return np.argsort(-self._frequency[self.old_ids(size)], kind="stable")
+
+    def words_and_endings(self, size: int) -> tuple[dict[int, str], list[str]]:
+        """The pieces of letters that start a word, by their old ids, and those that continue one.
+
+        Both are of the texts' scripts, among the first `size`, and listed from the commonest.
+        """
+        ids = self._order[: min(self._checked(size), self.useful)]
+        words, endings = {}, []
+        for index in ids[np.argsort(-self._frequency[ids], kind="stable")].tolist():
+            text = self._pieces.texts[index]
+            if index in self._pieces.fixed or not all(map(_is_letter, text.strip() or " ")):
+                continue
+            if UNSPACED.match(text.strip()) or (text[0] == " " and len(text) > 2):
+                words[index] = text.strip()
+            elif text[0] != " ":
+                endings.append(text)
+        return words, endings
 
     def _checked(self, size: int) -> int:
         checks.check_integer("size", size)
@@ -91,31 +136,58 @@ class VocabularyRanking:
         return min(size, len(self._order))
 
 
-def _required(tokenizer: Tokenizer, pieces: Pieces, texts: list[str], seen: np.ndarray) -> set[int]:
-    """The ids that every size keeps, so that nothing which the texts spell becomes unknown."""
+def _shared(rows: Sequence[Text], parts: Callable[[str], Iterable[T]], fewest: int) -> set[T]:
+    """The parts that at least `fewest` different rows have, and as many different texts.
+
+    Neither the two sides of one pair nor the passage of many questions count as several.
+    """
+    by_row: collections.Counter[T] = collections.Counter()
+    by_text: collections.Counter[T] = collections.Counter()
+    sides = {(row,) if isinstance(row, str) else tuple(row) for row in rows}
+    for row in sides:
+        by_row.update({part for text in row for part in parts(text)})
+    for text in set().union(*sides):
+        by_text.update(set(parts(text)))
+    return {part for part, count in (by_row & by_text).items() if count >= fewest}
+
+
+def _rare_ideographs(rows: Sequence[Text], fewest: int) -> set[str]:
+    """The characters that too few rows have, and that may be whole words, as in Chinese."""
+    rare = _shared(rows, iter, 1) - _shared(rows, iter, fewest)
+    return {each for each in rare if each.isalpha() and unicodedata.east_asian_width(each) == "W"}
+
+
+def _required(
+    tokenizer: Tokenizer,
+    pieces: Pieces,
+    texts: list[str],
+    seen: np.ndarray,
+    shared: np.ndarray,
+    private: set[str],
+) -> set[int]:
+    """The ids that every size keeps, so that the texts can be spelled, but for `private`."""
     used = np.flatnonzero(seen).tolist()
     # Characters come from the texts, which include unknown words, and also from the pieces in use,
     # which include those that the normalizer composes.
     characters = SURROGATES.sub("", " ".join(set(string.printable).union(*texts)))
     characters += normalized(tokenizer.backend, characters)
     characters += "".join(pieces.texts[index] for index in used if index not in pieces.fixed)
-    required = (
-        pieces.fixed | pieces.find(tokenizer.learnt_tokens) | pieces.alphabet(set(characters))
-    )
+    learnt = [token for token in tokenizer.learnt_tokens if token[-1] not in private]
+    required = pieces.fixed | pieces.find(learnt) | pieces.alphabet(set(characters) - private)
     # A character may exist only inside longer pieces. The words that have it keep all of theirs.
     if whole := [i for i in used if i not in pieces.fixed and not pieces.can_spell(i)]:
         for (tokens,) in tokenizer.split(texts, offsets=True):
             words = np.asarray(tokens.word_ids)
             needed = np.isin(words, words[np.isin(tokens.token_ids, whole)])
-            required.update(tokens.token_ids[needed].tolist())
+            required.update(tokens.token_ids[needed & shared[tokens.token_ids]].tolist())
     return required
 
 
-def _adapted_prior(pieces: Pieces, seen: np.ndarray) -> np.ndarray:
-    """The tokenizer's own shares, moved to the scripts and the spelling of the seen pieces."""
+def _adapted_prior(pieces: Pieces, seen: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """The tokenizer's own shares, moved to the `seen` scripts and the `shared` spellings."""
     ordinary = pieces.prior > 0
     ordinary[list(pieces.fixed)] = False
-    seen = seen & ordinary
+    seen, shared = seen & ordinary, shared & ordinary
     # All the pieces lie end to end, each closed by a zero.
     codes = np.frombuffer("\0".join([*pieces.texts, ""]).encode("utf-32-le"), "uint32")
     lengths = np.array([len(text) + 1 for text in pieces.texts])
@@ -129,10 +201,10 @@ def _adapted_prior(pieces: Pieces, seen: np.ndarray) -> np.ndarray:
     places = np.argsort(np.concatenate([[0], by_use]))
     script = np.maximum.reduceat(places[scripts], np.cumsum(lengths) - lengths)
     is_used = np.bincount(places[scripts], seen[owners], len(places)) > 0
-    shares = np.bincount(script, seen, len(places)) + is_used
+    shares = np.bincount(script, shared, len(places)) + is_used
 
     prior = pieces.prior * ordinary * (shares[script] > 0)
-    prior *= _likeness(letters, owners, seen, prior > 0, script)
+    prior *= _likeness(letters, owners, shared, prior > 0, script)
     totals = np.bincount(script, prior)
     return _as_shares(prior * shares[script] / np.where(totals, totals, 1)[script])
 
@@ -171,6 +243,10 @@ def _script(character: str) -> str:
     if category[0] in "LM" or is_foreign_digit or character == "\ufffd":
         return unicodedata.name(character, "UNNAMED").split()[0]
     return ""
+
+
+def _is_letter(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LM"
 
 
 def _as_shares(weights: np.ndarray) -> np.ndarray:

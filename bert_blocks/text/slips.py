@@ -8,9 +8,10 @@ from bert_blocks.text.units import UNSPACED
 
 #: The share of the longer words that get a slip, in a text that is typed carelessly.
 CARELESS = 0.25
-# A letter, and three more letters or marks. A slip in a shorter word too often makes another word,
-# as "on" and "no". `\w` lacks marks, so they are what is left without spaces, digits and signs.
-_LONG_WORD = re.compile(r"[^\W\d_][^\s\d!-@\[-`{-~\u2000-\u2bff]{3,}")
+#: Matches a letter or a mark. `\w` lacks marks, so this rules out spaces, digits and signs.
+LETTER = r"[^\s\d!-@\[-`{-~\u2000-\u2bff\u3000-\u3004\uff01-\uff20\U0001f000-\U0001faff]"
+# A slip in a shorter word too often makes another word, as "on" and "no".
+_LONG_WORD = re.compile(rf"[^\W\d_]{LETTER}{{3,}}")
 _CONTEXT = 200  # Characters. They show the alphabet as well as a whole document does.
 
 

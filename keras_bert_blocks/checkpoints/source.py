@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 #: The source's column for each of a new head's labels, or `None` if they keep their places.
 LabelOrder = list[int] | None
+TOKEN_TABLE = "embeddings/token_embedding/embeddings"
 _ONLY_FOR_TRAINING = ("dropout", "attention_dropout", "head_dropout", "recompute")
 
 
@@ -75,6 +76,13 @@ class Source:
         orders = dict(zip(model.head_names, label_orders, strict=False))
         weights = {n: w for n, w in _variables(model).items() if "/lora_" not in n}
         missing, grow = [], Growth(self.config, model.config, self.new_tokens)
+        if model.config.token_codes and not has_same_codes(self.config, model.config):
+            table = model.encoder.embeddings.token_embedding
+            if (values := self.read(TOKEN_TABLE, head)) is None:
+                missing.append(TOKEN_TABLE)
+            else:
+                table.assign_table(grow(TOKEN_TABLE, values))
+            weights = without_token_table(weights, model)
         for name, weight in weights.items():
             values = self.read(name, head) if use_head or "head/" not in name else None
             if values is None:
@@ -182,6 +190,8 @@ class ModelSource(Source):
                 weight.assign(keras.ops.convert_to_numpy(kept[name]))
 
     def read(self, weight: str, head: str | None) -> np.ndarray | None:
+        if weight == TOKEN_TABLE and self.config.token_codes:
+            self._unread = with_plain_table(self._unread, self._model)
         variable = self._unread.pop(weight, None)
         return None if variable is None else keras.ops.convert_to_numpy(variable)
 
@@ -202,13 +212,32 @@ def announce_unused(source: str, names: list[str]) -> None:
 
 def model_weights(model: TaskModel) -> dict[str, Tensor]:
     """The variables by name. With `lora_rank`, arrays with the adapters merged stand for some."""
-    if any("lora_kernel" in w.name or "float" not in w.dtype for w in model.weights):
+    weights = _variables(model)
+    ordinary = without_token_table(weights, model).values()
+    if any("lora_kernel" in w.name or "float" not in w.dtype for w in ordinary):
         raise ValueError(
             "The model has quantized weights or LoRA adapters from Keras's `enable_lora`, which "
             "cannot be copied or exported. To merge such adapters, save it as a .keras file and "
             "pass that to `build_bert`."
         )
-    return merged(model, _variables(model))
+    return merged(model, weights)
+
+
+def has_same_codes(one: BertConfig, other: BertConfig) -> bool:
+    """Whether one's quantized table can be copied into the other as it is."""
+    names = ["token_codes", "refined_tokens", "vocabulary_size", "embedding_dim", "hidden_dim"]
+    return all(vars(one)[name] == vars(other)[name] for name in names)
+
+
+def without_token_table(weights: dict[str, Tensor], model: TaskModel) -> dict[str, Tensor]:
+    table = set(map(id, model.encoder.embeddings.token_embedding.table_weights))
+    return {name: weight for name, weight in weights.items() if id(weight) not in table}
+
+
+def with_plain_table(weights: dict[str, Tensor], model: TaskModel) -> dict[str, Tensor]:
+    """Puts the vectors that a quantized table stands for in the place of its codes."""
+    table = model.encoder.embeddings.token_embedding.embeddings
+    return {TOKEN_TABLE: table} | without_token_table(weights, model)
 
 
 def _variables(model: TaskModel) -> dict[str, keras.Variable]:

@@ -20,7 +20,7 @@ from bert_blocks.tasks.shared import fit_record
 from keras_bert_blocks.checkpoints import sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES
-from keras_bert_blocks.checkpoints.source import model_weights
+from keras_bert_blocks.checkpoints.source import model_weights, with_plain_table
 from keras_bert_blocks.checkpoints.tensors import WEIGHTS_FILE, file_stamp
 
 if TYPE_CHECKING:
@@ -155,6 +155,7 @@ def _settings(model: TaskModel) -> dict[str, Any]:
     ignored |= set() if model.reads_summary else {"hidden_head", "head_activation"}
     ignored |= {"max_sequence_length", "num_segments"} if config.block == "xlnet" else set()
     ignored |= {"attention_pattern"}  # This is written layer by layer, and may read back shorter.
+    ignored |= {"token_codes", "refined_tokens"}  # The folder holds the vectors they stand for.
     obstacles = []
     for model_type in (config.family, *FAMILIES):
         settings = translate.from_config(config, model_type, pad_token_id)
@@ -204,7 +205,7 @@ def _values(weight: keras.Variable) -> np.ndarray:
 def _tensors(model: TaskModel, model_type: str) -> dict[str, np.ndarray]:
     family, head = FAMILIES[model_type], _head(model)
     tensors, left_out = {}, set()
-    for name, weight in model_weights(model).items():
+    for name, weight in with_plain_table(model_weights(model), model).items():
         if name.startswith("pooler/") and not _reads_pooler(model):
             continue
         if name.startswith("head/") and _pools_mean(model):

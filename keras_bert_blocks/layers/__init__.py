@@ -21,14 +21,11 @@ from keras_bert_blocks.layers.attention import MultiHeadSelfAttention
 from keras_bert_blocks.layers.cache import KeyValueCache
 from keras_bert_blocks.layers.crf import CRF
 from keras_bert_blocks.layers.cross_attention import CrossAttention
-from keras_bert_blocks.layers.embeddings import (
-    BertEmbeddings,
-    FactorizedEmbedding,
-    PositionEmbedding,
-)
+from keras_bert_blocks.layers.embeddings import BertEmbeddings, PositionEmbedding
 from keras_bert_blocks.layers.feed_forward import GatedFeedForward
 from keras_bert_blocks.layers.heads import MaskedLMHead, NSPHead, Pooler
 from keras_bert_blocks.layers.rotary import RotaryEmbedding
+from keras_bert_blocks.layers.token_tables import FactorizedEmbedding, QuantizedEmbedding
 from keras_bert_blocks.layers.transformer_block import TransformerBlock
 from keras_bert_blocks.layers.transformer_decoder import TransformerDecoder
 from keras_bert_blocks.layers.transformer_encoder import TransformerEncoder
@@ -46,6 +43,7 @@ __all__ = [
     "NSPHead",
     "Pooler",
     "PositionEmbedding",
+    "QuantizedEmbedding",
     "RelativeEncoder",
     "RotaryEmbedding",
     "TransformerBlock",

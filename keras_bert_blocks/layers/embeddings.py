@@ -1,10 +1,9 @@
 """Token, position and segment embeddings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from bert_blocks import checks
@@ -18,25 +17,17 @@ from keras_bert_blocks.layers.common import (
     arguments_of,
     as_rows,
     first_given,
-    known_values,
     serializable,
     shaped_like,
     width_of,
 )
 from keras_bert_blocks.layers.inputs import Inputs, check_order, checked_inputs
 from keras_bert_blocks.layers.positions import positions_skipping, sinusoids
-
-
-def _look_up(name: str, table: Tensor, ids: Tensor, dtype: str, offset: int = 0) -> Tensor:
-    """Returns the rows `ids + offset` of `table`."""
-    # A graph that is being traced has no values to check. `fit` and `predict` check theirs first.
-    if (values := known_values(ids)) is not None:
-        checks.check_ids(name, values, table.shape[0] - offset)
-    ids = ops.cast(ids, "int32") + offset if offset else ops.cast(ids, "int32")
-    # The reshape is free, and makes TensorFlow's gradient dense. Keras's optimizers square a
-    # sparse gradient without merging repeated ids, which moves common tokens much too far.
-    rows = ops.take(ops.reshape(table, table.shape), ids, axis=0)
-    return ops.cast(rows, dtype)
+from keras_bert_blocks.layers.token_tables import (
+    FactorizedEmbedding,
+    QuantizedEmbedding,
+    look_up_rows,
+)
 
 
 @serializable
@@ -98,99 +89,17 @@ class PositionEmbedding(Block):
         """Returns `[B, L, H]` for `position_ids`, or else `[L, H]`."""
         offset = self.position_offset
         if position_ids is not None:
-            return _look_up(
+            return look_up_rows(
                 "position_ids", self.embeddings, position_ids, self.compute_dtype, offset
             )
         rows = ops.arange(length, dtype="int32")
         # PyTorch infers shapes on "meta" tensors, with a made-up length in place of an unknown one.
         if isinstance(length, int) and not getattr(rows, "is_meta", False):
             checks.check_length(length, self.sequence_length)
-        return _look_up("position_ids", self.embeddings, rows, self.compute_dtype, offset)
+        return look_up_rows("position_ids", self.embeddings, rows, self.compute_dtype, offset)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return inputs_shape
-
-
-@serializable
-class FactorizedEmbedding(Block):
-    """A narrow token table followed by a projection, as in ALBERT: `[B, L]` to `[B, L, H]`.
-
-    Args:
-        vocabulary_size: Rows in the table.
-        embedding_dim: Width of the table. `None` gives an ordinary table with no projection.
-        hidden_dim: Width of the output.
-        mask_zero: Whether id 0 is padding, to be masked in later layers.
-
-    Example:
-
-    ```python
-    embedding = FactorizedEmbedding(vocabulary_size=30000, embedding_dim=128, hidden_dim=768)
-    vectors = embedding(np.array([[2, 817, 3]]))
-    ```
-    """
-
-    config_fields = ("vocabulary_size", "embedding_dim", "hidden_dim", "mask_zero")
-
-    def __init__(
-        self,
-        vocabulary_size: int,
-        embedding_dim: int | None,
-        hidden_dim: int,
-        *,
-        mask_zero: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        # Keras would cast ids that arrive as floats to half precision, and so round them.
-        super().__init__(**{"autocast": False, **kwargs})
-        self.vocabulary_size = vocabulary_size
-        self.embedding_dim = embedding_dim
-        self.hidden_dim = hidden_dim
-        self.mask_zero = mask_zero
-        self._check_arguments()
-
-    def build(self, inputs_shape: Shape | None = None) -> None:
-        self.embeddings = self.add_weight(
-            name="embeddings",
-            shape=(self.vocabulary_size, self.embedding_dim or self.hidden_dim),
-            initializer=self._initializer(),
-            autocast=False,
-        )
-        if self.embedding_dim:
-            self.projection = self._dense("projection", self.embedding_dim, self.hidden_dim)
-
-    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return super().__call__(checked_inputs(inputs), *args, **kwargs)
-
-    def call(self, inputs: Tensor) -> Tensor:
-        return self.project(self.look_up(inputs))
-
-    def look_up(self, token_ids: Tensor) -> Tensor:
-        """`[B, L]` to `[B, L, E]`."""
-        return _look_up("token_ids", self.embeddings, token_ids, self.compute_dtype)
-
-    def trainable_table(self) -> keras.Variable | None:
-        return self.embeddings if self.embeddings.trainable else None
-
-    def read_rows(self, token_ids: Sequence[int]) -> np.ndarray:
-        """Some rows of the table, without copying the rest, which may take hundreds of MB."""
-        rows = ops.take(self.embeddings, np.asarray(token_ids, "int32"), axis=0)
-        return ops.convert_to_numpy(ops.cast(rows, "float32"))
-
-    def assign_rows(self, token_ids: Sequence[int], rows: np.ndarray) -> None:
-        places, values = np.array(token_ids, "int32")[:, None], ops.cast(rows, self.variable_dtype)
-        self.embeddings.assign(ops.scatter_update(self.embeddings, places, values))
-
-    def project(self, vectors: Tensor) -> Tensor:
-        """`[B, L, E]` to `[B, L, H]`."""
-        if not self.embedding_dim:
-            return vectors
-        return shaped_like(self.projection(as_rows(vectors)), vectors)
-
-    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
-        return ops.not_equal(inputs, 0) if self.mask_zero else previous_mask
-
-    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
-        return (*inputs_shape, self.hidden_dim)
 
 
 @serializable
@@ -214,6 +123,8 @@ class BertEmbeddings(Block):
         embedding_norm: Whether to keep the norm in spite of `pre_norm` (ModernBERT).
         use_bias: Whether the norm has a bias.
         mask_zero: Whether id 0 is padding, to be masked in later layers.
+        token_codes: If given, the token table is a `QuantizedEmbedding` with this many codes.
+        refined_tokens: As for that layer.
 
     Call arguments:
         inputs: Token ids `[B, L]`, the dict that a tokenizer returns, or the list `[token_ids,
@@ -248,6 +159,8 @@ class BertEmbeddings(Block):
         embedding_norm: bool = False,
         use_bias: bool = True,
         mask_zero: bool = False,
+        token_codes: int | None = None,
+        refined_tokens: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"autocast": False, **kwargs})  # As in `FactorizedEmbedding`.
@@ -265,6 +178,8 @@ class BertEmbeddings(Block):
         self.embedding_norm = embedding_norm
         self.use_bias = use_bias
         self.mask_zero = mask_zero
+        self.token_codes = token_codes
+        self.refined_tokens = refined_tokens
         self._check_arguments()
         check_padding_row(skips_padding_id, position_offset)
 
@@ -325,7 +240,7 @@ class BertEmbeddings(Block):
     def _segment_vectors(self, segment_ids: Tensor | None) -> Tensor:
         if self.num_segments == 1 or segment_ids is None:
             return ops.cast(self.segment_embeddings[0], self.compute_dtype)
-        return _look_up("segment_ids", self.segment_embeddings, segment_ids, self.compute_dtype)
+        return look_up_rows("segment_ids", self.segment_embeddings, segment_ids, self.compute_dtype)
 
     def _position_vectors(
         self, token_ids: Tensor, position_ids: Tensor | None, length: Size
@@ -334,19 +249,24 @@ class BertEmbeddings(Block):
             position_ids = positions_skipping(self.position_offset - 1, token_ids, position_ids)
         return self.position_embedding.look_up(length, position_ids)
 
+    def _token_table(self, embedding_dim: int | None, hidden_dim: int) -> FactorizedEmbedding:
+        codes = {"token_codes": self.token_codes, "refined_tokens": self.refined_tokens}
+        return self._sublayer(
+            QuantizedEmbedding if self.token_codes else FactorizedEmbedding,
+            "token_embedding",
+            (None, None),
+            vocabulary_size=self.vocabulary_size,
+            embedding_dim=embedding_dim,
+            hidden_dim=hidden_dim,
+            **(codes if self.token_codes else {}),
+        )
+
     # MobileBERT's embeddings and a decoder's get their tokens' vectors in other ways, and override
     # the next three methods.
 
     def _build_tokens(self) -> int:
         """Makes the token table, and returns the width at which the embeddings are summed."""
-        self.token_embedding = self._sublayer(
-            FactorizedEmbedding,
-            "token_embedding",
-            (None, None),
-            vocabulary_size=self.vocabulary_size,
-            embedding_dim=self.embedding_dim,
-            hidden_dim=self.hidden_dim,
-        )
+        self.token_embedding = self._token_table(self.embedding_dim, self.hidden_dim)
         return self.embedding_dim or self.hidden_dim
 
     def _token_vectors(self, inputs: Mapping[str, Tensor]) -> Tensor:

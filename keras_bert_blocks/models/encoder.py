@@ -163,7 +163,7 @@ class BertEncoder(keras.Model):
         named = standard_inputs(inputs, (*extra, *self.extra_inputs, TOKEN_EMBEDDINGS))
         if (vectors := named.get(TOKEN_EMBEDDINGS)) is None:
             return named
-        width = self.embeddings.token_embedding.embeddings.shape[1]
+        width = self.embeddings.token_embedding.table_width
         if len(vectors.shape) != 3 or vectors.shape[-1] != width:
             raise ValueError(
                 f"`token_embeddings` must be [batch, length, {width}], as wide as the token "

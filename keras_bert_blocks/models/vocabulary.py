@@ -11,7 +11,7 @@ from bert_blocks.text.pieces import read_pieces
 from bert_blocks.text.readability import check_readable, strings_of
 from bert_blocks.text.symbols import keeps_symbols_apart
 from bert_blocks.text.tokenizer import Tokenizer
-from keras_bert_blocks.layers.embeddings import FactorizedEmbedding
+from keras_bert_blocks.layers.token_tables import FactorizedEmbedding
 
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel

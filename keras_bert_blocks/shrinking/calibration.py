@@ -15,8 +15,10 @@ from keras_bert_blocks.shrinking.transfer_set import TransferSet
 _MOST_TEXTS = 4000  # Enough to place the classes where there are no labels.
 
 
-def calibrate(teacher: TaskModel, student: TaskModel, transfer: TransferSet) -> None:
-    """Uses held-out examples if there are enough. Otherwise it follows the teacher on new texts."""
+def calibrate(
+    teacher: TaskModel, student: TaskModel, transfer: TransferSet, unseen: Inputs
+) -> None:
+    """Uses held-out examples if there are enough. Otherwise it follows the teacher on `unseen`."""
     ours, theirs = student.head_tuner(), teacher.head_tuner()
     if ours is None or theirs is None or not ours.gives_probabilities:
         return
@@ -29,8 +31,7 @@ def calibrate(teacher: TaskModel, student: TaskModel, transfer: TransferSet) -> 
     elif held is not None:
         found = _follow_teacher(calibrator, theirs, transfer.texts_of(held), centres, are_real=True)
     else:
-        texts = transfer.unseen_texts(student.text_task.need_tokenizer())
-        found = _follow_teacher(calibrator, theirs, texts, centres, are_real=False)
+        found = _follow_teacher(calibrator, theirs, unseen, centres, are_real=False)
     calibrator.scale_head(found)
     if centres is not None and "distances" in found:
         calibrator.keep_familiarity(found, centres)
@@ -43,7 +44,7 @@ def _centres(calibrator: Calibrator, theirs: HeadTuner, transfer: TransferSet) -
         return calibrator.centres(transfer.data)
     texts = transfer.sample(_MOST_TEXTS)
     classes = theirs.read(texts)[0].argmax(axis=1)
-    return familiarity.find_centres(ours.read(texts)[1], classes, ours.units)
+    return calibrator.centres_of(ours.read(texts)[1], classes)
 
 
 def _follow_teacher(
@@ -55,7 +56,9 @@ def _follow_teacher(
         chances = softmax(np.stack([wanted, 0 * wanted], axis=-1))[..., 0]
         return calibrator.conclude([Trial(logits, chances, np.zeros(0))])
     distances = familiarity.distances_to(centres, vectors)
-    found = calibrator.conclude([Trial(logits, softmax(wanted), distances)])
+    is_none = wanted.argmax(axis=1) == calibrator.head.none_class
+    found = calibrator.conclude([Trial(logits, softmax(wanted), distances, is_none)])
+    found.pop("threshold", None)  # The teacher's was learnt from real examples, and carries over.
     if not are_real:  # Made-up texts lie further from the centres than real ones would.
         del found["distances"]
         if known := theirs.model.current_record().familiarity:

@@ -23,6 +23,8 @@ def int4_weights(model: TaskModel) -> list[keras.Variable]:
         weight
         for name, weight in model_weights(model).items()
         if len(weight.shape) == 2
+        and "float" in weight.dtype
+        and not name.endswith("/codebook")
         and min(weight.shape) >= SMALLEST_SIDE
         and not name.endswith("head/output_dense/kernel")
     ]

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bert_blocks.config.bert_config import BertConfig
-from bert_blocks.tasks.shared.types import Inputs
 from bert_blocks.text.pruning import VocabularyRanking
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.tflite.exporting import QUANTIZATIONS
@@ -31,23 +30,43 @@ _TOKEN_HARM = 30
 _TABLE_SHARE = 0.6
 # At a scale of t, a student keeps t ** power of each part. Thin layers lose less than missing ones.
 _LAYERS_POWER, _HEADS_POWER, _UNITS_POWER = 0.7, 0.9, 1.3
+# A word needs this many bytes of codes however narrow its vector is, and one more for each run of
+# so many numbers. So in a table narrower than the last figure, codes would save too little.
+_FEWEST_CODES, _LONGEST_RUN, _NARROWEST_CODED = 32, 12, 192
+# Codes lose more than rounding does, so they are for tables that would otherwise keep less than
+# this share of the pieces of the data's scripts.
+_TOO_FEW_TOKENS = 0.6
+_CODED_TABLE_SHARE = 0.65  # Of the spare bytes.
+_REFINING_SHARE = 0.17  # The least part of a quantized table that goes to further rows of codes.
+_CODED_TOKEN_BYTES = _TOKEN_BYTES + 4  # With its rank, its length and whether it is readable.
 _DRIFT_BYTES = 60_000  # More than files of this version hold beyond those of 0.1.0.
+#: Fields of a student's config.
+Overrides = dict[str, Any]
 _SCALES = np.linspace(0, 1, 201)
-_Sizer = Callable[[dict[str, int]], int]
+_Sizer = Callable[[Overrides], int]
 
 
 class Shape(NamedTuple):
-    """`overrides` and `tokenizer` are for `make_student`. `size` bounds the file's bytes."""
+    """`size` bounds the file's bytes. The rest is for `make_student`."""
 
-    overrides: dict[str, int]
+    overrides: Overrides
     tokenizer: Tokenizer
     size: int
+    token_order: list[int]
 
     def __str__(self) -> str:
+        tokens = f"{self.tokenizer.vocabulary_size:,} tokens"
         return (
             "{num_layers:,} layers, {hidden_dim:,} channels, {num_heads:,} heads, "
-            "{intermediate_dim:,} feed-forward units and {tokens:,} tokens"
-        ).format(**self.overrides, tokens=self.tokenizer.vocabulary_size)
+            "{intermediate_dim:,} feed-forward units and {tokens}"
+        ).format(
+            **self.overrides, tokens=tokens + " as codes" * bool(self.overrides["token_codes"])
+        )
+
+
+def token_bytes(table_width: int, quantization: str) -> float:
+    """About what one more token adds to a file with a plain table."""
+    return table_width * _WEIGHT_BYTES[quantization] + _TOKEN_BYTES
 
 
 def precision_that_fits(
@@ -68,16 +87,16 @@ class Planner:
     """Plans students of a teacher's `config`. `model` has their task, labels and tokenizer."""
 
     def __init__(
-        self, model: TaskModel, config: BertConfig, texts: Inputs, quantization: str
+        self, model: TaskModel, config: BertConfig, ranking: VocabularyRanking, quantization: str
     ) -> None:
         self._model, self._config, self._quantization = model, config, quantization
         self._tokenizer = model.text_task.need_tokenizer()
-        self._ranking = VocabularyRanking(self._tokenizer, texts)
+        self._ranking = ranking
         self._is_plain = config.block == "transformer"
         # An embedder's vectors must stay comparable with its teacher's.
         self._may_narrow = self._is_plain and model.task_class.output_kind != "vector"
 
-    def plan(self, budget: float) -> Shape:
+    def plan(self, budget: float, may_use_codes: bool = True) -> Shape:
         fewest = self._ranking.fewest
         tokenizer, size_of = self._sizer(fewest)
         narrowest = self._scaled(self._width_for(0), 0)
@@ -88,6 +107,9 @@ class Planner:
                 f"{math.ceil(least / 1e4) / 100:g} MB."
             )
         width = self._width(budget, budget - least, size_of)
+        spare = budget - size_of(self._scaled(width, 0))
+        if may_use_codes and (coded := self._with_codes(budget, width, spare)):
+            return coded
         count = self._vocabulary_size(budget, width, size_of)
         count = min(count, self._tokenizer.vocabulary_size)
         while count > fewest:
@@ -97,28 +119,62 @@ class Planner:
                 break
             count = (count + fewest) // 2
         shape = self._largest_layers(budget, width, size_of)
-        return Shape(shape, tokenizer, size_of(shape))
+        return self._shape(shape, tokenizer, size_of)
 
-    def as_begun(self, planned: Shape, begun: dict[str, Any]) -> Shape:
-        """The shape of the student that a training checkpoint describes, if it is nearly `planned`.
-
-        What a file holds beside its network changes from one version to the next, and the plan
-        with it. A shape that is further off belongs to another run, which resuming will refuse.
-        """
-        count = begun.get("vocabulary_size", 0)
-        if count < self._ranking.fewest or not planned.overrides.keys() <= begun.keys():
-            return planned
-        overrides = {name: begun[name] for name in planned.overrides}
-        if (overrides, count) == (planned.overrides, planned.tokenizer.vocabulary_size):
-            return planned
+    def _with_codes(self, budget: float, width: int, spare: float) -> Shape | None:
+        """A student with a quantized table, or `None` if that would not pay."""
+        ranking, room = self._ranking, _CODED_TABLE_SHARE * spare
+        columns = self._config.embedding_dim or width
+        plain_count = ranking.fewest + room / self._token_bytes(width)
+        if columns < _NARROWEST_CODED or plain_count >= _TOO_FEW_TOKENS * ranking.useful:
+            return None
+        room += ranking.fewest * self._token_bytes(width)
+        first_rows = (1 - _REFINING_SHARE) * room
+        most_codes = max(first_rows / ranking.useful - _CODED_TOKEN_BYTES, _FEWEST_CODES)
+        run = min(math.ceil(columns / most_codes), _LONGEST_RUN)
+        codes = math.ceil(columns / run)
+        count = min(int(first_rows / (codes + _CODED_TOKEN_BYTES)), ranking.useful)
+        if count <= plain_count:
+            return None
         tokenizer, size_of = self._sizer(count)
-        shape = Shape(overrides, tokenizer, size_of(overrides))
-        return shape if 0 <= shape.size - planned.size <= _DRIFT_BYTES else planned
 
-    def _largest_layers(self, budget: float, width: int, size_of: _Sizer) -> dict[str, int]:
+        def sizer(refined: int) -> _Sizer:
+            return lambda shape: size_of(shape | {"token_codes": codes, "refined_tokens": refined})
+
+        def most_refined(layers: Overrides, limit: float) -> int:
+            return bisect.bisect_right(range(1, count + 1), limit, key=lambda n: sizer(n)(layers))
+
+        fewest_layers = self._scaled(width, 0)
+        if sizer(0)(fewest_layers) > budget:
+            return None
+        refined = most_refined(fewest_layers, budget - (1 - _CODED_TABLE_SHARE) * spare)
+        layers = self._largest_layers(budget, width, sizer(refined))
+        refined = most_refined(layers, budget)  # What the layers have left over.
+        table = {"token_codes": codes, "refined_tokens": refined}
+        return self._shape(layers | table, tokenizer, size_of)
+
+    def as_begun(self, budget: float, begun: dict[str, Any]) -> Shape | None:
+        """The shape of the student that a training checkpoint describes, if it suits `budget`.
+
+        The plan changes from one version to the next, and so does what a file holds beside its
+        network. A shape that is further off belongs to another run, which resuming will refuse.
+        """
+        overrides, count = self._scaled(self._config.hidden_dim, 1), begun.get("vocabulary_size", 0)
+        if count < self._ranking.fewest or "teacher" not in begun:
+            return None
+        overrides = {name: begun.get(name, usual) for name, usual in overrides.items()}
+        tokenizer, size_of = self._sizer(count)
+        shape = self._shape(overrides, tokenizer, size_of)
+        return shape if 0.97 * budget <= shape.size <= budget + _DRIFT_BYTES else None
+
+    def _shape(self, overrides: Overrides, tokenizer: Tokenizer, size_of: _Sizer) -> Shape:
+        order = self._ranking.by_frequency(tokenizer.vocabulary_size).tolist()
+        return Shape(overrides, tokenizer, size_of(overrides), order)
+
+    def _largest_layers(self, budget: float, width: int, size_of: _Sizer) -> Overrides:
         """Settles the depth, then the heads, then the units, which come in ever finer steps."""
 
-        def largest(choices: list[dict[str, int]]) -> dict[str, int]:
+        def largest(choices: list[Overrides]) -> Overrides:
             return choices[bisect.bisect_right(choices, budget, key=size_of) - 1]
 
         scaled = [self._scaled(width, scale) for scale in _SCALES]
@@ -154,8 +210,7 @@ class Planner:
         return max(filter(fits, [*range(self._width_for(0), whole, SMALLEST_SIDE), whole]))
 
     def _token_bytes(self, width: int) -> float:
-        columns = self._config.embedding_dim or width
-        return columns * _WEIGHT_BYTES[self._quantization] + _TOKEN_BYTES
+        return token_bytes(self._config.embedding_dim or width, self._quantization)
 
     def _width_for(self, weights: float) -> int:
         width = max(_WIDTH_FOR_WEIGHTS * math.cbrt(weights), _NARROWEST)
@@ -163,7 +218,7 @@ class Planner:
             return self._config.hidden_dim
         return round(width / SMALLEST_SIDE) * SMALLEST_SIDE
 
-    def _scaled(self, width: int, scale: float) -> dict[str, int]:
+    def _scaled(self, width: int, scale: float) -> Overrides:
         config = self._config
         depth, heads, units = config.num_layers, config.num_heads, config.intermediate_dim
         if config.sharing != "all":  # Otherwise, depth costs next to no bytes.
@@ -178,6 +233,8 @@ class Planner:
             "num_heads": heads,
             "intermediate_dim": units,
             "max_sequence_length": self._model.max_length,
+            "token_codes": None,
+            "refined_tokens": 0,
         }
 
     def _vocabulary_size(self, budget: float, width: int, size_of: _Sizer) -> int:

@@ -3,24 +3,26 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from bert_blocks import checks
 from bert_blocks.storage.atomic import PathLike, check_destination, join
 from bert_blocks.tasks import TASKS
 from bert_blocks.tasks.shared.task import Task
-from bert_blocks.tasks.shared.types import UserData
+from bert_blocks.tasks.shared.types import Inputs, UserData
+from bert_blocks.text.pruning import VocabularyRanking
 from bert_blocks.text.readability import check_readable, strings_of
 from keras_bert_blocks.export.tflite.exporting import QUANTIZATIONS
 from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.shrinking import made_up
 from keras_bert_blocks.shrinking.calibration import calibrate
 from keras_bert_blocks.shrinking.comparisons import comparison_for
 from keras_bert_blocks.shrinking.distiller import Distiller
 from keras_bert_blocks.shrinking.rounding import RoundingAdamW, int4_weights, round_weights
 from keras_bert_blocks.shrinking.shape import Planner, Shape, precision_that_fits
-from keras_bert_blocks.shrinking.student import Model, check_is_task_model, make_student
+from keras_bert_blocks.shrinking.student import Model, blank_like, check_is_task_model, make_student
 from keras_bert_blocks.shrinking.summary import Summary, compare, measure_files
-from keras_bert_blocks.shrinking.transfer_set import TransferSet
+from keras_bert_blocks.shrinking.transfer_set import AugmentedData, TransferSet
 from keras_bert_blocks.training.fit_arguments import Verbosity
 from keras_bert_blocks.training.resume import saved_identity
 
@@ -78,6 +80,15 @@ def shrink(
     return job.run(steps, checkpoint_dir, verbose)[0]
 
 
+class _Schedule(NamedTuple):
+    """What one run trains, for how long and on what."""
+
+    shape: Shape
+    steps: int
+    data: AugmentedData
+    texts_to_prune_on: Inputs
+
+
 class Shrinking(Generic[Model]):
     """One run of `shrink`. Making it checks the data and the budget, so it may precede training.
 
@@ -97,7 +108,10 @@ class Shrinking(Generic[Model]):
         self.model, self.asked = model, "float32" if quantization is None else quantization
         checks.check_choice("quantization", self.asked, QUANTIZATIONS)
         with model.cluster.scope():
-            stand_in = make_student(model, [0])  # Reading examples can change a model's options.
+            # Reading examples can change a model's options, so a stand-in does it. It is never
+            # run, and one code a token keeps its table from taking any memory.
+            config = model.config.replace(num_layers=1, num_groups=1, token_codes=1)
+            stand_in = blank_like(model, config)
         self.transfer_set = TransferSet(stand_in, *data)
         texts, budget = self.transfer_set.texts, megabytes * 1e6
         check_readable(model.text_task.need_tokenizer(), list(strings_of(texts)))
@@ -105,27 +119,31 @@ class Shrinking(Generic[Model]):
         self.quantization = finer or self.asked
         self.shape: Shape | None = None
         if finer is None:
-            self._planner, self._budget = Planner(stand_in, model.config, texts, self.asked), budget
-            self.shape = self._planner.plan(budget)
+            self._stand_in, self._budget = stand_in, budget
+            self._ranking = VocabularyRanking(stand_in.text_task.need_tokenizer(), texts)
+            self.shape = self._planner(self._ranking).plan(budget)
+
+    def _planner(self, ranking: VocabularyRanking) -> Planner:
+        return Planner(self._stand_in, self.model.config, ranking, self.asked)
 
     def run(
         self, steps: int | None, folder: PathLike | None, verbose: Verbosity
     ) -> tuple[Model, Summary]:
-        teacher, transfer = self.model, self.transfer_set
+        teacher, transfer, unseen = self.model, self.transfer_set, None
         if self.shape is None:
             student = self._fresh_copy(teacher)
             student.adopt_record(teacher.current_record())
             student.text_task.note_fitted(transfer.texts)
         else:
-            trained = self._train(
-                self._shape_to_train(self.shape, folder), steps or transfer.steps, folder, verbose
+            student = self._fresh_copy(
+                self._train(self._schedule(self.shape, steps, folder), folder, verbose)
             )
-            student = self._fresh_copy(trained)
+            unseen = transfer.unseen_texts(made_up.for_testing(teacher, self._ranking))
         student.fit_record.export_defaults = {"quantization": self.quantization, "inputs": "text"}
         with _without_text_warnings(teacher, student):
-            if self.shape is not None:
-                calibrate(teacher, student, transfer)
-            summary = compare(teacher, student, transfer, self.quantization)
+            if unseen is not None:
+                calibrate(teacher, student, transfer, unseen)
+            summary = compare(teacher, student, transfer, unseen, self.quantization)
         if verbose:
             measure_files(summary, teacher, student, transfer)
             self._say(str(summary))
@@ -133,34 +151,55 @@ class Shrinking(Generic[Model]):
             checks.announce(warning)
         return student, summary
 
-    def _shape_to_train(self, planned: Shape, folder: PathLike | None) -> Shape:
+    def _schedule(self, planned: Shape, steps: int | None, folder: PathLike | None) -> _Schedule:
+        """Follows the plan, unless `folder` holds a run that began with another."""
+        transfer, ranking = self.transfer_set, self._ranking
         begun = folder and self.model.cluster.on_chief(lambda: saved_identity(folder))
-        shape = self._planner.as_begun(planned, begun) if begun else planned
+        is_first_release = bool(begun) and "token_codes" not in (begun or {})
+        if is_first_release:
+            tokenizer = self.model.text_task.need_tokenizer()
+            ranking = VocabularyRanking(tokenizer, transfer.texts, fewest_texts=1)
+            planned = self._planner(ranking).plan(self._budget, may_use_codes=False)
+            checks.announce(
+                f"The run in {folder} was begun by an earlier version, whose small files know "
+                "fewer words and show which rare ones the data has. A new folder is better."
+            )
+        shape = (begun and self._planner(ranking).as_begun(self._budget, begun)) or planned
         if shape.size > self._budget:
             checks.announce(
                 f"The run in {folder} was begun with a student whose file may now take "
                 f"{shape.size / 1e6:.3f} MB. To keep to the budget, use a new folder."
             )
-        return shape
+        if begun and is_first_release:
+            steps = steps or _EPOCHS * (begun.get("steps_per_epoch") or 1)
+            data = transfer.augmented(steps, made_up.as_in_first_release(shape.tokenizer))
+            return _Schedule(shape, steps, data, transfer.texts)
+        steps, count = steps or transfer.steps, shape.tokenizer.vocabulary_size
+        data = transfer.augmented(steps, made_up.for_training(self.model, ranking, count))
+        # Parts that were chosen on few examples would suit only those examples' words.
+        return _Schedule(shape, steps, data, transfer.texts + data.made_up)
 
-    def _train(
-        self, shape: Shape, steps: int, folder: PathLike | None, verbose: Verbosity
-    ) -> Model:
-        teacher, transfer = self.model, self.transfer_set
+    def _train(self, schedule: _Schedule, folder: PathLike | None, verbose: Verbosity) -> Model:
+        teacher, batch_size = self.model, self.transfer_set.batch_size
+        shape, steps, data, texts_to_prune_on = schedule
         if verbose:
             self._say(
                 f"Keeping {shape}, for {shape.size / 1e6:.2f} MB in {self.quantization}. Training "
-                f"for {checks.counted(steps, 'step')} of {transfer.batch_size}."
+                f"for {checks.counted(steps, 'step')} of {batch_size}."
             )
-        data = transfer.augmented(steps, shape.tokenizer)
         with teacher.cluster.scope():
             # The teacher's outputs are too rich to be learnt by heart, so dropout only slows it.
             fields: dict[str, Any] = {**shape.overrides, "dropout": 0}
             student = make_student(
-                teacher, texts=transfer.texts, tokenizer=shape.tokenizer, **fields
+                teacher,
+                texts=texts_to_prune_on,
+                tokenizer=shape.tokenizer,
+                token_order=shape.token_order,
+                **fields,
             )
             # Training would move only the tokens that the data has, away from all the others.
-            student.encoder.embeddings.token_embedding.embeddings.trainable = False
+            for weight in student.encoder.embeddings.token_embedding.table_weights:
+                weight.trainable = False
             rounded = int4_weights(student) if self.quantization == "int4" else []
             round_weights([weight for weight in rounded if not weight.trainable], may_clip=True)
             rate = min(_RATE_TIMES_WIDTH / student.config.hidden_dim, _FASTEST)
@@ -177,7 +216,7 @@ class Shrinking(Generic[Model]):
             distiller.fit(
                 data.inputs,
                 data.targets,
-                transfer.batch_size,
+                batch_size,
                 epochs,
                 verbose,
                 steps_per_epoch=steps // epochs,
@@ -200,16 +239,13 @@ class Shrinking(Generic[Model]):
 
 
 @contextlib.contextmanager
-def _without_text_warnings(*models: TaskModel) -> Iterator[None]:
+def _without_text_warnings(teacher: TaskModel, student: TaskModel) -> Iterator[None]:
     """The user's own long or unreadable texts have been announced. Made-up ones need not be."""
-    tokenizers = [model.text_task.need_tokenizer() for model in models]
-    for model, tokenizer in zip(models, tokenizers, strict=True):
-        model.tokenizer = tokenizer.limited(model.max_length, announce=False)
-    try:
+    with (
+        teacher.text_task.need_tokenizer().silenced(),
+        student.text_task.need_tokenizer().silenced(),
+    ):
         yield
-    finally:
-        for model, tokenizer in zip(models, tokenizers, strict=True):
-            model.tokenizer = tokenizer
 
 
 def _can_shrink(task: type[Task]) -> bool:

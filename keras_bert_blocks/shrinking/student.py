@@ -1,5 +1,6 @@
 """A smaller model that starts from a teacher's own weights."""
 
+import re
 import weakref
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks.shared.labels import plain_labels
 from bert_blocks.tasks.shared.types import UserData
 from bert_blocks.text.tokenizer import Tokenizer
+from keras_bert_blocks.checkpoints.source import has_same_codes
 from keras_bert_blocks.layers.common import named_weights
 from keras_bert_blocks.layers.lora import merged
 from keras_bert_blocks.models.encoder import BertEncoder
@@ -34,10 +36,10 @@ _AXES = {
     "units_and_gates/kernel": ("channels", "units"),
     "units_and_gates/bias": ("units",),
     "feed_forward/output_dense/kernel": ("units", "channels"),
-    "token_embedding/embeddings": ("tokens", "channels"),
     "position_embedding/embeddings": ("positions", "channels"),
 }
 _OTHER_AXES = ("channels", "tokens", "taps")
+_COPIED_APART = re.compile(r"block_|token_embedding/\w+$")
 #: For each kind of axis, its size in the teacher and the entries that are kept.
 _Kept = dict[str, tuple[int, np.ndarray]]
 
@@ -48,6 +50,7 @@ def make_student(
     *,
     texts: UserData = None,
     tokenizer: Tokenizer | None = None,
+    token_order: Sequence[int] | None = None,
     **overrides: Any,
 ) -> Model:
     """Returns a smaller model for the teacher's task, made of parts of the teacher.
@@ -59,6 +62,7 @@ def make_student(
             feed-forward units that matter most on them are then kept, and fitted to stand in for
             the rest. Without them, the first of each are kept as they are.
         tokenizer: One with some of the teacher's pieces. The default is the teacher's own.
+        token_order: With `token_codes`, the student's ids from the most important to the least.
         **overrides: Fields of `BertConfig`. A smaller `hidden_dim` shrinks `num_heads` and
             `intermediate_dim` in proportion, unless they are given too.
 
@@ -77,19 +81,13 @@ def make_student(
     if _layers_differ(teacher.config):
         layers, overrides = numbers, _pattern_for(teacher.config, numbers) | overrides
     config = student_config(teacher.config, overrides, keeps_heads=texts is not None)
-    student = type(teacher)(
-        BertEncoder(config, dtype=teacher.encoder.requested_dtype, initialize=False),
-        tokenizer=tokenizer or teacher.tokenizer,
-        labels=plain_labels(teacher.labels),
-        max_length=min(teacher.max_length, config.max_sequence_length),
-        options=dict(teacher.options),
-    )
-    student.fit_record = teacher.fit_record.for_changed_network()
+    student = blank_like(teacher, config, tokenizer)
     kept: _Kept = {}
     if tokenizer is not None and (ids := teacher_ids(teacher, student)) is not None:
         kept["tokens"] = teacher.config.vocabulary_size, ids
     _copy_parts(student, teacher, numbers, kept, None)  # This refuses a student that is larger.
     if texts is None:
+        _copy_token_table(student, teacher, kept, None, token_order)
         return student
     if config.num_decoder_layers:
         raise ValueError("An encoder-decoder's parts cannot be chosen by `texts`. Omit them.")
@@ -98,6 +96,7 @@ def make_student(
         probe = Probe(teacher, student, texts)
         chosen = select(probe, teacher.config, student, None if layers is None else numbers)
         _copy_parts(student, teacher, chosen.layers, kept, chosen)
+        _copy_token_table(student, teacher, kept, chosen.channels, token_order)
         if chosen.heads:
             refit(probe, student, chosen)
         return chosen, student.get_weights()
@@ -106,6 +105,19 @@ def make_student(
     SELECTIONS[student], weights = teacher.cluster.on_chief(choose)
     student.set_weights(weights)
     return student
+
+
+def blank_like(teacher: Model, config: BertConfig, tokenizer: Tokenizer | None = None) -> Model:
+    """A model with the teacher's task, labels and options, whose weights have yet to be filled."""
+    model = type(teacher)(
+        BertEncoder(config, dtype=teacher.encoder.requested_dtype, initialize=False),
+        tokenizer=tokenizer or teacher.tokenizer,
+        labels=plain_labels(teacher.labels),
+        max_length=min(teacher.max_length, config.max_sequence_length),
+        options=dict(teacher.options),
+    )
+    model.fit_record = teacher.fit_record.for_changed_network()
+    return model
 
 
 def check_is_task_model(name: str, model: object) -> None:
@@ -144,6 +156,32 @@ def _copy_parts(
             kept["heads"] = config.num_heads * head_size(config), chosen.heads[number]
             kept["units"] = config.intermediate_dim, chosen.units[number]
         _copy(ours.transformer.block_at(number), theirs.transformer.block_at(layer), kept)
+
+
+def _copy_token_table(
+    student: TaskModel,
+    teacher: TaskModel,
+    kept: _Kept,
+    channels: np.ndarray | None,
+    order: Sequence[int] | None,
+) -> None:
+    ours, theirs = (model.encoder.embeddings.token_embedding for model in (student, teacher))
+    if ours.vocabulary_size > theirs.vocabulary_size or ours.table_width > theirs.table_width:
+        raise _too_large("token_embedding/embeddings")
+    if has_same_codes(student.config, teacher.config):
+        for weight, source in zip(ours.table_weights, theirs.table_weights, strict=True):
+            weight.assign(keras.ops.convert_to_numpy(source))
+        return
+    rows = theirs.read_rows(kept["tokens"][1] if "tokens" in kept else range(ours.vocabulary_size))
+    has_channels = channels is not None and not (ours.embedding_dim or theirs.embedding_dim)
+    ours.assign_table(rows[:, channels if has_channels else slice(ours.table_width)], order)
+
+
+def _too_large(name: str) -> ValueError:
+    return ValueError(
+        f"The teacher has nothing as large as the student's `{name}`. A student can only be "
+        "shallower or narrower; make any other with `build_bert`."
+    )
 
 
 def _layers_differ(config: BertConfig) -> bool:
@@ -201,10 +239,7 @@ def _copy(part: keras.Layer, source: keras.Layer | None, kept: _Kept) -> None:
     sources = {} if source is None else merged(source, _by_name(source))
     for name, weight in _by_name(part).items():
         if name not in sources or any(np.greater(weight.shape, sources[name].shape)):
-            raise ValueError(
-                f"The teacher has nothing as large as the student's `{part.name}/{name}`. A "
-                "student can only be shallower or narrower; make any other with `build_bert`."
-            )
+            raise _too_large(f"{part.name}/{name}")
         fused = next((count for layer, count in _FUSED.items() if f"{layer}/" in name), 1)
         kinds = next((axes for ending, axes in _AXES.items() if name.endswith(ending)), None)
         values = np.split(keras.ops.convert_to_numpy(sources[name]), fused, axis=-1)
@@ -219,8 +254,8 @@ def _copy(part: keras.Layer, source: keras.Layer | None, kept: _Kept) -> None:
 
 
 def _by_name(layer: keras.Layer) -> dict[str, keras.Variable]:
-    """A layer's weights, without those of any blocks inside it."""
+    """A layer's weights, without the token table or those of any blocks inside it."""
     if not layer.name.startswith("block_"):
-        return {n: w for n, w in named_weights(layer).items() if not n.startswith("block_")}
+        return {n: w for n, w in named_weights(layer).items() if not _COPIED_APART.match(n)}
     # A shared sublayer's weights are named after its first block, so the block's name is cut off.
     return {w.path.rpartition("block_")[2].partition("/")[2]: w for w in layer.weights}

@@ -10,21 +10,19 @@ from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.types import Inputs, Purpose, Targets, UserData
 from bert_blocks.text.encoding import Encoding
-from bert_blocks.text.perturbing import perturb
-from bert_blocks.text.pieces import read_pieces
-from bert_blocks.text.tokenizer import Tokenizer
-from bert_blocks.text.units import UNSPACED
 from keras_bert_blocks.models.auto.head_tuner import first_targets
 from keras_bert_blocks.models.auto.holding_out import held_out_rows
 from keras_bert_blocks.models.auto.in_memory import in_memory
 from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.shrinking.made_up import TextMaker
 from keras_bert_blocks.training.data_source import Columns
 
 # For data of so many tokens, how many a run reads. Little can be made up from little data.
-_RUN_LENGTHS = {100: 65_000, 10_000: 380_000, 130_000: 700_000, 1_200_000: 1_200_000}
+_RUN_LENGTHS = {100: 50_000, 10_000: 330_000, 130_000: 660_000, 1_200_000: 1_200_000}
 _TOKENS_A_STEP = 1024
 _MOST_PASSES = 5  # Made-up texts are better than going over a few real ones again and again.
 _SAMPLE_SIZE = 1000
+_TOKENS_TO_TEST, _FEWEST_TO_TEST = 20_000, 100  # The second figure counts texts.
 
 
 class AugmentedData(NamedTuple):
@@ -34,6 +32,8 @@ class AugmentedData(NamedTuple):
     targets: Targets
     unlabelled: Inputs
     made_up_per_real: float
+    #: Those of `unlabelled` that are made up, as the network reads them.
+    made_up: Inputs
 
 
 class TransferSet:
@@ -69,7 +69,8 @@ class TransferSet:
         replicas = model.cluster.replica_count
         size = np.clip(_TOKENS_A_STEP * replicas // length, 4 * replicas, 32 * replicas)
         self.batch_size = int(size)
-        tokens = length * self._rows_a_text * len(self.texts)
+        self._tokens_a_text = length * self._rows_a_text
+        tokens = self._tokens_a_text * len(self.texts)
         read = max(np.exp(np.interp(np.log(tokens), *np.log([*_RUN_LENGTHS.items()]).T)), tokens)
         self.steps = math.ceil(read / length / self.batch_size / 10) * 10
 
@@ -80,7 +81,7 @@ class TransferSet:
     def texts_of(self, data: Columns) -> Inputs:
         return self._task.as_samples(data.x.tolist())
 
-    def augmented(self, steps: int, tokenizer: Tokenizer) -> AugmentedData:
+    def augmented(self, steps: int, make_up: TextMaker) -> AugmentedData:
         """Enough for `steps`, of which half is real if there is that much."""
         rng = np.random.default_rng(0)  # A resumed run must make up the same texts.
         total = math.ceil(steps * self.batch_size / self._rows_a_text)
@@ -93,18 +94,19 @@ class TransferSet:
             return [items[number] for number in orders[len(items)]]
 
         real = sum(len(orders[count]) for count in counts)
-        made_up = max(total - real, 0)
-        unlabelled = repeated(self._extra) + perturb(self.texts, made_up, rng, _words(tokenizer))
-        inputs, targets, _ = self.data
+        made_up = make_up(self.texts, max(total - real, 0), rng)
+        unlabelled, (inputs, targets, _) = repeated(self._extra) + made_up, self.data
         if targets is None or self._task.output_kind == "vector":  # Vectors are of single texts.
-            return AugmentedData(repeated(own), None, unlabelled, made_up / real)
+            return AugmentedData(repeated(own), None, unlabelled, len(made_up) / real, made_up)
         if isinstance(inputs[0], list):  # Tags belong to lists of words, and a run takes one form.
             unlabelled = [text.split() for text in unlabelled]
-        return AugmentedData(repeated(inputs), repeated(targets), unlabelled, made_up / real)
+        labelled = repeated(inputs), repeated(targets)
+        return AugmentedData(*labelled, unlabelled, len(made_up) / real, made_up)
 
-    def unseen_texts(self, tokenizer: Tokenizer) -> Inputs:
-        """Made-up texts other than those that `augmented` gives."""
-        return perturb(self.texts, _SAMPLE_SIZE, np.random.default_rng(1), _words(tokenizer))
+    def unseen_texts(self, make_up: TextMaker) -> Inputs:
+        """Made-up texts to test on, in place of examples that could not be held out."""
+        count = np.clip(_TOKENS_TO_TEST // self._tokens_a_text, _FEWEST_TO_TEST, _SAMPLE_SIZE)
+        return make_up(self.texts, int(count), np.random.default_rng(1))
 
 
 def _checked(model: TaskModel, given: Columns, purpose: Purpose) -> tuple[Columns, np.ndarray]:
@@ -120,10 +122,3 @@ def _checked(model: TaskModel, given: Columns, purpose: Purpose) -> tuple[Column
         if model.task_class.has_classes:
             classes = as_classes(first_targets(rows))
     return Columns(inputs, targets), classes
-
-
-def _words(tokenizer: Tokenizer) -> list[str]:
-    """Whole words of the vocabulary, so that the student also meets those that the data lacks."""
-    texts = read_pieces(tokenizer).texts
-    starts = (text.strip() for text in texts if text.startswith(" ") or UNSPACED.match(text))
-    return [word for word in starts if word.isalpha()]

@@ -21,6 +21,7 @@ CASES = {
         "FactorizedEmbedding",
         {"vocabulary_size": 11, "embedding_dim": 4, "hidden_dim": 8},
     ),
+    "quantized": ("QuantizedEmbedding", {"vocabulary_size": 11, "hidden_dim": 8, "token_codes": 3}),
     "attention": ("MultiHeadSelfAttention", {"num_heads": 2, "dropout": 0.1}),
     "block": (
         "TransformerBlock",
@@ -178,7 +179,7 @@ def test_mixed_precision(case, policy, atol):
     mixed.set_weights(exact.get_weights())
     outputs = apply(case, mixed, sample(case))
     assert keras.backend.standardize_dtype(outputs.dtype) == policy.removeprefix("mixed_")
-    assert {weight.dtype for weight in mixed.weights} <= {"float32"}
+    assert {weight.dtype for weight in mixed.trainable_weights} <= {"float32"}
     assert_close(keras.ops.cast(outputs, "float32"), expected, atol)
 
 
@@ -189,9 +190,9 @@ WITH_WEIGHTS = [case for case in CASES if case not in ("sinusoidal", "rotary")]
 def test_every_weight_gets_a_gradient(case):
     model = model_of(case, make(case))
     model.compile(keras.optimizers.SGD(1.0), "mse", run_eagerly=True)
-    x, before = sample(case), model.get_weights()
+    x, before = sample(case), to_numpy(model.trainable_weights)
     model.train_on_batch(x, np.random.default_rng(1).normal(size=model(x).shape))
-    for weight, old in zip(model.weights, before, strict=True):
+    for weight, old in zip(model.trainable_weights, before, strict=True):
         assert 0 < np.abs(to_numpy(weight) - old).max() < np.inf, weight.path
 
 

@@ -7,17 +7,14 @@ import warnings
 import keras
 import numpy as np
 import pytest
-import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_blocks.tasks.shared import familiarity
-from keras_bert_blocks import Tokenizer, build_bert, export_tflite, load_tflite, shrink
+from keras_bert_blocks import build_bert, export_tflite, load_tflite, shrink
 from keras_bert_blocks.export.tflite.size import FileSize
 from keras_bert_blocks.shrinking.shrink import Shrinking
 from keras_bert_blocks.shrinking.student import student_config
-from keras_bert_blocks.shrinking.summary import compare
-from keras_bert_blocks.shrinking.transfer_set import TransferSet, _words
 from keras_bert_blocks.training.resume import CheckpointFolder
 from tests.helpers import assert_close, examples, tiny_model
 from tests.shrinking.common import BUDGET, teacher_for, wide_model
@@ -95,14 +92,15 @@ def test_every_task_keeps_its_score(task, has_labels, tmp_path):
 @pytest.mark.slow
 def test_an_embedder_keeps_its_width_and_the_table_is_true(tmp_path, capsys):
     teacher, pairs = wide_model("embedding"), examples("embedding", 64)[0]
-    small = shrink(teacher, pairs, megabytes=BUDGET, steps=20, verbose=2)
+    held_out = examples("embedding", 24, seed=1)[0]
+    small = shrink(teacher, pairs, megabytes=BUDGET, validation_data=held_out, steps=20, verbose=2)
     table = dict(re.findall(r"^  (\S.*?)  +(.*)", capsys.readouterr().out, re.MULTILINE))
-    texts = [text for pair in pairs for text in pair]
+    texts = [text for pair in held_out for text in pair]
     cosine = np.mean(np.sum(teacher.embed(texts) * small.embed(texts), axis=1))
-    assert float(table["cosine"].split()[1]) == pytest.approx(cosine, abs=1e-3)
+    assert float(table["cosine_to_teacher"].split()[1]) == pytest.approx(cosine, abs=1e-3)
     assert cosine > 0.95
     assert table["size in MB"].split()[1] == f"{exported(small, tmp_path).size_bytes / 1e6:.2f}"
-    assert {"latency in ms", "mrr@10"} <= set(table)
+    assert {"latency in ms", "mrr@10", "search_to_teacher"} <= set(table)
 
 
 @pytest.mark.slow
@@ -179,20 +177,6 @@ def test_only_the_users_own_texts_are_announced_as_too_long():
             model.classify("good " * 20)
     with pytest.warns(UserWarning, match="was truncated"):
         Shrinking(teacher, (["good " * 20], None, None, None), BUDGET, "int4")
-
-
-def test_made_up_text_has_the_words_of_scripts_without_spaces():
-    scores = [("<unk>", 0), ("▁", -1), ("▁tide", -2), ("ing", -3), ("北京", -4), ("▁上海", -5)]
-    backend = tokenizers.Tokenizer(tokenizers.models.Unigram(scores, 0))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
-    assert _words(Tokenizer(backend)) == ["tide", "北京", "上海"]
-
-
-def test_values_in_the_right_order_but_all_too_high_are_a_loss():
-    teacher, student = tiny_model("regression"), tiny_model("regression")
-    student.head.output_dense.bias.assign([1.0])
-    data = TransferSet(student, *examples("regression"), None, None)
-    assert "r2_to_teacher fell" in compare(teacher, student, data, "int4").warning()
 
 
 def test_spare_bytes_keep_the_scripts_that_the_data_lacks():

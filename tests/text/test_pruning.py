@@ -1,3 +1,4 @@
+import bisect
 import functools
 import json
 import string
@@ -61,6 +62,7 @@ def wordpiece(pieces):
 @given(st.lists(st.sampled_from(AWKWARD) | st.text(), max_size=6), st.floats(0, 1))
 def test_what_holds_at_every_size(preset, texts, fraction):
     whole, texts = small(preset), [*texts, "a film"]
+    texts += [f"{text} ." for text in texts]  # What only one text has need not be kept.
     ranking = VocabularyRanking(whole, iter(texts))
     assert ranking.fewest <= ranking.used <= ranking.useful <= whole.vocabulary_size
     between = ranking.fewest + int(fraction * (ranking.useful - ranking.fewest))
@@ -134,7 +136,7 @@ def test_the_language_of_the_texts_comes_before_others_of_its_script():
     english, finnish = ["thinking", "nothing", "within"], ["kaukana", "kukkula", "aukko"]
     tokenizer = wordpiece([*string.ascii_lowercase, "laukku", "things", *english, *finnish])
     for texts, wanted, unwanted in [(english, "things", "laukku"), (finnish, "laukku", "things")]:
-        ranking = VocabularyRanking(tokenizer, texts)
+        ranking = VocabularyRanking(tokenizer, [*texts, " ".join(texts)])
         kept = ranking.keep(ranking.used + 1)[0].backend.get_vocab()
         assert wanted in kept
         assert unwanted not in kept
@@ -142,8 +144,32 @@ def test_the_language_of_the_texts_comes_before_others_of_its_script():
 
 def test_a_word_stays_whole_if_its_characters_have_no_pieces():
     tokenizer = wordpiece(["a", "##b", "##c", "ab", "##cé", "abb"])
-    ranking = VocabularyRanking(tokenizer, ["abcé abb"])
+    ranking = VocabularyRanking(tokenizer, ["abcé abb", "abb abcé"])
     assert ranking.keep(ranking.fewest)[0].tokenize("abcé abb") == ["ab", "##cé", "ab", "##b"]
+
+
+@pytest.mark.parametrize(
+    ("preset", "usual", "secret"),
+    [
+        ("bert-tiny", TEXTS, "hepatitis"),
+        ("albert-base", TEXTS, "hepatitis"),
+        ("bert-base-chinese", ["我的卡还没有到", "我的卡在哪里"], "癌"),
+    ],
+)
+def test_a_word_of_one_row_has_the_place_that_it_would_have_had_anyway(preset, usual, secret):
+    whole = pretrained(preset)
+    (index,) = next(whole.split([secret]))[0].token_ids
+
+    def place(rows):
+        ranking = VocabularyRanking(whole, rows)
+        sizes = range(ranking.fewest, whole.vocabulary_size)
+        return sizes[bisect.bisect(sizes, False, key=lambda n: index in ranking.old_ids(n))]
+
+    untold, twice = place(usual), [f"{secret} {secret}", f"{secret}?"]
+    assert untold > 1000
+    assert place([*usual, twice[0], twice[0]]) == pytest.approx(untold, rel=0.05)
+    assert place([*zip(usual, usual, strict=True), tuple(twice)]) == pytest.approx(untold, rel=0.05)
+    assert place([*usual, *twice]) < 200
 
 
 def test_coverage_foretells_new_text(data_dir):
@@ -173,7 +199,7 @@ def test_bad_input():
 def test_a_pruned_vocabulary_keeps_learnt_characters_and_parts_dropped_symbols(preset):
     published = Tokenizer.from_pretrained(preset)
     tokenizer, _ = with_characters_of(published, ["yes👍", "no👎"], published.vocabulary_size)
-    ranking = VocabularyRanking(tokenizer, ["no thanks", "yes please"])
+    ranking = VocabularyRanking(tokenizer, ["no thanks", "yes please", "no thanks, yes please"])
     small, _ = ranking.keep(ranking.used)
     assert small.tokenize("no👎 yes👍") == tokenizer.tokenize("no👎 yes👍")
     assert set(map(small.id_to_token, small.added_token_ids)) == {"👍", "👎"}

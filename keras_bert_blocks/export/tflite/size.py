@@ -6,6 +6,7 @@ from pathlib import Path
 from bert_blocks import checks
 from bert_blocks.config.bert_config import LAYER_OPTIONS, BertConfig
 from bert_blocks.config.layer_rules import attention_width
+from bert_blocks.config.parameters import code_rows
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.tflite import text_file
@@ -19,13 +20,14 @@ from keras_bert_blocks.models import TaskModel
 
 # The bytes that describe each part's operators and tensors, measured and rounded up.
 _ENDS = 7000  # The embeddings, the pooling and the heads.
-_FAMILIARITY = 2600
+_FAMILIARITY = 2900  # With the slice that leaves out a none label's score.
 _LAYER = 4000
 _DISTANCE_BIAS = 1000  # What MPNet adds to such a layer.
 _UNUSUAL_LAYER = 11000  # Any other layer than BERT's or MPNet's.
 _WIDENING = 100  # The op that turns a float16 matrix into float32.
 _BALANCING = 460  # The ops before each product with an integer matrix.
-_LOOKUP = 620  # The ops that look rows up in an integer table.
+_LOOKUP = 720  # The ops that look rows up in an integer table.
+_DECODING = 3200  # The ops that turn a token's codes into its vector.
 _ROTATION = 4 * 32 * 32  # The one matrix with which `balance` rotates channels.
 
 
@@ -59,7 +61,10 @@ class FileSize:
         tally = _Tally(self._quantization, config.use_bias)
         width = config.hidden_dim
         table_width = config.embedding_dim or width
-        tally.table(config.vocabulary_size, table_width)
+        if config.token_codes:
+            tally.codes(config)
+        else:
+            tally.table(config.vocabulary_size, table_width)
         if config.position_type in ("learned", "sinusoidal"):
             is_learned = config.position_type == "learned"
             for _ in range(1 + bool(config.num_decoder_layers)):
@@ -140,6 +145,13 @@ class _Tally:
         if self._add(rows, width, 1, is_learned):
             self.bytes += 2 * rows + _LOOKUP
 
+    def codes(self, config: BertConfig) -> None:
+        """A quantized table's integers keep their sizes. Its few floats are left uncounted here."""
+        tokens = config.vocabulary_size
+        codes = sum(code_rows(tokens, config.refined_tokens)) * (config.token_codes or 0)
+        self.parameters += codes + 2 * tokens
+        self.bytes += codes + tokens * (3 if tokens < 2**15 else 5) + _DECODING
+
     def dense(
         self, inputs: int, units: int, copies: int = 1, uses: int = 1, is_output: bool = False
     ) -> None:
@@ -189,7 +201,7 @@ def _without_network(model: TaskModel, tokenizer: Tokenizer) -> int:
 
     tokenizer = tokenizer.limited(model.max_length, task.need_tokenizer().keep, announce=False)
     text = TextInput(tokenizer, task.needs_pairs or model.fit_record.on_pairs, None)
-    text.surround(graph, task.span_rule)
+    text.surround(graph, task.span_rule, model.threshold)
     settings = text_file.with_text_input(settings_for(model, None), text)
     with tempfile.TemporaryDirectory() as folder:
         text_file.pack(graph, task, settings, path := Path(folder, "rest.tflite"))

@@ -21,7 +21,7 @@ from keras_bert_blocks.layers.common import (
     width_of,
     with_picked_mask,
 )
-from keras_bert_blocks.layers.embeddings import BertEmbeddings, FactorizedEmbedding
+from keras_bert_blocks.layers.embeddings import BertEmbeddings
 from keras_bert_blocks.layers.feed_forward import FeedForward
 from keras_bert_blocks.layers.masks import all_of, real_keys, same_sequence
 from keras_bert_blocks.layers.scoring import (
@@ -59,14 +59,7 @@ class TrigramEmbeddings(BertEmbeddings):
 
     def _build_tokens(self) -> int:
         width = self.embedding_dim or self.hidden_dim
-        self.token_embedding = self._sublayer(
-            FactorizedEmbedding,
-            "token_embedding",
-            (None, None),
-            vocabulary_size=self.vocabulary_size,
-            embedding_dim=None,
-            hidden_dim=width,
-        )
+        self.token_embedding = self._token_table(None, width)
         self.trigram_dense = self._dense("trigram_dense", 3 * width, self.hidden_dim)
         return self.hidden_dim
 

@@ -34,6 +34,8 @@ READERS = {
     "tail": {"allow_no_answer": True, "max_answer_length": 4},
     "windows": {},
 }
+#: A token table of codes, as `shrink` makes for small files.
+CODED = {"token_codes": 8, "refined_tokens": 30}
 
 
 def wide_model(task, **overrides):
@@ -43,7 +45,7 @@ def wide_model(task, **overrides):
     )
     random = np.random.default_rng(0)
     for weight in model.weights:
-        if len(weight.shape) == 1:
+        if len(weight.shape) == 1 and weight.trainable:
             weight.assign(weight + random.normal(0, 0.1, weight.shape).astype("float32"))
     return model
 

@@ -9,6 +9,7 @@ import pytest
 
 from keras_bert_blocks import export_tflite
 from tests.export.tflite.common import (
+    CODED,
     claimed_runtime,
     put_on_grid,
     random_inputs,
@@ -24,7 +25,7 @@ MOBILEBERT = {"bottleneck_dim": 8, "num_feed_forwards": 2, "embedding_dim": 4, "
 #: Every task and every kind of layer, paired up because each export takes seconds.
 CASES = {
     "encoder": ("float32", {"num_segments": 0, "position_type": "sinusoidal"}),
-    "classification": ("float16", {}),
+    "classification": ("float16", CODED),
     "multi_label": ("float16", {**XLNET, "num_layers": 2}),
     "regression": ("float32", SHAPES["seq2seq"]),
     "embedding": ("float16", like_preset("mpnet-base")),
@@ -74,7 +75,7 @@ def test_a_static_file_runs_wholly_on_the_gpu_and_on_its_oldest_runtime(run_on, 
 @pytest.mark.slow
 @pytest.mark.parametrize("quantization", ["int8", "int4"])
 def test_a_file_of_integers_is_right_when_the_cpu_takes_some_ops(run_on, tmp_path, quantization):
-    model = wide_model("classification")
+    model = wide_model("classification", **CODED)
     put_on_grid(model)
     with_familiarity(model)
     path = tmp_path / "m.tflite"

@@ -10,6 +10,7 @@ from keras_bert_blocks import Tokenizer, export_tflite
 from keras_bert_blocks.layers import CRF
 from tests.clients.common import requests
 from tests.export.tflite.common import (
+    CODED,
     LONG,
     SHORT,
     claimed_runtime,
@@ -64,18 +65,18 @@ def assert_same_everywhere(run_on, path, calls, tolerance):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("inputs", "task", "quantization", "length", "oldest"),
+    ("inputs", "task", "quantization", "length", "overrides", "oldest"),
     [
-        ("text", "intent_slots", "float32", None, "2.12"),
-        ("text", "question_answering", "float16", None, "2.12"),
-        ("text", "classification", "int8", None, "2.12"),
-        ("text", "embedding", "int4", None, "2.17"),
-        ("ids", "intent_slots", "int8", None, "2.12"),
-        ("ids", "embedding", "int4", 16, "2.17"),
+        ("text", "intent_slots", "float32", None, CODED, "2.12"),
+        ("text", "question_answering", "float16", None, {}, "2.12"),
+        ("text", "classification", "int8", None, CODED, "2.12"),
+        ("text", "embedding", "int4", None, {}, "2.17"),
+        ("ids", "intent_slots", "int8", None, {"activation": "relu"}, "2.12"),
+        ("ids", "embedding", "int4", 16, CODED, "2.17"),
     ],
 )
-def test_each_kind_of_file(run_on, tmp_path, inputs, task, quantization, length, oldest):
-    model = wide_model(task, activation="relu" if quantization == "int8" else "gelu")
+def test_each_kind_of_file(run_on, tmp_path, inputs, task, quantization, length, overrides, oldest):
+    model = wide_model(task, **overrides)
     if model.text_task.has_classes:
         with_familiarity(model)
     if quantization == "int4":

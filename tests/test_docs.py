@@ -69,6 +69,7 @@ def test_docstring(name, tmp_path):
 
 EXPECTED = {
     "custom_model.py": r"accuracy: (0\.9[5-9]|1\.0)",
+    "bert_crf.py": r"John', 'B-PER'\), \('Miller', 'I-PER'.*'Los', 'B-LOC'\), \('Angeles', 'I-LOC'",
     "tasks/classification.py": "label='positive'",
     "tasks/multi_label.py": r"\['food', 'price'\]",
     "tasks/regression.py": "Seven minutes",
@@ -101,9 +102,15 @@ def test_example(name, tmp_path, capsys, monkeypatch):
 
 @pytest.mark.slow
 def test_quickstart(quickstart):
-    assert float(re.search(r"Held-out accuracy: (.*)", quickstart.stdout)[1]) >= 0.8
-    labels = [line.split()[0] for line in quickstart.stdout.splitlines()[-2:]]
-    assert labels == ["track_order", "login_problem"]
+    pattern = r"The (?:model|file) on 24 new messages: intent_accuracy (.*), slot_f1 (.*)"
+    model, file = re.findall(pattern, quickstart.stdout)
+    assert min(map(float, model)) >= 0.8
+    assert min(map(float, file)) >= 0.75
+    assert [line.split(" -> ")[1] for line in quickstart.stdout.splitlines()[-3:]] == [
+        "get_weather, city=Cape Town, date=tomorrow",
+        "send_money, amount=$25, person=Maria Lopez",
+        "none of these",
+    ]
     assert quickstart.stderr == ""
     assert (quickstart.folder / "saved_models" / "quickstart" / "saved_model.pb").exists()
     assert quickstart.path.stat().st_size <= 3e6

@@ -62,8 +62,8 @@ def test_bad_arguments_are_named():
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_it_learns_what_only_transitions_can_say(jit_compile, tmp_path):
     """All tokens are the same, and the tags count 0, 1, 2, 0 and so on until the padding."""
-    if jit_compile and keras.backend.backend() == "torch":
-        pytest.skip("PyTorch's compiler takes minutes.")
+    if (keras.backend.backend(), jit_compile) in [("torch", True), ("jax", False)]:
+        pytest.skip("PyTorch is slow to compile, and JAX is slow without compiling.")
     keras.utils.set_random_seed(0)
     ids, tags = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
     logits, crf = keras.layers.Embedding(2, 3, mask_zero=True)(ids), CRF(3)

@@ -54,7 +54,7 @@ class FactorizedEmbedding(Block):
     ```
     """
 
-    config_fields = ("vocabulary_size", "embedding_dim", "hidden_dim", "mask_zero")
+    config_fields: tuple[str, ...] = ("vocabulary_size", "embedding_dim", "hidden_dim", "mask_zero")
 
     def __init__(
         self,
@@ -122,12 +122,12 @@ class FactorizedEmbedding(Block):
     def trainable_table(self) -> keras.Variable | None:
         return self.table_weights[0] if self.table_weights[0].trainable else None
 
-    def read_rows(self, token_ids: Sequence[int]) -> np.ndarray:
+    def read_rows(self, token_ids: Sequence[int] | np.ndarray) -> np.ndarray:
         """Some rows of the table, without copying the rest, which may take hundreds of MB."""
         rows = ops.take(self.embeddings, np.asarray(token_ids, "int32"), axis=0)
         return ops.convert_to_numpy(ops.cast(rows, "float32"))
 
-    def assign_rows(self, token_ids: Sequence[int], rows: np.ndarray) -> None:
+    def assign_rows(self, token_ids: Sequence[int] | np.ndarray, rows: np.ndarray) -> None:
         places, values = np.array(token_ids, "int32")[:, None], ops.cast(rows, self.variable_dtype)
         self.embeddings.assign(ops.scatter_update(self.embeddings, places, values))
 
@@ -245,7 +245,7 @@ class QuantizedEmbedding(FactorizedEmbedding):
         return vectors + self.centre
 
     @property
-    def embeddings(self) -> Tensor:  # type: ignore[override]
+    def embeddings(self) -> Tensor:
         """The whole table that the codes stand for, `[V, E]`."""
         return self._decode(ops.arange(self.vocabulary_size, dtype="int32"))
 
@@ -253,7 +253,7 @@ class QuantizedEmbedding(FactorizedEmbedding):
     def table_weights(self) -> list[keras.Variable]:
         return [self.codebook, self.codes, self.ranks, self.scales, self.lengths, self.centre]
 
-    def read_rows(self, token_ids: Sequence[int]) -> np.ndarray:
+    def read_rows(self, token_ids: Sequence[int] | np.ndarray) -> np.ndarray:
         return ops.convert_to_numpy(self._decode(np.asarray(token_ids, "int32")))
 
     def quantize(self, table: np.ndarray, order: Sequence[int] | None = None) -> None:
@@ -293,7 +293,7 @@ class QuantizedEmbedding(FactorizedEmbedding):
     def assign_table(self, table: np.ndarray, order: Sequence[int] | None = None) -> None:
         self.quantize(table, order)
 
-    def assign_rows(self, token_ids: Sequence[int], rows: np.ndarray) -> None:
+    def assign_rows(self, token_ids: Sequence[int] | np.ndarray, rows: np.ndarray) -> None:
         """Gives some tokens the nearest vectors that the present codebook has."""
         codebook, all_codes, ranks, scales, all_lengths, centre = (
             np.array(ops.convert_to_numpy(weight)) for weight in self.table_weights

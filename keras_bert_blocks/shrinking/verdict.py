@@ -1,18 +1,21 @@
 """How a student's answers compare with its teacher's, on texts that need no labels."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from bert_blocks.tasks.shared.familiarity import unit_length
 from bert_blocks.tasks.shared.task import softmax
 from bert_blocks.tasks.shared.types import Inputs
+from bert_blocks.tasks.question_answering import QuestionAnsweringTask
+from bert_blocks.tasks.token_classification import TaggingTask
 from keras_bert_blocks.models.task_model import TaskModel
 
 #: By name, the teacher's figure and then the student's.
 Figures = dict[str, tuple[float, float]]
 #: Ends the name of a figure that takes the teacher's answers for the truth.
 TO_TEACHER = "_to_teacher"
+_FindsSpans = TaggingTask | QuestionAnsweringTask
 
 
 def compare_answers(
@@ -27,17 +30,16 @@ def compare_answers(
     parts = teacher.text_task.parts
     prefixes = ["intent_", "slot_"] if len(parts) > 1 else [""]  # As in the task's report.
     for number, (prefix, part) in enumerate(zip(prefixes, parts, strict=True)):
-        if part.span_rule is not None:
-            spans = (
-                model.text_task.parts[number].find_spans(texts) for model in (teacher, student)
-            )
+        ours = student.text_task.parts[number]
+        if isinstance(part, _FindsSpans) and isinstance(ours, _FindsSpans):
+            spans = (task.find_spans(texts) for task in (part, ours))
             found = _f1(*([[span[:3] for span in row] for row in rows] for rows in spans))
             figures[f"{prefix}f1{TO_TEACHER}"] = 1.0, found
         elif part.output_kind == "vector":
             figures |= _search(teacher, student, texts, passages)
         else:
             logits = (_logits(model, texts) for model in (teacher, student))
-            name, pair = _BY_OUTPUT[part.output_kind](*logits)
+            name, pair = _BY_OUTPUT[str(part.output_kind)](*logits)
             figures[prefix + name] = pair
     return figures
 
@@ -72,7 +74,7 @@ def _same_values(theirs: np.ndarray, ours: np.ndarray) -> tuple[str, tuple[float
 _BY_OUTPUT = {"classes": _expected_accuracy, "labels": _same_labels, "values": _same_values}
 
 
-def _f1(wanted: list[list[Hashable]], found: list[list[Hashable]]) -> float:
+def _f1(wanted: Sequence[Sequence[Hashable]], found: Sequence[Sequence[Hashable]]) -> float:
     """Over the items of all the texts. It is 1 if neither model finds any."""
     both = sum(len(set(a) & set(b)) for a, b in zip(wanted, found, strict=True))
     total = sum(map(len, [*wanted, *found]))

@@ -36,7 +36,6 @@ _FEWEST_CODES, _LONGEST_RUN, _NARROWEST_CODED = 32, 12, 192
 # Codes lose more than rounding does, so they are for tables that would otherwise keep less than
 # this share of the pieces of the data's scripts.
 _TOO_FEW_TOKENS = 0.6
-_CODED_TABLE_SHARE = 0.65  # Of the spare bytes.
 _REFINING_SHARE = 0.17  # The least part of a quantized table that goes to further rows of codes.
 _CODED_TOKEN_BYTES = _TOKEN_BYTES + 4  # With its rank, its length and whether it is readable.
 _DRIFT_BYTES = 60_000  # More than files of this version hold beyond those of 0.1.0.
@@ -123,7 +122,7 @@ class Planner:
 
     def _with_codes(self, budget: float, width: int, spare: float) -> Shape | None:
         """A student with a quantized table, or `None` if that would not pay."""
-        ranking, room = self._ranking, _CODED_TABLE_SHARE * spare
+        ranking, room = self._ranking, _TABLE_SHARE * spare
         columns = self._config.embedding_dim or width
         plain_count = ranking.fewest + room / self._token_bytes(width)
         if columns < _NARROWEST_CODED or plain_count >= _TOO_FEW_TOKENS * ranking.useful:
@@ -147,7 +146,7 @@ class Planner:
         fewest_layers = self._scaled(width, 0)
         if sizer(0)(fewest_layers) > budget:
             return None
-        refined = most_refined(fewest_layers, budget - (1 - _CODED_TABLE_SHARE) * spare)
+        refined = most_refined(fewest_layers, budget - (1 - _TABLE_SHARE) * spare)
         layers = self._largest_layers(budget, width, sizer(refined))
         refined = most_refined(layers, budget)  # What the layers have left over.
         table = {"token_codes": codes, "refined_tokens": refined}

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from bert_blocks.tasks.question_answering import AnsweringTask
 from bert_blocks.tasks.shared.familiarity import unit_length
 from bert_blocks.tasks.shared.task import softmax
 from bert_blocks.tasks.shared.types import Inputs
-from bert_blocks.tasks.question_answering import QuestionAnsweringTask
 from bert_blocks.tasks.token_classification import TaggingTask
 from keras_bert_blocks.models.task_model import TaskModel
 
@@ -15,7 +15,7 @@ from keras_bert_blocks.models.task_model import TaskModel
 Figures = dict[str, tuple[float, float]]
 #: Ends the name of a figure that takes the teacher's answers for the truth.
 TO_TEACHER = "_to_teacher"
-_FindsSpans = TaggingTask | QuestionAnsweringTask
+_FindsSpans = TaggingTask | AnsweringTask
 
 
 def compare_answers(

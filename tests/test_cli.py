@@ -214,4 +214,4 @@ def test_a_spreadsheet_becomes_a_small_file_in_one_command_or_two(run, tmp_path)
 
     teacher_for("classification").save(tmp_path / "m.keras")
     figures = run(f"shrink m.keras plain.txt small.keras --megabytes {BUDGET} --steps 20 --json")
-    assert json.loads(figures.out)["teacher_accuracy"] >= json.loads(figures.out)["accuracy"] > 0.5
+    assert json.loads(figures.out)["agreement"] > 0.7

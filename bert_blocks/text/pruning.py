@@ -10,12 +10,13 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.text.encoding import normalized
-from bert_blocks.text.inputs import SURROGATES, Text, as_texts
+from bert_blocks.text.inputs import SURROGATES
 from bert_blocks.text.pieces import Pieces, read_pieces
 from bert_blocks.text.tokenizer import Tokenizer
 from bert_blocks.text.units import UNSPACED
 
 T = TypeVar("T")
+Row = str | Sequence[str]
 
 # A single character is worth this many usual pieces: a word that lacks one becomes unknown, whereas
 # a word that lacks a longer piece is only split.
@@ -32,19 +33,21 @@ class VocabularyRanking:
     nothing by being in the texts unless several of them have it.
 
     Args:
+        texts: For each row of the data, its text or a tuple of its texts.
         fewest_texts: How many texts must have a piece for that to count.
 
     Attributes:
         fewest: The smallest size. It holds the special and added tokens, and spells printable
             ASCII and the characters of the texts, but for ideographs that too few of them have.
+        seen: Marks the pieces that the texts have, by their old ids.
         used: From this size on, the texts are tokenized as before.
         useful: Beyond this size there are only pieces of other scripts, and placeholders.
     """
 
-    def __init__(self, tokenizer: Tokenizer, texts: Iterable[Text], fewest_texts: int = 2) -> None:
-        rows = as_texts(texts if isinstance(texts, str) else list(texts))
+    def __init__(self, tokenizer: Tokenizer, texts: Iterable[Row], fewest_texts: int = 2) -> None:
+        rows = [(row,) if isinstance(row, str) else tuple(row) for row in texts]
         # A repeated text, such as the passage of many questions, tells nothing new.
-        strings = list({s: 0 for row in rows for s in ([row] if isinstance(row, str) else row)})
+        strings = list({text: 0 for row in rows for text in row})
         self._pieces = pieces = read_pieces(tokenizer)
         tokenizer = tokenizer.limited(tokenizer.max_length, announce=False)
         # How often each piece occurs, and in how many texts.
@@ -57,7 +60,8 @@ class VocabularyRanking:
             pieces_of[text] = ids.tolist()
         if not counts.any():
             raise ValueError("`texts` has no text to choose a vocabulary by.")
-        seen, shared = counts > 0, np.zeros(len(counts), bool)
+        self.seen = seen = counts > 0
+        shared = np.zeros(len(counts), bool)
         shared[list(_shared(rows, pieces_of.__getitem__, fewest_texts))] = True
         prior = _adapted_prior(pieces, seen, shared)
 
@@ -79,17 +83,20 @@ class VocabularyRanking:
         # How often a new text is expected to have each piece, up to a factor.
         self._frequency = spread * shared + max(shared.sum(), 1) * prior
         self._frequency[list(pieces.fixed)] = np.inf
-        private = _rare_ideographs(rows, fewest_texts)
+        private = _private_ideographs(tokenizer, rows, fewest_texts)
         worth[list(_required(tokenizer, pieces, strings, seen, shared, private))] = np.inf
         sizes = np.array([len(name) for name in pieces.names])
         for index in sorted(pieces.parts, key=lambda index: -sizes[index]):
             for part in pieces.parts[index]:
                 worth[part] = max(worth[part], worth[index])
+        # `fit` puts unknown characters into the vocabulary, where they would show at any size.
+        unlearnt = list(pieces.find(x for x in tokenizer.learnt_tokens if x[-1] in private))
+        sizes[unlearnt], worth[unlearnt] = 0, 0
         order = np.lexsort((sizes, -worth))  # In a tie, a piece comes after its shorter parts.
         self._order = order[sizes[order] > 0]
         self._coverage = np.cumsum(_as_shares(shares[self._order]))
         self.fewest = int(np.isinf(worth).sum())
-        self.used = max(self.fewest, int(np.flatnonzero(seen[self._order])[-1]) + 1)
+        self.used = max(self.fewest, int(np.flatnonzero(seen[self._order]).max(initial=0)) + 1)
         self.useful = int(np.count_nonzero(worth))
 
     def coverage(self, size: int) -> float:
@@ -136,24 +143,34 @@ class VocabularyRanking:
         return min(size, len(self._order))
 
 
-def _shared(rows: Sequence[Text], parts: Callable[[str], Iterable[T]], fewest: int) -> set[T]:
+def _shared(
+    rows: list[tuple[str, ...]], parts: Callable[[str], Iterable[T]], fewest: int
+) -> set[T]:
     """The parts that at least `fewest` different rows have, and as many different texts.
 
-    Neither the two sides of one pair nor the passage of many questions count as several.
+    Neither the two sides of one pair, nor the passage of many questions, nor a text that is typed
+    again with other capitals, spaces or punctuation count as several.
     """
     by_row: collections.Counter[T] = collections.Counter()
     by_text: collections.Counter[T] = collections.Counter()
-    sides = {(row,) if isinstance(row, str) else tuple(row) for row in rows}
-    for row in sides:
-        by_row.update({part for text in row for part in parts(text)})
-    for text in set().union(*sides):
-        by_text.update(set(parts(text)))
+    spellings: dict[str, set[T]] = collections.defaultdict(set)
+    for text in {text for row in rows for text in row}:
+        spellings[_plain(text)].update(parts(text))
+    for row in {frozenset(map(_plain, row)) for row in rows}:
+        by_row.update(set().union(*(spellings[text] for text in row)))
+    for found in spellings.values():
+        by_text.update(found)
     return {part for part, count in (by_row & by_text).items() if count >= fewest}
 
 
-def _rare_ideographs(rows: Sequence[Text], fewest: int) -> set[str]:
+def _plain(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def _private_ideographs(tokenizer: Tokenizer, rows: list[tuple[str, ...]], fewest: int) -> set[str]:
     """The characters that too few rows have, and that may be whole words, as in Chinese."""
-    rare = _shared(rows, iter, 1) - _shared(rows, iter, fewest)
+    learnt = {token[-1] for token in tokenizer.learnt_tokens}
+    rare = (_shared(rows, iter, 1) | learnt) - _shared(rows, iter, fewest)
     return {each for each in rare if each.isalpha() and unicodedata.east_asian_width(each) == "W"}
 
 

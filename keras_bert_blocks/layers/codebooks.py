@@ -7,6 +7,7 @@ import numpy as np
 from bert_blocks.config.parameters import CODEBOOK_SIZE
 
 _SAMPLED_RUNS, _ROUNDS = 50_000, 12  # For k-means. More of either changes the error by under 1%.
+_VECTORS_AT_ONCE = 2048  # Encoding makes several copies of them.
 _RUNS_AT_ONCE = 4096  # Their distances to the codebook then fit in the processor's cache.
 
 
@@ -27,6 +28,14 @@ class ProductCode(NamedTuple):
             long as the true one. A shorter one would be nearer, but would be drowned by the
             position's vector that is added to it.
         """
+        edges = range(_VECTORS_AT_ONCE, len(vectors), _VECTORS_AT_ONCE)
+        parts = map(self._encode_part, np.split(vectors, edges), np.split(depths, edges))
+        codes, factors = zip(*parts, strict=True)
+        return np.concatenate(codes, axis=1), np.concatenate(factors)
+
+    def _encode_part(
+        self, vectors: np.ndarray, depths: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         runs = _unit_runs(vectors, self.codes_a_row)
         decoded = np.zeros_like(runs)
         codes = np.zeros((len(self.scales), *runs.shape[:2]), "uint8")

@@ -32,6 +32,7 @@ def look_up_rows(name: str, table: Tensor, ids: Tensor, dtype: str, offset: int 
     ids = ops.cast(ids, "int32") + offset if offset else ops.cast(ids, "int32")
     # The reshape is free, and makes TensorFlow's gradient dense. Keras's optimizers square a
     # sparse gradient without merging repeated ids, which moves common tokens much too far.
+    # Also, once a variable itself has been gathered from, TensorFlow copies it at every read.
     rows = ops.take(ops.reshape(table, table.shape), ids, axis=0)
     return ops.cast(rows, dtype)
 
@@ -124,8 +125,8 @@ class FactorizedEmbedding(Block):
 
     def read_rows(self, token_ids: Sequence[int] | np.ndarray) -> np.ndarray:
         """Some rows of the table, without copying the rest, which may take hundreds of MB."""
-        rows = ops.take(self.embeddings, np.asarray(token_ids, "int32"), axis=0)
-        return ops.convert_to_numpy(ops.cast(rows, "float32"))
+        ids = np.asarray(token_ids, "int32")
+        return ops.convert_to_numpy(look_up_rows("token_ids", self.embeddings, ids, "float32"))
 
     def assign_rows(self, token_ids: Sequence[int] | np.ndarray, rows: np.ndarray) -> None:
         places, values = np.array(token_ids, "int32")[:, None], ops.cast(rows, self.variable_dtype)
@@ -280,8 +281,9 @@ class QuantizedEmbedding(FactorizedEmbedding):
         depths = (np.argsort(ids)[:, None] < self._sizes).sum(axis=1)
         ids = np.argsort(-depths, kind="stable")
         centre = table.mean(axis=0)
-        code = codebooks.learn(table[ids] - centre, self.token_codes, len(self._sizes))
-        codes, lengths = code.encode(table[ids] - centre, depths[ids])
+        vectors = table[ids] - centre
+        code = codebooks.learn(vectors, self.token_codes, len(self._sizes))
+        codes, lengths = code.encode(vectors, depths[ids])
         step = lengths.max() / _LONGEST or 1
         self.codebook.assign(code.codebook)
         self.codes.assign(np.concatenate([x[:n] for x, n in zip(codes, self._sizes, strict=True)]))

@@ -21,7 +21,7 @@ _RECOMBINED = 0.5  # The share of the made-up texts that are spliced or cropped 
 _ONE_WORD_IN = 6
 # The ranges from which a text's share of replaced words is drawn. With the second, the loss on
 # made-up texts is about that on what other people write.
-_REPLACED_TO_TRAIN, _REPLACED_TO_TEST = (0.1, 0.6), (0.25, 0.75)
+_REPLACED_TO_TRAIN, _REPLACED_TO_TEST = (0.1, 0.6), (0.15, 0.65)
 
 
 def for_training(teacher: TaskModel, ranking: VocabularyRanking, size: int) -> TextMaker:
@@ -53,9 +53,8 @@ def _rewording(
     teacher: TaskModel, ranking: VocabularyRanking, size: int, is_test: bool
 ) -> Rewording:
     words, endings = ranking.words_and_endings(size)
-    chosen = {
-        index: word for index, word in words.items() if (index % _ONE_WORD_IN == 0) == is_test
-    }
+    is_for_tests = (np.arange(len(ranking.seen)) % _ONE_WORD_IN == 0) & ~ranking.seen
+    chosen = {index: word for index, word in words.items() if is_for_tests[index] == is_test}
     return Rewording(
         teacher.text_task.need_tokenizer(),
         teacher.encoder.embeddings.token_embedding.read_rows,

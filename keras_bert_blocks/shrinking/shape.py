@@ -18,7 +18,7 @@ from keras_bert_blocks.shrinking.pruning import head_size
 from keras_bert_blocks.shrinking.student import student_config
 
 _WEIGHT_BYTES = dict(zip(QUANTIZATIONS, (4, 2, 1, 0.5), strict=True))
-_TOKEN_BYTES = 16  # About what a piece adds to the tokenizer's tables.
+TOKEN_BYTES = 16  # About what a piece adds to the tokenizer's tables.
 _NARROWEST = 64
 # A student's width is the first factor times the cube root of its count of weights. Narrowing
 # damages every layer at once, so a teacher within the second factor of that width keeps its own.
@@ -37,7 +37,7 @@ _FEWEST_CODES, _LONGEST_RUN, _NARROWEST_CODED = 32, 12, 192
 # this share of the pieces of the data's scripts.
 _TOO_FEW_TOKENS = 0.6
 _REFINING_SHARE = 0.17  # The least part of a quantized table that goes to further rows of codes.
-_CODED_TOKEN_BYTES = _TOKEN_BYTES + 4  # With its rank, its length and whether it is readable.
+_CODED_TOKEN_BYTES = TOKEN_BYTES + 4  # With its rank, its length and whether it is readable.
 _DRIFT_BYTES = 60_000  # More than files of this version hold beyond those of 0.1.0.
 #: Fields of a student's config.
 Overrides = dict[str, Any]
@@ -61,11 +61,6 @@ class Shape(NamedTuple):
         ).format(
             **self.overrides, tokens=tokens + " as codes" * bool(self.overrides["token_codes"])
         )
-
-
-def token_bytes(table_width: int, quantization: str) -> float:
-    """About what one more token adds to a file with a plain table."""
-    return table_width * _WEIGHT_BYTES[quantization] + _TOKEN_BYTES
 
 
 def precision_that_fits(
@@ -209,7 +204,8 @@ class Planner:
         return max(filter(fits, [*range(self._width_for(0), whole, SMALLEST_SIDE), whole]))
 
     def _token_bytes(self, width: int) -> float:
-        return token_bytes(self._config.embedding_dim or width, self._quantization)
+        columns = self._config.embedding_dim or width
+        return columns * _WEIGHT_BYTES[self._quantization] + TOKEN_BYTES
 
     def _width_for(self, weights: float) -> int:
         width = max(_WIDTH_FOR_WEIGHTS * math.cbrt(weights), _NARROWEST)

@@ -120,7 +120,8 @@ class Shrinking(Generic[Model]):
         self.shape: Shape | None = None
         if finer is None:
             self._stand_in, self._budget = stand_in, budget
-            self._ranking = VocabularyRanking(stand_in.text_task.need_tokenizer(), texts)
+            tokenizer = stand_in.text_task.need_tokenizer()
+            self._ranking = VocabularyRanking(tokenizer, self.transfer_set.texts_by_row())
             self.shape = self._planner(self._ranking).plan(budget)
 
     def _planner(self, ranking: VocabularyRanking) -> Planner:
@@ -158,7 +159,7 @@ class Shrinking(Generic[Model]):
         is_first_release = bool(begun) and "token_codes" not in (begun or {})
         if is_first_release:
             tokenizer = self.model.text_task.need_tokenizer()
-            ranking = VocabularyRanking(tokenizer, transfer.texts, fewest_texts=1)
+            ranking = VocabularyRanking(tokenizer, transfer.texts_by_row(), fewest_texts=1)
             planned = self._planner(ranking).plan(self._budget, may_use_codes=False)
             checks.announce(
                 f"The run in {folder} was begun by an earlier version, whose small files know "

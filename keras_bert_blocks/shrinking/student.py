@@ -168,7 +168,7 @@ def _copy_token_table(
     ours, theirs = (model.encoder.embeddings.token_embedding for model in (student, teacher))
     if ours.vocabulary_size > theirs.vocabulary_size or ours.table_width > theirs.table_width:
         raise _too_large("token_embedding/embeddings")
-    if has_same_codes(student.config, teacher.config):
+    if "tokens" not in kept and has_same_codes(student.config, teacher.config):
         for weight, source in zip(ours.table_weights, theirs.table_weights, strict=True):
             weight.assign(keras.ops.convert_to_numpy(source))
         return

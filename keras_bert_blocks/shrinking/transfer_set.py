@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_blocks.batches.rows import Nest, take_rows
+from bert_blocks.batches.rows import Nest, leaves, take_rows
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.types import Inputs, Purpose, Targets, UserData
@@ -61,7 +61,8 @@ class TransferSet:
                 out = held_out_rows(self.data.x, classes, FitRecord())
             if out.any():
                 self.data, self.held_out = (take_rows(self.data, part) for part in (~out, out))
-        self._extra = [] if unlabelled is None else task.as_samples(task.inputs_only(unlabelled))
+        self._unlabelled = [] if unlabelled is None else task.inputs_only(unlabelled)
+        self._extra = task.as_samples(self._unlabelled) if unlabelled is not None else []
         self.texts = self.texts_of(self.data) + self._extra
         task.note_fitted(self.texts)
         rows = task.prediction_rows(self.sample(_SAMPLE_SIZE))
@@ -80,6 +81,13 @@ class TransferSet:
 
     def texts_of(self, data: Columns) -> Inputs:
         return self._task.as_samples(data.x.tolist())
+
+    def texts_by_row(self) -> list[tuple[str, ...]]:
+        """The strings of `texts`, grouped by their example, which for an embedder has several."""
+        rows = self.texts
+        if self._task.output_kind == "vector":
+            rows = [*self.data.x, *self._task.as_inputs(self._unlabelled)]
+        return [tuple(leaves(row)) for row in rows]
 
     def augmented(self, steps: int, make_up: TextMaker) -> AugmentedData:
         """Enough for `steps`, of which half is real if there is that much."""

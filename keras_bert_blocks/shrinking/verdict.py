@@ -13,8 +13,8 @@ from keras_bert_blocks.models.task_model import TaskModel
 
 #: By name, the teacher's figure and then the student's.
 Figures = dict[str, tuple[float, float]]
-#: Ends the name of a figure that takes the teacher's answers for the truth.
-TO_TEACHER = "_to_teacher"
+#: The endings of the names of the figures that take the teacher's answers for the truth.
+LIKENESSES = ("agreement", "_to_teacher", "cosine")
 _FindsSpans = TaggingTask | AnsweringTask
 
 
@@ -34,12 +34,14 @@ def compare_answers(
         if isinstance(part, _FindsSpans) and isinstance(ours, _FindsSpans):
             spans = (task.find_spans(texts) for task in (part, ours))
             found = _f1(*([[span[:3] for span in row] for row in rows] for rows in spans))
-            figures[f"{prefix}f1{TO_TEACHER}"] = 1.0, found
+            figures[f"{prefix}f1_to_teacher"] = 1.0, found
         elif part.output_kind == "vector":
             figures |= _search(teacher, student, texts, passages)
         else:
-            logits = (_logits(model, texts) for model in (teacher, student))
-            name, pair = _BY_OUTPUT[str(part.output_kind)](*logits)
+            kind = str(part.output_kind)
+            is_calibrated = teacher.current_record().familiarity is not None
+            figure = _expected_accuracy if kind == "classes" and is_calibrated else _BY_OUTPUT[kind]
+            name, pair = figure(*(_logits(model, texts) for model in (teacher, student)))
             figures[prefix + name] = pair
     return figures
 
@@ -51,7 +53,7 @@ def _logits(model: TaskModel, texts: Inputs) -> np.ndarray:
 
 
 def _expected_accuracy(theirs: np.ndarray, ours: np.ndarray) -> tuple[str, tuple[float, float]]:
-    """Takes the teacher's probabilities for the chances that each answer is right.
+    """Takes a calibrated teacher's probabilities for the chances that each answer is right.
 
     So a student loses little by differing where its teacher could only guess.
     """
@@ -60,18 +62,22 @@ def _expected_accuracy(theirs: np.ndarray, ours: np.ndarray) -> tuple[str, tuple
     return "accuracy", (float(before), float(after))
 
 
+def _same_classes(theirs: np.ndarray, ours: np.ndarray) -> tuple[str, tuple[float, float]]:
+    return "agreement", (1.0, float(np.mean(theirs.argmax(axis=1) == ours.argmax(axis=1))))
+
+
 def _same_labels(theirs: np.ndarray, ours: np.ndarray) -> tuple[str, tuple[float, float]]:
     chosen = ([np.flatnonzero(row > 0).tolist() for row in logits] for logits in (theirs, ours))
-    return f"f1{TO_TEACHER}", (1.0, _f1(*chosen))
+    return "f1_to_teacher", (1.0, _f1(*chosen))
 
 
 def _same_values(theirs: np.ndarray, ours: np.ndarray) -> tuple[str, tuple[float, float]]:
     """Unlike a rank correlation, this notices values that are all too high."""
     errors = np.mean((theirs - ours) ** 2, axis=0) / np.maximum(theirs.var(axis=0), 1e-12)
-    return f"r2{TO_TEACHER}", (1.0, max(1 - float(errors.mean()), 0))
+    return "r2_to_teacher", (1.0, max(1 - float(errors.mean()), 0))
 
 
-_BY_OUTPUT = {"classes": _expected_accuracy, "labels": _same_labels, "values": _same_values}
+_BY_OUTPUT = {"classes": _same_classes, "labels": _same_labels, "values": _same_values}
 
 
 def _f1(wanted: Sequence[Sequence[Hashable]], found: Sequence[Sequence[Hashable]]) -> float:
@@ -89,6 +95,6 @@ def _search(teacher: TaskModel, student: TaskModel, queries: Inputs, passages: I
         vectors.append(asked)
         firsts.append((asked @ stored.T).argmax(axis=1))
     return {
-        f"search{TO_TEACHER}": (1.0, float(np.mean(firsts[0] == firsts[1]))),
-        f"cosine{TO_TEACHER}": (1.0, float(np.mean(np.sum(vectors[0] * vectors[1], axis=1)))),
+        "search_agreement": (1.0, float(np.mean(firsts[0] == firsts[1]))),
+        "cosine": (1.0, float(np.mean(np.sum(vectors[0] * vectors[1], axis=1)))),
     }

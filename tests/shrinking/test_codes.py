@@ -1,6 +1,7 @@
 """Models whose token table is quantized: when `shrink` plans one, and what can be done with it."""
 
 import functools
+import itertools
 
 import keras
 import numpy as np
@@ -96,6 +97,13 @@ def test_one_row_does_not_put_its_rare_words_into_the_file(megabytes):
     assert {"hepatitis", "schizophrenia"}.isdisjoint(told)
     assert len(told ^ usual) < 0.02 * len(usual)
     assert "hepatitis" in told_twice
+
+
+@pytest.mark.slow
+def test_a_question_and_its_answer_are_one_row():
+    embedder = build_bert(teacher(), task="embedding")
+    pairs = [*itertools.pairwise(X), ("Do you treat hepatitis?", "Yes, we treat hepatitis.")]
+    assert planned(embedder, 0.6, pairs).tokenizer.token_to_id("hepatitis") is None
 
 
 @pytest.mark.slow

@@ -97,10 +97,10 @@ def test_an_embedder_keeps_its_width_and_the_table_is_true(tmp_path, capsys):
     table = dict(re.findall(r"^  (\S.*?)  +(.*)", capsys.readouterr().out, re.MULTILINE))
     texts = [text for pair in held_out for text in pair]
     cosine = np.mean(np.sum(teacher.embed(texts) * small.embed(texts), axis=1))
-    assert float(table["cosine_to_teacher"].split()[1]) == pytest.approx(cosine, abs=1e-3)
+    assert float(table["cosine"].split()[1]) == pytest.approx(cosine, abs=1e-3)
     assert cosine > 0.95
     assert table["size in MB"].split()[1] == f"{exported(small, tmp_path).size_bytes / 1e6:.2f}"
-    assert {"latency in ms", "mrr@10", "search_to_teacher"} <= set(table)
+    assert {"latency in ms", "mrr@10", "search_agreement"} <= set(table)
 
 
 @pytest.mark.slow

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
+from bert_blocks.tasks.shared.familiarity import Familiarity
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.text.pruning import VocabularyRanking
 from keras_bert_blocks.shrinking import made_up
 from keras_bert_blocks.shrinking.summary import compare
@@ -28,7 +30,11 @@ def answering(task, bias, seed=0):
 @pytest.mark.parametrize(("chance", "warns"), [(0.51, False), (0.52, True)])
 def test_a_differing_answer_costs_what_the_teacher_thinks_it_does(chance, warns):
     teacher = answering("classification", np.log([chance, 1 - chance]))
-    summary = summary_of(teacher, answering("classification", np.array([0, 1])), "classification")
+    student = answering("classification", np.array([0, 1]))
+    # Until it is calibrated, a teacher that is unsure may still be right every time.
+    assert summary_of(teacher, student, "classification").scores == {"agreement": (1, 0)}
+    teacher.adopt_record(FitRecord(familiarity=Familiarity(np.eye(2, 16), np.arange(14))))
+    summary = summary_of(teacher, student, "classification")
     assert summary.scores == {"accuracy": pytest.approx((chance, 1 - chance))}
     assert "40 made-up texts with new words and slips" in str(summary)
     assert ("Shrinking cost 4.0 points" in (summary.warning() or "")) == warns
@@ -55,14 +61,14 @@ def test_labels_spans_and_search_results_are_compared_with_the_teachers():
         for m in models
     ]
     scores = summary_of(*models, "intent_slots").scores
-    assert list(scores) == ["intent_accuracy", "slot_f1_to_teacher"]
+    assert list(scores) == ["intent_agreement", "slot_f1_to_teacher"]
     wanted = 2 * len(spans[0] & spans[1]) / sum(map(len, spans))
     assert scores["slot_f1_to_teacher"] == (1, pytest.approx(wanted))
 
     models, passages = pair("embedding"), examples("classification")[0]
     firsts = [(m.embed(UNSEEN) @ m.embed(passages).T).argmax(axis=1) for m in models]
     data = TransferSet(models[1], passages, None, None, None)
-    found = compare(*models, data, UNSEEN, "int4").scores["search_to_teacher"][1]
+    found = compare(*models, data, UNSEEN, "int4").scores["search_agreement"][1]
     assert found == np.mean(firsts[0] == firsts[1]) < 1
 
 

@@ -62,7 +62,7 @@ def wordpiece(pieces):
 @given(st.lists(st.sampled_from(AWKWARD) | st.text(), max_size=6), st.floats(0, 1))
 def test_what_holds_at_every_size(preset, texts, fraction):
     whole, texts = small(preset), [*texts, "a film"]
-    texts += [f"{text} ." for text in texts]  # What only one text has need not be kept.
+    texts += [f"{text} 1" for text in texts]  # What only one text has need not be kept.
     ranking = VocabularyRanking(whole, iter(texts))
     assert ranking.fewest <= ranking.used <= ranking.useful <= whole.vocabulary_size
     between = ranking.fewest + int(fraction * (ranking.useful - ranking.fewest))
@@ -165,11 +165,21 @@ def test_a_word_of_one_row_has_the_place_that_it_would_have_had_anyway(preset, u
         sizes = range(ranking.fewest, whole.vocabulary_size)
         return sizes[bisect.bisect(sizes, False, key=lambda n: index in ranking.old_ids(n))]
 
-    untold, twice = place(usual), [f"{secret} {secret}", f"{secret}?"]
+    untold, twice = place(usual), [f"{secret} {secret}", f"a {secret}?"]
     assert untold > 1000
-    assert place([*usual, twice[0], twice[0]]) == pytest.approx(untold, rel=0.05)
+    assert place([*usual, twice[0], f" {twice[0].upper()}!"]) == pytest.approx(untold, rel=0.05)
     assert place([*zip(usual, usual, strict=True), tuple(twice)]) == pytest.approx(untold, rel=0.05)
     assert place([*usual, *twice]) < 200
+
+
+def test_an_ideograph_that_fit_has_learnt_from_one_row_is_in_no_vocabulary():
+    texts = [*TEXTS, "my sister has 癌", "a 猫", "the 猫"]
+    tokenizer, _ = with_characters_of(pretrained("bert-tiny"), texts, 30522)
+    assert set(tokenizer.learnt_tokens) == {"癌", "猫"}
+    for rows in (texts, texts[-2:]):
+        largest = VocabularyRanking(tokenizer, rows).keep(10**6)[0]
+        assert set(largest.learnt_tokens) == {"猫"}
+        assert "癌" not in largest.to_json()
 
 
 def test_coverage_foretells_new_text(data_dir):

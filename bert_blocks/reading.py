@@ -267,7 +267,7 @@ def _warn_of_unused_markup(source: str, task: Rules) -> None:
     )
 
 
-def _slot_names(task: Rules, labels: Any) -> list[str]:
+def _slot_names(task: Rules, labels: object) -> list[str]:
     """The types of entity among a file's labels."""
     if not task.takes_words or not labels:
         return []

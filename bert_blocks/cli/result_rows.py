@@ -22,7 +22,7 @@ def result_row(row: Row, result: object, task: Task) -> Record:
         cell = next(cells, None)  # A short row leaves its last columns out.
         if spelling(name) in used:
             continue
-        name = _copy(name) or f"column {number}"
+        name = _encodable(name) or f"column {number}"
         while name.casefold() in taken:
             name = f"input_{name}"
         taken.add(name.casefold())
@@ -30,7 +30,7 @@ def result_row(row: Row, result: object, task: Task) -> Record:
     return fields
 
 
-def _echo(item: Any, task: Task) -> Record:
+def _echo(item: str | tuple[str, str] | list[str], task: Task) -> Record:
     if isinstance(item, list):
         return {"words": item}
     return dict(zip(task.input_names, [item] if isinstance(item, str) else item, strict=False))
@@ -45,14 +45,18 @@ def _plain(result: Any) -> Any:
     return map_arrays(as_dict, result)
 
 
-def _copy(cell: Any) -> Any:
+def _copy(cell: object) -> object:
     """A cell in a form that JSON and UTF-8 can hold. A date becomes its text."""
     if isinstance(cell, Unreadable):
         return _copy(cell.value)
     if isinstance(cell, dict):
-        return {_copy(str(name)): _copy(value) for name, value in cell.items()}
+        return {_encodable(name): _copy(value) for name, value in cell.items()}
     if isinstance(cell, list | tuple):
         return list(map(_copy, cell))
     if isinstance(cell, float) and not math.isfinite(cell):
         return None
-    return cell if isinstance(cell, int | float | None) else SURROGATES.sub("\ufffd", str(cell))
+    return cell if isinstance(cell, int | float | None) else _encodable(cell)
+
+
+def _encodable(value: object) -> str:
+    return SURROGATES.sub("\ufffd", str(value))

@@ -1,5 +1,6 @@
 """Decides whether a file's texts mark slots. One text seldom tells: [a](b) may be a link."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -24,6 +25,9 @@ _LINK_WORDS = {
     "readme",
     "license",
 }
+_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")  # As in the citation [1](Smith 2019).
+# How much of a mark is looked at. Nested marks would otherwise each copy most of their text.
+_HEAD = 200
 _SETTLE = (
     "Set markup=True (--markup on the command line) to read slots, or markup=False (--no-markup) "
     "to keep the texts as they are"
@@ -37,9 +41,11 @@ class MarkedTexts:
         #: How often each name is given to a clear slot.
         self.names: Counter[str] = Counter()
         self._mistyped: dict[str, set[str]] = {}  # The words before each name, as in [Rome] (city).
-        self._texts = self._marked_texts = self._lookalikes = self._link_like_slots = 0
+        self._telling: Counter[str] = Counter()  # As `names`, without the marks that suit a link.
+        self._texts = self._marked_texts = self._lookalikes = 0
         self._first_slot: str | None = None
         self._first_doubt: dict[str, str] = {}
+        self._doubts: Counter[str] = Counter()
         for where, text in texts:
             attempts = [self._count(mark, where, text) for mark in find_marks(text)]
             self._marked_texts += any(attempts)
@@ -50,19 +56,21 @@ class MarkedTexts:
         self._lookalikes += mark.kind in (Kind.LINK_OR_CODE, Kind.DOUBTFUL)
         if mark.slot is None:
             return mark.kind is Kind.BROKEN
-        name, words = mark.slot.name, text[mark.slot.start : mark.slot.end]
-        quote = f"{where}: {show(text[mark.start : mark.end])}"
+        name, words = mark.slot.name, _head(text, mark.slot.start, mark.slot.end)
+        quote = f"{where}: {show(_head(text, mark.start, mark.end))}"
         if mark.kind is Kind.SLOT:
             self.names[name] += 1
             self._first_slot = self._first_slot or quote
-            is_link_like = name == words or {name.lower(), words.lower()} & _LINK_WORDS
-            self._link_like_slots += bool(is_link_like)
+            if not _is_link_like(name, words):
+                self._telling[name] += 1
             return True
-        if mark.kind is Kind.MISTYPED and text[mark.end - 1] in ")）":
+        # A number in brackets before an aside, as in "[1] (below)", is a citation.
+        if mark.kind is Kind.MISTYPED and text[mark.end - 1] in ")）" and not words.isdigit():
             self._mistyped.setdefault(name, set()).add(words)
             return len(self._mistyped[name]) > 1
         if mark.kind is Kind.DOUBTFUL:
             self._first_doubt.setdefault(name, quote)
+            self._doubts[name] += 1
         return False
 
     @property
@@ -75,23 +83,22 @@ class MarkedTexts:
         Slots show themselves by names that recur, and by a file without other links or code.
         """
         share = self._marked_texts / max(self._texts, 1)
-        slots = self.names.total() - self._link_like_slots
-        recurring = sum(n for n in self.names.values() if n > 1) - self._link_like_slots
+        recurring = sum(n for name, n in self._telling.items() if self.names[name] > 1)
         if recurring > self._lookalikes and (beside_intents or share >= _VERY_FEW):
             return True
         if not beside_intents:
+            # A name of several words that is given once may be an aside: [sic](his words).
+            slots = sum(n for name, n in self._telling.items() if " " not in name)
             return slots > 1 and not self._lookalikes and share >= _FEW
         # Markup of which every piece is broken is still markup, whose errors must be reported.
-        return (slots > 0 and share >= _VERY_FEW) or (not self.names and share >= _FEW)
+        return (bool(self._telling) and share >= _VERY_FEW) or (not self.names and share >= _FEW)
 
-    def report_doubt(self) -> None:
-        """For marks that are not clearly slots: an error, or a warning if they are rare."""
-        if self._first_slot is None:
-            return
-        doubt = f"{self._first_slot} may be a slot, or else a link or code"
-        if self._marked_texts >= _FEW * self._texts:
-            raise ValueError(f"{doubt}. {_SETTLE}.")
-        announce(f"{doubt}. Few texts have such marks, so they are kept as text. {_SETTLE}.")
+    def warn_of_doubt(self, beside_intents: bool) -> None:
+        """Names a mark that may be a slot, in texts that do not clearly have slots."""
+        # Beside intents, even an unlikely name such as "@sys.date" may be a slot's, if it recurs.
+        recurring = (quote for name, quote in self._first_doubt.items() if self._doubts[name] > 1)
+        if quote := self._first_slot or (beside_intents and next(recurring, None)):
+            announce(f"{quote} may be a slot, or a link or code, and is kept as text. {_SETTLE}.")
 
     def warn_of_code(self) -> None:
         """Names a mark that `read` keeps as text, though it has the form of a slot."""
@@ -108,6 +115,16 @@ class MarkedTexts:
         # Without any clear slot, a name that recurs in "[Rome] (city)" shows what was meant.
         known = self.names or {name for name, words in self._mistyped.items() if len(words) > 1}
         return unmark(text, where, known, trusted)
+
+
+def _head(text: str, start: int, end: int) -> str:
+    return text[start : min(end, start + _HEAD)]
+
+
+def _is_link_like(name: str, words: str) -> bool:
+    """Whether a mark suits a link or a citation, as [Getting started](getting-started) does."""
+    name, words = (re.sub(r"[\W_]+", " ", part).strip().casefold() for part in (name, words))
+    return name == words or bool({name, words} & _LINK_WORDS or _YEAR.search(name))
 
 
 def marked_spans(x: object, y: object) -> tuple[list[str], list[list[Span]]] | None:

@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 from bert_blocks.files.records import show
 
+# A bracket after ESC starts a terminal's colour code.
+_BRACKET = re.compile(r"(?<!\x1b)\\?[\[\]]")
 # Code in backticks is matched whole, so that the brackets in it are passed over. A backtick after
-# a letter is someone's apostrophe, and a bracket after ESC starts a terminal's colour code.
-_TOKEN = re.compile(r"```.*?```|(?<![A-Za-z`])``?[^`\n]+`+|(?<!\x1b)\\?[\[\]]", re.DOTALL)
+# a digit, or a letter of the scripts from Latin to Arabic, is someone's apostrophe.
+_CODE_OR_BRACKET = re.compile(
+    rf"```.*?```|(?<![A-Za-z0-9\u00c0-\u06ff`])``?[^`\n]+`+|{_BRACKET.pattern}", re.DOTALL
+)
 # A slot's name has a letter of any script, at most three words, and no punctuation but _ - and .
 _WORD = r"[^\s!-,/:-@\[-^`{-~（）]{1,60}"
 _NAME = rf"(?=[\d_]{{0,9}}[^\W\d_]){_WORD}(?: {_WORD}){{0,2}}"
@@ -21,7 +25,8 @@ _ROUND_TARGET = re.compile(r"\(([^()\[\]\n]*)\)")
 _JSON_TARGET = re.compile(r"(\[\s*)?\{[^{}\[\]]{0,500}?\bentity\b")
 _LINK_TARGET = re.compile(
     r"""\(\s*["']?(
-        [a-z][a-z\d+.-]{0,30}:// | (mailto|tel|sms|data|javascript): | www\. | [/\#<] | \.\.?/
+        [a-z][a-z\d+.-]{0,30}:// | (mailto|javascript): | (tel|sms):[+\d] | data:[a-z]{1,20}/
+        | www\. | [/\#<] | \.\.?/
         | [^\s()\[\]:]{1,300}\.(md|rst|txt|html?|php|pdf|png|jpe?g|gif|svg|py|js|ipynb
             |com|org|net|edu|gov|io)[\s)/\#?]
     )""",
@@ -78,13 +83,14 @@ def slot_name(entity: str, role: str | None) -> str:
     return f"{entity}.{role}" if role else entity
 
 
-def find_marks(text: str) -> Iterator[Mark]:
+def find_marks(text: str, may_have_code: bool = True) -> Iterator[Mark]:
     """The marks in the order in which they end, up to the first that is broken."""
     if "[" not in text and "]" not in text:
         return
     openings: list[tuple[int, bool]] = []  # Where each open bracket is, and whether it is escaped.
     position = last_end = 0
-    while token := _TOKEN.search(text, position):
+    tokens = _CODE_OR_BRACKET if may_have_code else _BRACKET
+    while token := tokens.search(text, position):
         at, position = token.span()
         if token[0] in ("\\[", "\\]"):
             yield Mark(Kind.ESCAPE, at, at + 1)
@@ -165,7 +171,11 @@ def _json_mark(text: str, start: int, close: int) -> Mark:
 
 
 def unmark(
-    text: str, where: str, known: Collection[str] = (), trusted: bool = False
+    text: str,
+    where: str,
+    known: Collection[str] = (),
+    trusted: bool = False,
+    may_have_code: bool = True,
 ) -> tuple[str, list[Slot]]:
     """The text without its markup, and its slots. Links and code stay as they are.
 
@@ -173,9 +183,10 @@ def unmark(
         where: The text's place, for errors.
         known: Names of slots. They show that "a[pm](half)" is a slot, and "[Rome] (city)" a slip.
         trusted: Whether all that has a slot's form is one, unless it is plainly a link or code.
+        may_have_code: Whether backticks enclose code. To Rasa they mean nothing.
     """
     kept: list[Mark] = []
-    for mark in find_marks(text):
+    for mark in find_marks(text, may_have_code):
         is_known = mark.slot is not None and mark.slot.name in known
         if mark.kind in (Kind.BROKEN, Kind.UNCLOSED) or (mark.kind is Kind.MISTYPED and is_known):
             raise _error(text, mark, where, "is unbalanced or mistyped markup")

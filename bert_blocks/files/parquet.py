@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bert_blocks.files.decoding import MAX_BYTES
 from bert_blocks.files.records import Record, Unreadable
 from bert_blocks.storage.damage import blaming
+
+if TYPE_CHECKING:
+    import pyarrow
 
 #: How many times its own size a file may unpack to, once that is above `MAX_BYTES`.
 MAX_EXPANSION = 1000
@@ -73,17 +76,24 @@ def _values(column: Any, classes: list[str] | None) -> list[Any]:
 
     if types.is_temporal(column.type):
         cause = "holds a date or time. Save the column as text"
-        # Python's own dates cannot hold every year and precision that Arrow's can.
-        spelt = (
-            [None] * len(column)
-            if types.is_interval(column.type)
-            else column.cast("string").to_pylist()
-        )
-        return [Unreadable(cause, value) for value in spelt]
+        return [Unreadable(cause, value) for value in _spelt_times(column)]
     if types.is_decimal(column.type):
         column = column.cast("string")
     values: list[Any] = column.to_pylist()
     return _named(values, classes) if classes else values
+
+
+def _spelt_times(column: "pyarrow.Array") -> list[str | None]:
+    """Python's own dates cannot hold every year and precision that Arrow's can."""
+    from pyarrow import timestamp, types
+
+    if types.is_interval(column.type):
+        return [None] * len(column)
+    zone = ""
+    if types.is_timestamp(column.type) and column.type.tz:
+        # Local time needs a database of time zones, which Arrow lacks on Windows.
+        column, zone = column.cast(timestamp(column.type.unit)), "Z"
+    return [time and time + zone for time in column.cast("string").to_pylist()]
 
 
 def _named(value: Any, classes: list[str]) -> Any:

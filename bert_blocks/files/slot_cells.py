@@ -60,7 +60,7 @@ class SlotCells:
         if marks.show_slots(self._beside_intents):
             return True
         if takes_slots is None:
-            marks.report_doubt()
+            marks.warn_of_doubt(self._beside_intents)
         return False
 
     def move_markup(self, records: Sequence[Record], project: Project, trusted: bool) -> None:
@@ -68,7 +68,11 @@ class SlotCells:
         marks, marked = self._survey(records), list(self._without_offsets(records))
         column = self.offsets or MARKED
         for record in marked:
-            record[self._text], slots = marks.read(record.where, record[self._text], trusted)
+            try:
+                record[self._text], slots = marks.read(record.where, record[self._text], trusted)
+            except ValueError as error:
+                way_out = "If no text marks slots, set markup=False (--no-markup)."
+                raise ValueError(f"{error} {way_out}") from None
             record[column] = project.note_slots(record.where, record[self._text], slots)
         # This warns of slips such as "City" beside "city".
         label_names(marked, [[name for _, _, name in record[column]] for record in marked])

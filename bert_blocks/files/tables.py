@@ -7,7 +7,7 @@ from typing import Any
 
 from bert_blocks.checks import announce
 from bert_blocks.files.columns import NAME_TEXT, count_known
-from bert_blocks.files.records import Record, key, listing, show
+from bert_blocks.files.records import Record, Unreadable, key, listing, show
 from bert_blocks.files.values import is_number
 
 Row = tuple[str, list[Any]]  # Where it is, and its cells.
@@ -159,7 +159,9 @@ def _infer_header(where: str, rows: Sequence[list[Any]]) -> tuple[list[str], boo
     return [roles.get(i, "") for i in range(len(first))], is_example
 
 
-def _spelt(cell: Any) -> str:
+def _spelt(cell: object) -> str:
+    if isinstance(cell, Unreadable):  # Such as a date that heads a column.
+        return str(cell.value or "unreadable")
     return cell.strip() if isinstance(cell, str) else show(cell)
 
 

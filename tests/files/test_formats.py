@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bert_blocks.files.examples import Examples
-from bert_blocks.reading import iter_inputs, read_examples
+from bert_blocks.reading import iter_inputs, iter_rows, read_examples
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -293,6 +293,21 @@ def test_parquet_gives_labels_their_names(tmp_path):
     columns = {"tokens": [["Ann", "left"]], "ner_tags": [[1, 0]], "at": [pd.Timestamp(0)]}
     pq.write_table(pa.table(columns, metadata=metadata), tmp_path / "a.parquet")
     assert read_examples(tmp_path / "a.parquet").targets == [["B-PER", "O"]]
+
+
+def test_parquet_times_need_no_database_of_zones(tmp_path):
+    times = pa.array([60, None], pa.timestamp("ms", "Unknown/Zone"))
+    pq.write_table(pa.table({"text": TEXTS[:2], "at": times}), tmp_path / "a.parquet")
+    rows = iter_rows(tmp_path / "a.parquet", None, None, None, None, None)
+    assert [row.record.cells[1].value for row in rows] == ["1970-01-01 00:00:00.060Z", None]
+
+
+def test_a_date_may_head_a_column(tmp_path):
+    pd.DataFrame({"text": ["Fine"], pd.Timestamp(0): [1]}).to_excel(
+        tmp_path / "a.xlsx", index=False
+    )
+    (row,) = iter_rows(tmp_path / "a.xlsx", None, None, None, None, None)
+    assert row.record.names == ("text", "1970-01-01 00:00:00")
 
 
 def test_parquet_without_pyarrow(write, monkeypatch):

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import time
+import tracemalloc
 from pathlib import Path
 
 import openpyxl
@@ -90,6 +91,9 @@ def test_a_classifier_gets_the_texts_without_their_markup():
         ("[Oslo](fromloc.city_name)", "Oslo", [("Oslo", "fromloc.city_name")]),
         ("[Help [Live]](song)", "Help [Live]", [("Help [Live]", "song")]),
         ("what`s [Oslo](city)`s time", "what`s Oslo`s time", [("Oslo", "city")]),
+        ("п`ять до [Києва](city) о п`ятій", "п`ять до Києва о п`ятій", [("Києва", "city")]),
+        ("90`s or [pop](genre) of the 80`s", "90`s or pop of the 80`s", [("pop", "genre")]),
+        ("no [4G](data:mobile)", "no 4G", [("4G", "data")]),
         (r"\[sic](x) [Oslo](city) [sic] :[", "[sic](x) Oslo [sic] :[", [("Oslo", "city")]),
         ('[LA]{"entity": "city", "role": "to"}', "LA", [("LA", "city.to")]),
     ],
@@ -108,6 +112,7 @@ LOOKALIKES = [
     "see [the guide](https://example.com/a_(b)) first",
     'see [it](http://example.com "A title"), [it](www.example.com) or [it](example.com/a)',
     "see [it](README.md), [it](../up), [it](/top), [it](#part) or [me](mailto:a@example.com)",
+    "call [us](tel:+123), or see [it](data:image/png;base64,AA)",
     "[![build](badge.svg)](https://example.com)",
     "it fails on a[0](x) and f(x)[1](y, z)",
     "type `[Rome](city)` or ```\n[Rome](city)\n```",
@@ -141,16 +146,32 @@ def test_links_and_code_stay_text_beside_slots(table):
         ["it crashes", "see [the steps](setup)"],
         ["see [it](https://example.com)", "see [one](setup) and [two](usage)"],
         ["it crashes", "click [here](setup) or [here](usage)"],
+        ["it crashes", "see [Setup](setup) and [Getting started](getting-started)"],
+        ["it crashes", "see [it](setup), a hit [sic](his words)"],
+        ["it crashes", "see [it](setup), as in [1](Smith 2019) and [2](Smith 2019)"],
     ],
 )
-def test_unclear_marks_are_an_error_that_can_be_settled(table, texts):
+def test_unclear_marks_stay_text_until_they_are_settled(table, texts):
     path = table(*texts, label="label")
-    with pytest.raises(ValueError, match=r"line 3: .* may be a slot.*markup=True.*markup=False"):
-        read_examples(path)
+    with pytest.warns(UserWarning, match=r"line 3: .* may be a slot.*markup=True.*markup=False"):
+        found = read_examples(path)
+    assert (found.task, found.inputs) == ("classification", texts)
     assert read_examples(path, markup=False).inputs == texts
     assert read_examples(path, task="classification").inputs == list(iter_inputs(path)) == texts
     for settled in (read_examples(path, markup=True), read_examples(path, task="intent_slots")):
         assert slots(settled, 1)[0][1] == "setup"
+
+
+def test_unusual_names_beside_intents_are_announced(table):
+    path = table("on [Monday](@sys.date)", "on [Friday](@sys.date)")
+    with pytest.warns(UserWarning, match="line 2: .*kept as text.*markup=True"):
+        read_examples(path)
+    assert slots(read_examples(path, markup=True)) == [("Monday", "@sys.date")]
+
+
+def test_citations_beside_intents_stay_text(table):
+    texts = ["see [1] (below)", "see [2] (below)"]
+    assert read_examples(table(*texts)).inputs == texts
 
 
 def test_a_stray_mark_does_not_change_a_corpus(table):
@@ -190,7 +211,7 @@ def test_bad_markup_is_an_error_with_its_line(table, text):
 
 @pytest.mark.parametrize("texts", [["to [Rome(city)"], ["to [Rome] (city)", "to [Oslo] (city)"]])
 def test_bad_markup_is_found_without_any_good_markup(table, texts):
-    with pytest.raises(ValueError, match=r"line 2: .*unbalanced or mistyped"):
+    with pytest.raises(ValueError, match=r"line 2: .*unbalanced or mistyped.*markup=False"):
         read_examples(table(*texts))
 
 
@@ -208,6 +229,17 @@ def test_many_brackets_take_no_longer_than_their_number(write, piece):
         return time.process_time() - start
 
     assert seconds(8000) < 30 * seconds(1000) + 0.05
+
+
+def test_nested_marks_take_no_more_memory_than_their_text(write):
+    text = "[" * 3000 + "a] (b)" * 3000
+    path = write("a.jsonl", [{"text": text}])
+    tracemalloc.start()
+    try:
+        assert list(iter_inputs(path)) == [text]
+        assert tracemalloc.get_traced_memory()[1] < 200 * len(text)
+    finally:
+        tracemalloc.stop()
 
 
 def test_blank_span_cells(write):

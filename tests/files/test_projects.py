@@ -127,6 +127,38 @@ def test_a_rasa_project_is_read_without_its_tests(pack):
     assert "rules" in unused and "domain.yml" in unused and "tests/test_nlu.yml" in unused
 
 
+def test_a_projects_files_without_examples_cannot_stop_it(pack):
+    files = {
+        "nlu.yml": NLU,
+        "answers.yml": 'responses:\n  utter_hi:\n  - text: "\\ud83d\\ude00"\n',
+        "compose.yml": "image: !ENV name\n",
+        "old.md": "## intent:greet\n- hi\n",
+        "README.md": "# A bot\n",
+    }
+    found, unused = read_with_unused(pack(files))
+    assert (len(found), unused) == (3, "responses; files ('compose.yml', 'old.md').")
+
+
+def test_a_project_in_markdown_is_refused_as_such(pack):
+    with pytest.raises((ValueError, IsADirectoryError), match="not Markdown"):
+        read_examples(pack({"data/nlu.md": "## intent:greet\n- hi\n", "domain.yml": ""}))
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    (tmp_path / "bot/data").mkdir(parents=True)
+    (tmp_path / "common").mkdir()
+    (tmp_path / "common/nlu.yml").write_text(NLU, encoding="utf-8")
+    (tmp_path / "bot/data/common").symlink_to(tmp_path / "common")
+    (tmp_path / "common/back").symlink_to(tmp_path / "bot/data")
+    (tmp_path / "common/up").symlink_to(tmp_path)
+    assert len(read_examples(tmp_path / "bot")) == 3
+
+
+def test_rasa_reads_slots_in_backticks(write):
+    path = write("a.yml", "nlu:\n- intent: ask\n  examples: |\n    - run `[init](command)`")
+    assert rows(read_examples(path)) == [("run `init`", "ask", ("init", "command"))]
+
+
 def test_a_project_serves_a_classifier_and_a_tagger(write):
     found, unused = read_with_unused(CASES / "rasa_nlu.yml", task="classification")
     assert (found.targets, found.values, found.synonyms) == (["book", "book", "cancel"], {}, {})
@@ -363,10 +395,11 @@ def test_tags_and_patterns(write):
     assert (found.inputs[3], unused) == ("Is there a car park?", "fields ('responses').")
     intents = [
         {"tag": "go", "patterns": ["to [Rome](city)"]},
+        {"tag": "stop", "pattern": ["halt"]},
         {"tag": "noanswer", "patterns": [""]},
     ]
     found, unused = read_with_unused(write("a.json", json.dumps(intents)))
-    assert rows(found) == [("to Rome", "go", ("Rome", "city"))]
+    assert rows(found) == [("to Rome", "go", ("Rome", "city")), ("halt", "stop")]
     assert unused == "intents without examples ('noanswer')."
 
 

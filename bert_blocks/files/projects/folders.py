@@ -50,8 +50,11 @@ def open_folder(path: Path, encoding: str | None) -> Iterator[Folder]:
 
 
 def _files_below(root: Path) -> Iterator[tuple[PurePosixPath, Path]]:
-    for parent, folders, files in os.walk(root):
-        folders[:] = filter(_is_data, folders)
+    # Projects share examples through links to folders. Only a link back up is not followed.
+    for parent, folders, files in os.walk(root, followlinks=True):
+        above = {folder.resolve() for folder in (Path(parent), *Path(parent).parents)}
+        above |= set(root.resolve().parents)
+        folders[:] = [f for f in folders if _is_data(f) and Path(parent, f).resolve() not in above]
         for path in (Path(parent, name) for name in filter(_is_data, files)):
             if path.is_file():
                 yield PurePosixPath(path.relative_to(root).as_posix()), path

@@ -39,9 +39,12 @@ def open_project(path: Path, suffix: str, encoding: str | None, language: str | 
         if rasa.read_folder(folder, project):
             return project
     lack = "holds neither a Rasa project with NLU data nor a Dialogflow agent"
+    rasa_hint = "Rasa's must be YAML or JSON, not Markdown, and below data/ if there is that folder"
     if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder that {lack}. Give a file of examples.")
+        raise IsADirectoryError(
+            f"{path} is a folder that {lack}. Give a file of examples. {rasa_hint}."
+        )
     raise ValueError(
-        f"{path}: the zip {lack}. Unzip it, and give a file of examples. From Dialogflow CX, "
-        "export the agent as a JSON package."
+        f"{path}: the zip {lack}. Unzip it, and give a file of examples. {rasa_hint}. "
+        "From Dialogflow CX, export the agent as a JSON package."
     )

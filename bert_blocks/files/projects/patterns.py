@@ -5,7 +5,7 @@ from bert_blocks.files.projects.project import Project
 
 # Tutorials differ in what they call the two fields.
 _NAMES = ("tag", "intent", "name")
-_EXAMPLES = ("patterns", "examples", "utterances", "text")
+_EXAMPLES = ("patterns", "pattern", "examples", "utterances", "text")
 
 
 def has_patterns(document: object) -> bool:

@@ -6,6 +6,7 @@ from bert_blocks.checks import announce
 from bert_blocks.files.markup import Slot
 from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, as_text
+from bert_blocks.text.synonyms import synonym_key
 
 Span = tuple[int, int, str]
 #: A piece of an example's text, and if it is a slot, the slot's name and its entity.
@@ -128,18 +129,15 @@ class Project:
         """A model ignores a synonym's case and spacing, so one with two meanings is left out."""
         meanings: dict[str, set[str]] = {}
         for spelling, values in self._meanings.items():
-            meanings.setdefault(_folded(spelling), set()).update(map(_folded, values))
-        synonyms, taken = {}, {}
+            meanings.setdefault(synonym_key(spelling), set()).update(map(synonym_key, values))
+        synonyms: dict[str, str] = {}
+        first_values: dict[str, str] = {}
         for spelling, (value, *_) in self._meanings.items():
-            if len(meanings[_folded(spelling)]) > 1:
+            if len(meanings[synonym_key(spelling)]) > 1:
                 self.skip("synonyms of several values", spelling)
             elif spelling != value:
-                synonyms[spelling] = taken.setdefault(_folded(spelling), value)
+                synonyms[spelling] = first_values.setdefault(synonym_key(spelling), value)
         return synonyms
-
-
-def _folded(text: str) -> str:
-    return " ".join(text.lower().split())
 
 
 def _tidied(where: str, texts: Iterable[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Rasa's training data: YAML, the older JSON, and a project's folder of either."""
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
@@ -22,7 +23,9 @@ from bert_blocks.files.records import Record
 
 YAML_SUFFIXES = (".yml", ".yaml")
 _JSON_KEY = "rasa_nlu_data"
-_JSON_HEAD = 4096  # The only key of such a file comes within its first bytes.
+_HEAD = 4096  # The bytes at a file's start that show whether it is Rasa's JSON or Markdown.
+_NLU_KEY = re.compile(r"""\bnlu["']?\s*:""")
+_TOP_KEY = re.compile(r"(\w+):")
 _DIALOGUE_KEYS = ("stories", "rules", "responses", "flows")
 # What Rasa writes or keeps for testing, which must not be trained on.
 _TEST_FOLDERS = {"tests", "train_test_split", "results"}
@@ -52,11 +55,15 @@ def read_folder(folder: Folder, project: Project) -> bool:
     for name in read:
         file = folder.file(name)
         if name.suffix.lower() in YAML_SUFFIXES:
-            found |= _add_yaml(file, project, name)
+            # Files without examples are not parsed, so that what is unused cannot be at fault.
+            if any(map(_NLU_KEY.search, file)) and _add_yaml(file, project):
+                found = True
+            else:
+                _skip_yaml(file, name, project)
         elif is_rasa_json(document := json_document(file)):
             read_json(document, str(file.path), project)
             found = True
-    older = [n for n in folder.names if n.parts[0] == "data" and n.suffix in (".md", ".txt")]
+    older = [name for name in folder.names if _is_of_rasa_1(folder, name)]
     for name in sorted({*names, *older} - set(read)):
         project.skip("files", str(name))
     return found
@@ -66,19 +73,40 @@ def _may_hold_examples(folder: Folder, name: PurePosixPath) -> bool:
     """A project's other JSON, such as a knowledge base, is not parsed, so it cannot be at fault."""
     if name.suffix.lower() != ".json":
         return name.suffix.lower() in YAML_SUFFIXES
+    return _JSON_KEY.encode() in _head(folder, name)
+
+
+def _is_of_rasa_1(folder: Folder, name: PurePosixPath) -> bool:
+    """Whether a file may hold examples in Markdown, or a list of values as plain text."""
+    if name.parts[0] == "data":
+        return name.suffix in (".md", ".txt")
+    return name.suffix == ".md" and b"## intent:" in _head(folder, name)
+
+
+def _head(folder: Folder, name: PurePosixPath) -> bytes:
     with folder.files[name].open("rb") as stream:
-        return _JSON_KEY.encode() in stream.read(_JSON_HEAD)
+        return stream.read(_HEAD)
 
 
-def _add_yaml(file: TextFile, project: Project, name: PurePosixPath | None = None) -> bool:
-    """Adds a file's NLU data, and returns whether it has any. `name` is its place in a folder."""
+def _skip_yaml(file: TextFile, name: PurePosixPath, project: Project) -> None:
+    """Notes a file without examples: by its sections if it has only dialogue, or else by name."""
+    keys = [key[1] for key in map(_TOP_KEY.match, file) if key and key[1] != "version"]
+    if keys and set(keys) <= set(_DIALOGUE_KEYS):
+        for key in keys:
+            project.skip(key)
+    else:
+        project.skip("files", str(name))
+
+
+def _add_yaml(file: TextFile, project: Project) -> bool:
+    """Adds a file's NLU data, and returns whether it has any."""
     # PyYAML is imported late: running a .tflite file on other data must not need it.
     from bert_blocks.files.projects.yaml_files import yaml_documents
 
-    documents: list[Object] = [each for each in yaml_documents(file) if isinstance(each, dict)]
+    mappings = (each for each in yaml_documents(file) if isinstance(each, dict))
+    documents = [expect(each, dict, str(file.path), "the content") for each in mappings]
     keys = [str(key) for document in documents for key in document if key != "version"]
-    if name and "nlu" not in keys and not set(keys) <= set(_DIALOGUE_KEYS):
-        project.skip("files", str(name))
+    if "nlu" not in keys:
         return False
     for key in keys:
         if key in _DIALOGUE_KEYS:
@@ -89,7 +117,7 @@ def _add_yaml(file: TextFile, project: Project, name: PurePosixPath | None = Non
         where = _place(file, next((key for key in document if key == "nlu"), None))
         for item in optional(document, "nlu", list, where):
             _add_item(expect(item, dict, _place(file, item, where), "this item"), file, project)
-    return "nlu" in keys
+    return True
 
 
 def _add_item(item: Object, file: TextFile, project: Project) -> None:
@@ -116,7 +144,7 @@ def _add_item(item: Object, file: TextFile, project: Project) -> None:
         project.skip("intents without examples", name)
     else:
         for place, marked in examples:
-            text, slots = unmark(marked, place, trusted=True)
+            text, slots = unmark(marked, place, trusted=True, may_have_code=False)
             project.add_example(place, text, name, slots)
 
 

@@ -23,7 +23,6 @@ from keras_bert_blocks import (
     pretraining_dataset,
 )
 from tests.helpers import Crash, examples, tiny_model, write_corpus
-from tests.tensorflow_setup import skip_op_tracebacks
 from tests.training.scenarios import ON_WORKERS, SCENARIOS
 
 X, Y = examples("classification", 14)
@@ -148,7 +147,6 @@ def resumable(strategy, folder, index):
 
 
 if __name__ == "__main__":
-    skip_op_tracebacks()
     job, folder, index = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
     result = globals()[job](get_strategy(), folder, index)
     (folder / f"result-{index}.pickle").write_bytes(pickle.dumps(result))

@@ -95,6 +95,7 @@ def test_what_cannot_have_a_none_label_is_refused(task, settings, message):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Shrinking cost", "ignore:transformers has no head")
 def test_examples_set_a_threshold_that_survives_shrinking_and_export(tmp_path):
     texts, labels = examples("classification", 90)
     others = [f"{name} lives in {city}" for name in "abcdefgh" for city in ("paris", "rome")]

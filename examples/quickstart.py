@@ -101,7 +101,10 @@ def main(arguments: argparse.Namespace) -> None:
     print("For a server, wrote", export_saved_model(model, arguments.output / "quickstart"))
 
     print(f"Shrinking to {arguments.megabytes:g} MB, which takes some minutes.", flush=True)
-    small = shrink(model, data, megabytes=arguments.megabytes, verbose=0)
+    with warnings.catch_warnings(record=True) as verdicts:
+        small = shrink(model, data, megabytes=arguments.megabytes, verbose=0)
+    for verdict in verdicts:  # Such as what shrinking has cost.
+        print(verdict.message)
     path = arguments.output / "quickstart.tflite"
     print(export_tflite(small, path, sample_texts=data.inputs[:32]))
     file = load_tflite(path)

@@ -76,7 +76,7 @@ class EmbeddingTask(Task):
             return vectors
         return np.stack(vectors) if vectors else self.embed([""])[:0]
 
-    def report(
+    def report(  # type: ignore[override]
         self,
         x: UserData,
         y: UserData = None,

@@ -319,7 +319,7 @@ class IntentSlotsTask(Task):
 
     def details(self, results: list[Any], truth: list[Any], inputs: list[Any]) -> dict[str, Any]:
         intents, (numbers, slots) = _by_head(results, truth)[0], self._in_scope(results, truth)
-        tables = self.slots.details(*slots, [inputs[number] for number in numbers])
+        tables = self.slots.details(slots[0], slots[1], [inputs[number] for number in numbers])
         for row in tables.get("likely_mislabelled", ()):
             row["index"] = numbers[row["index"]]
         return {

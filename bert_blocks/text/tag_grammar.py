@@ -58,7 +58,7 @@ class TagGrammar:
     def faults(self, tags: np.ndarray) -> int:
         """How many of a sequence's steps are not allowed, those at its two ends included."""
         path = np.concatenate([[self.edge], tags, [self.edge]]).astype("int64")
-        return np.count_nonzero(~self.allows(path[:-1], path[1:]))
+        return int(np.count_nonzero(~self.allows(path[:-1], path[1:])))
 
     def best_tags(self, logits: np.ndarray) -> np.ndarray:
         """The valid sequence with the highest sum of `logits` `[words, tags]`."""

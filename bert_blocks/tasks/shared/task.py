@@ -243,7 +243,7 @@ class Task(FileRules):
         rows = self.rows(inputs, targets, None, None, "evaluate")
         truth = list(rows.truth)
         if self.none_label is None:
-            results, figures, tables = self.model.infer(rows, batch_size), {}, {}
+            results, figures, tables = Judged(self.model.infer(rows, batch_size), {}, {})
         else:
             found, shares = zip(*self.model.infer_familiar(rows, batch_size), strict=True)
             results, figures, tables = self.judge(list(found), list(shares), truth)

@@ -16,6 +16,7 @@ from keras_bert_blocks.export.tflite.graph import Graph, Op, Operator
 #: that it is not worth rounding to integers.
 SMALLEST_SIDE = 32
 _FLOAT16_MAX = float(np.finfo("float16").max)
+_LARGEST_SCALED_BIAS = _FLOAT16_MAX / 4  # A GPU adds the product to it in float16.
 _LEVELS = {"int8": 127, "int4": 7}
 #: The shares of a row's largest magnitude that int4 tries as the end of its range.
 _CLIPPINGS = np.linspace(1, 0.5, 8, dtype="float32")
@@ -196,8 +197,16 @@ class _Weight:
             (output,), peaks = operator.outputs, self.scales * self.levels
             operator.outputs = [graph.add_like(output)]
             inputs = [*operator.outputs, graph.add_constant(peaks)]
-            scaling = schema.MulOptionsT(options.fusedActivationFunction)
-            after = [graph.operator(Op.MUL, inputs, output, scaling)]
+            activation = options.fusedActivationFunction
+            if np.abs(offset / peaks).max() <= _LARGEST_SCALED_BIAS:
+                after = [graph.operator(Op.MUL, inputs, output, schema.MulOptionsT(activation))]
+            else:  # A dead unit has almost no peak, so the bias is added after the scaling.
+                scaled = [graph.add_like(output), graph.add_constant(offset)]
+                after = [
+                    graph.operator(Op.MUL, inputs, scaled[0], schema.MulOptionsT()),
+                    graph.operator(Op.ADD, scaled, output, schema.AddOptionsT(activation)),
+                ]
+                offset = np.zeros_like(offset)
             options.fusedActivationFunction = schema.ActivationFunctionType.NONE
             scales, version, offset = self.step, 9, offset / peaks
         weight = graph.add_constant(self.integers, scales, self.dtype)

@@ -77,6 +77,8 @@ def test_a_static_file_runs_wholly_on_the_gpu_and_on_its_oldest_runtime(run_on, 
 def test_a_file_of_integers_is_right_when_the_cpu_takes_some_ops(run_on, tmp_path, quantization):
     model = wide_model("classification", **CODED)
     put_on_grid(model)
+    kernel = model.encoder.transformer.blocks[0].feed_forward.output_dense.kernel
+    kernel.assign(kernel.numpy() * (np.arange(32) != 3))  # A dead unit, which has only its bias.
     with_familiarity(model)
     path = tmp_path / "m.tflite"
     export_tflite(model, path, quantization=quantization, sequence_length=LENGTH)

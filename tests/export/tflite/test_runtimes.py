@@ -50,17 +50,20 @@ def calls_for(path):
 
 
 def assert_same_everywhere(run_on, path, calls, tolerance):
-    """Integers must be equal, except for one near tie if activations are rounded to int8."""
-    (expected,) = run_on("current", [(path, calls)])
+    """Integers must be equal, but for a `label` whose scores are a near tie in a quantized file."""
+    names = [x["name"] for x in Interpreter(model_path=str(path)).get_output_details()]
+    expected = dict(zip(names, *run_on("current", [(path, calls)]), strict=True))
+    is_clear = np.ones(len(calls), bool)
+    if "label" in expected and tolerance > 1e-3:
+        is_clear = np.diff(np.sort(expected["scores"][:, 0]))[:, -1] > 2 * tolerance
     oldest = OTHER_RUNTIMES.index(claimed_runtime(path))
     places = [(runtime, "cpu") for runtime in OTHER_RUNTIMES[oldest:]]
     for runtime, processor in [*places, ("2.17", "cpu without XNNPACK")]:
         (found,) = run_on(runtime, [(path, calls)], processor)
-        differs = np.zeros(len(calls), bool)
-        for ours, theirs in zip(found, expected, strict=True):
+        for ours, (name, theirs) in zip(found, expected.items(), strict=True):
             allowed = tolerance * max(np.abs(theirs).max(), 1) if ours.dtype == "float32" else 0
-            differs |= ~(np.abs(ours - theirs) <= allowed).reshape(len(calls), -1).all(axis=1)
-        assert differs.sum() <= (len(calls) // 10 if tolerance > 1e-3 else 0), (runtime, processor)
+            gaps = np.abs(ours - theirs)[is_clear if name == "label" else slice(None)]
+            assert (gaps <= allowed).all(), (runtime, processor, name, gaps.max())
 
 
 @pytest.mark.slow
@@ -72,6 +75,8 @@ def assert_same_everywhere(run_on, path, calls, tolerance):
         ("text", "classification", "int8", None, CODED, "2.12"),
         ("text", "embedding", "int4", None, {}, "2.17"),
         ("ids", "intent_slots", "int8", None, {"activation": "relu"}, "2.12"),
+        ("ids", "intent_slots", "float16", 16, {}, "2.12"),
+        ("ids", "embedding", "float32", 16, CODED, "2.12"),
         ("ids", "embedding", "int4", 16, CODED, "2.17"),
     ],
 )
@@ -131,9 +136,13 @@ def test_the_quickstarts_labels_and_spans_over_200_texts(run_on, quickstart):
     assert len(set(expected["label"].flat)) > 3 and (expected["spans"][:, 0] >= 0).mean() > 0.5
     for runtime in ("2.17", "1.0.1", "arm"):
         found = outputs_on(runtime)
-        assert np.array_equal(found["text_tokens"], expected["text_tokens"])
+        assert all(np.array_equal(found[name], expected[name]) for name in LISTS)
+        assert all(np.isfinite(values).all() for values in found.values())
         assert_close(found["scores"], expected["scores"], 0.1)
+        assert_close(found["familiarity"], expected["familiarity"], 0.05)
         is_same = (found["spans"] == expected["spans"]).all(axis=(1, 2))
         is_same &= (found["label"] == expected["label"]).ravel()
         print(f"On {runtime}, {is_same.sum()} of {len(is_same)} have the same label and spans.")
         assert is_same.sum() >= 198, runtime
+        # Only a near tie can go the other way on logits this close.
+        assert_close(found["logits"][~is_same], expected["logits"][~is_same], 0.5)

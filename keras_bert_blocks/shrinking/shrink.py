@@ -136,10 +136,10 @@ class Shrinking(Generic[Model]):
             student.adopt_record(teacher.current_record())
             student.text_task.note_fitted(transfer.texts)
         else:
-            student = self._fresh_copy(
-                self._train(self._schedule(self.shape, steps, folder), folder, verbose)
-            )
+            schedule = self._schedule(self.shape, steps, folder)
             unseen = transfer.unseen_texts(made_up.for_testing(teacher, self._ranking))
+            del self._ranking  # That of a multilingual vocabulary takes hundreds of megabytes.
+            student = self._fresh_copy(self._train(schedule, folder, verbose))
         student.fit_record.export_defaults = {"quantization": self.quantization, "inputs": "text"}
         with _without_text_warnings(teacher, student):
             if unseen is not None:
@@ -177,8 +177,7 @@ class Shrinking(Generic[Model]):
             return _Schedule(shape, steps, data, transfer.texts)
         steps, count = steps or transfer.steps, shape.tokenizer.vocabulary_size
         data = transfer.augmented(steps, made_up.for_training(self.model, ranking, count))
-        # Parts that were chosen on few examples would suit only those examples' words.
-        return _Schedule(shape, steps, data, transfer.texts + data.made_up)
+        return _Schedule(shape, steps, data, transfer.texts_to_prune_on(data))
 
     def _train(self, schedule: _Schedule, folder: PathLike | None, verbose: Verbosity) -> Model:
         teacher, batch_size = self.model, self.transfer_set.batch_size

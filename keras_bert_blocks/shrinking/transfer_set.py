@@ -22,6 +22,7 @@ _RUN_LENGTHS = {100: 50_000, 10_000: 330_000, 130_000: 660_000, 1_200_000: 1_200
 _TOKENS_A_STEP = 1024
 _MOST_PASSES = 5  # Made-up texts are better than going over a few real ones again and again.
 _SAMPLE_SIZE = 1000
+_TOKENS_TO_PRUNE_ON = 5000
 _TOKENS_TO_TEST, _FEWEST_TO_TEST = 20_000, 100  # The second figure counts texts.
 
 
@@ -110,6 +111,12 @@ class TransferSet:
             unlabelled = [text.split() for text in unlabelled]
         labelled = repeated(inputs), repeated(targets)
         return AugmentedData(*labelled, unlabelled, len(made_up) / real, made_up)
+
+    def texts_to_prune_on(self, data: AugmentedData) -> Inputs:
+        """Parts that were chosen on few texts would suit only their words, so made-up ones join."""
+        lacking = math.ceil(_TOKENS_TO_PRUNE_ON / self._tokens_a_text) - len(self.texts)
+        order = np.random.default_rng(0).permutation(len(data.made_up))
+        return self.texts + [data.made_up[number] for number in order[: max(lacking, 0)]]
 
     def unseen_texts(self, make_up: TextMaker) -> Inputs:
         """Made-up texts to test on, in place of examples that could not be held out."""

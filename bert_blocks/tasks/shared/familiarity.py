@@ -78,6 +78,10 @@ def _script(character: str) -> str | None:
     """Unicode names each letter after its script, as in "THAI CHARACTER KO KAI"."""
     if character.isdigit():
         return "DIGIT"
+    # A byte-level token that is part of a character decodes to this. Were only the used ones
+    # marked as readable, the marks would spell out the training data's rare characters.
+    if character == "\N{REPLACEMENT CHARACTER}":
+        return "PART OF A CHARACTER"
     return unicodedata.name(character, "").partition(" ")[0] if character.isalpha() else None
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from typing import Any, Literal, TypeAlias, overload
 
 import keras
@@ -15,9 +16,11 @@ from bert_blocks.storage.atomic import PathLike
 from bert_blocks.storage.hub import Repository
 from bert_blocks.tasks import check_task
 from bert_blocks.tasks.classification import ClassificationTask
+from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import label_lists, label_names
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.new_tokens import check_new_tokens, with_tokens
+from bert_blocks.text.tags import TagScheme
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.backbones import Backbone, is_backbone
 from keras_bert_blocks.checkpoints.growth import stored_sizes
@@ -196,14 +199,28 @@ def build_bert(
     else:
         model.fit_record.from_scratch = True
     record = model.fit_record
-    if not use_head:  # It describes another head's answers.
-        record.intent_slots = {}
+    if not (use_head and task_class.has_tags):  # These describe another head's slots.
+        record.intent_slots, record.values, record.synonyms = {}, {}, {}
+    elif record.intent_slots or record.values:
+        _rename_slots(record, origin.labels, model.labels, label_orders)
     if not use_head or model.text_task.none_label != earlier_none_label:
-        record.threshold = record.familiarity = record.stamp = None
+        record.forget_rejection()
     if isinstance(classifier := model.text_task.parts[0], ClassificationTask):
         classifier.labels_were_moved = were_moved
     model.text_task.note_lists(values, synonyms)
     return model
+
+
+def _rename_slots(record: FitRecord, old: Nest, new: Nest, orders: list[LabelOrder]) -> None:
+    """A kept head's labels may be spelt anew, and the record must then use the new names."""
+    renamed = [
+        dict(zip([before[n] for n in order] if order else before, after, strict=True))
+        for before, after, order in zip_longest(label_lists(old), label_lists(new), orders)
+    ]
+    intents, tags = renamed if len(renamed) == 2 else ({}, renamed[0])
+    old_tags, new_tags = TagScheme(list(tags)).tags, TagScheme(list(tags.values())).tags
+    types = {old_tags[a].type: new_tags[b].type for a, b in tags.items() if new_tags[b].role != "O"}
+    record.rename(intents, types)
 
 
 def _place_none_label(

@@ -127,17 +127,24 @@ def _is_link_like(name: str, words: str) -> bool:
     return name == words or bool({name, words} & _LINK_WORDS or _YEAR.search(name))
 
 
+def are_texts_with_names(x: object, y: object) -> bool:
+    """Whether `x` holds texts, and `y` a single name for each."""
+    if isinstance(x, str) or not (isinstance(x, Collection) and isinstance(y, Collection)):
+        return False
+    return (
+        len(x) == len(y) and all(isinstance(text, str) for text in x) and all(map(np.isscalar, y))
+    )
+
+
 def marked_spans(x: object, y: object) -> tuple[list[str], list[list[Span]]] | None:
     """For texts and intents from Python: the texts without their markup, and their spans.
 
     The result is `None` unless `x` holds texts with markup, and `y` a single name for each.
     """
-    if isinstance(x, str) or not (isinstance(x, Collection) and isinstance(y, Collection)):
-        return None
-    if len(x) != len(y) or not all(isinstance(text, str) for text in x):
+    if not (isinstance(x, Collection) and are_texts_with_names(x, y)):
         return None
     places = [(f"`x[{number}]`", str(text)) for number, text in enumerate(x)]
-    if not all(map(np.isscalar, y)) or not (marks := MarkedTexts(places)).has_marks:
+    if not (marks := MarkedTexts(places)).has_marks:
         return None
     found = [(where, *marks.read(where, text, trusted=False)) for where, text in places]
     project = Project("`x`")

@@ -76,12 +76,13 @@ class EmbeddingTask(Task):
             return vectors
         return np.stack(vectors) if vectors else self.embed([""])[:0]
 
-    def report(  # type: ignore[override]
+    def report(
         self,
         x: UserData,
         y: UserData = None,
         *,
         corpus: UserData = None,
+        none_label: str | None = None,
         batch_size: int | None = None,
     ) -> Report:
         """Returns correlations for scored pairs, and otherwise MRR, nDCG and recall in a search.
@@ -91,8 +92,11 @@ class EmbeddingTask(Task):
             y: For pairs, any scores. With `corpus`, they are grades of relevance. For queries, the
                 relevant passage, its index in `corpus`, or a list of either.
             corpus: The passages to search. Those in `x` and `y` are always searched too.
+            none_label: Only for classifiers, so it is refused here.
             batch_size: The texts in a step.
         """
+        if none_label is not None:
+            return super().report(x, y, none_label=none_label)
         x, y = self.inputs_and_targets(x, y)
         inputs, targets = self.as_inputs(x), None if y is None else self.as_targets(y)
         are_pairs = bool(inputs) and isinstance(inputs[0], tuple)

@@ -8,18 +8,18 @@ from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, checksum, fill
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, checksum, fill
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
 from bert_blocks.files.columns import SLOT_COLUMNS, SPANS, TAGS, Columns, holds_words
 from bert_blocks.files.label_cells import Targets
-from bert_blocks.files.marked_texts import marked_spans
+from bert_blocks.files.marked_texts import are_texts_with_names, marked_spans
 from bert_blocks.files.records import Record, key
 from bert_blocks.files.values import unpack
 from bert_blocks.tasks.classification import Classification, ClassificationTask
 from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.tasks.shared.rejection import Judged
 from bert_blocks.tasks.shared.task import Model, Task
-from bert_blocks.tasks.shared.types import Inputs, UserData
+from bert_blocks.tasks.shared.types import Inputs, Synonyms, UserData, ValueLists
 from bert_blocks.tasks.token_classification import TaggingTask, as_texts_or_words
 from bert_blocks.text.documents import Document, Entity
 from bert_blocks.text.spans import EntityRule
@@ -125,7 +125,7 @@ class SlotTagging(TaggingTask):
         return np.array([self.tags_of_types(known.get(intent, every)) for intent in intents])
 
     def joint_rows(
-        self, words: Any, intents: np.ndarray | None = None, weights: np.ndarray | None = None
+        self, words: TokenRows, intents: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> IntentSlotRows:
         """Rows whose results are ready to decode, given the tagger's rows for the words."""
         known, classifier = self.model.fit_record.intent_slots, IntentClassification(self.model)
@@ -201,7 +201,7 @@ class IntentSlotsTask(Task):
         in_scope = ~self._are_none(intent for intent, _ in truth)
         return self.slots.span_f1([tags for _, tags in itertools.compress(truth, in_scope)])
 
-    def note_lists(self, values: Any, synonyms: Any) -> None:
+    def note_lists(self, values: ValueLists, synonyms: Synonyms) -> None:
         self.slots.note_lists(values, synonyms)
 
     @classmethod
@@ -262,7 +262,18 @@ class IntentSlotsTask(Task):
         if marked := marked_spans(x, y):
             texts, spans = marked
             return texts, list(zip(y, spans, strict=True))
-        return x, y
+        return x, [(intent, []) for intent in y] if are_texts_with_names(x, y) else y
+
+    def examples_to_learn(self, x: UserData, y: UserData) -> tuple[UserData, UserData]:
+        """If a new head's first examples have no marks, they were probably forgotten."""
+        is_new = self.slots.decodes_sequences and not self.model.fit_record.intent_slots
+        x, y = super().inputs_and_targets(x, y)
+        if is_new and are_texts_with_names(x, y) and len(x) and not marked_spans(x, y):
+            raise ValueError(
+                "`y[0]` must be (intent, tags) for a list of words, or (intent, spans) for a "
+                f"string, since no text has a slot to learn. Or mark {_MARK_SLOTS}."
+            )
+        return self.inputs_and_targets(x, y)
 
     def as_targets(self, y: Any) -> list[Any]:
         if isinstance(y, tuple) and len(y) == 2 and isinstance(y[0], np.ndarray):
@@ -301,7 +312,9 @@ class IntentSlotsTask(Task):
         figures = _prefixed("intent", figures) | unmistakable
         return Judged(results, figures, _prefixed("intent", tables))
 
-    def _in_scope(self, results: list[Any], truth: list[Any]) -> tuple[list[int], Any]:
+    def _in_scope(
+        self, results: list[Nest], truth: list[Nest]
+    ) -> tuple[list[int], tuple[list[np.ndarray], list[Nest]]]:
         """The numbers of the examples whose slots are scored, and their slots' logits and truth."""
         numbers = np.flatnonzero(~self._are_none(target[0] for target in truth)).tolist()
         return numbers, _by_head([results[n] for n in numbers], [truth[n] for n in numbers])[1]
@@ -313,7 +326,7 @@ class IntentSlotsTask(Task):
         is_exact[numbers] &= np.array(list(map(set.__eq__, given, found)), bool)
         return {
             **_prefixed("intent", self.intents.score(*intents)),
-            **_prefixed("slot", self.slots.score(*slots)),
+            **_prefixed("slot", self.slots.score(*slots) if numbers else {}),
             "exact_match": float(np.mean(is_exact)),
         }
 

@@ -22,7 +22,7 @@ from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.tasks.shared.tagged_variants import vary_tagged
 from bert_blocks.tasks.shared.task import ENCODER, XLNET, Task, owners_of, softmax
 from bert_blocks.tasks.shared.token_targets import rows_for_token_targets, token_weights
-from bert_blocks.tasks.shared.types import Inputs
+from bert_blocks.tasks.shared.types import Inputs, Synonyms, ValueLists
 from bert_blocks.text.documents import Document, Entity, as_spans
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_list, as_texts, as_word_lists
@@ -166,7 +166,7 @@ class TaggingTask(TagFileRules, Task):
         numbers = [n for n, name in enumerate(self._scheme().types) if name in wanted]
         return np.isin(self.grammar.types, [-1, *numbers])
 
-    def note_lists(self, values: Any, synonyms: Any) -> None:
+    def note_lists(self, values: ValueLists, synonyms: Synonyms) -> None:
         record, lists = self.model.fit_record, value_lists(values or {})
         record.synonyms |= synonym_table(synonyms or {})
         for kind, listed in lists.items():

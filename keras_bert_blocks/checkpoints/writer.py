@@ -108,7 +108,8 @@ def save_pretrained(model: TaskModel, folder: PathLike) -> None:
         weights_file = stack.enter_context(atomic.atomic_path(atomic.join(folder, WEIGHTS_FILE)))
         safetensors.numpy.save_file(tensors, weights_file, {"format": "pt"})
         has_history = record.from_scratch or record.has_unknown_history
-        has_rules = record.synonyms or record.intent_slots or record.threshold is not None
+        has_threshold = record.threshold is not None or record.probability_threshold is not None
+        has_rules = record.synonyms or record.intent_slots or has_threshold
         has_settings = record.on_pairs or record.export_defaults
         if has_history or has_rules or has_settings or record.familiarity:
             record.stamp = file_stamp(weights_file)

@@ -1,9 +1,11 @@
 """The head and the loss of the task `classification`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.tasks.classification import ClassificationTask, with_none_last
 from bert_blocks.tasks.shared.labels import label_names
 from keras_bert_blocks.layers.common import serializable
@@ -34,7 +36,7 @@ class TextClassifier(RejectingModel):
         return names
 
     @classmethod
-    def arrange_labels(cls, labels: Any, options: dict[str, Any]) -> Any:
+    def arrange_labels(cls, labels: Nest, options: Mapping[str, object]) -> list[str] | None:
         if labels is not None and (none_label := options.get("none_label")) is not None:
             labels = with_none_last(label_names(labels), str(none_label))
         return cls.check_labels(labels)

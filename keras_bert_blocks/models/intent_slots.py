@@ -52,7 +52,7 @@ class IntentSlotsModel(SeveralLosses, RejectingModel):
         return names
 
     @classmethod
-    def arrange_labels(cls, labels: Any, options: dict[str, Any]) -> Any:
+    def arrange_labels(cls, labels: Nest, options: Mapping[str, object]) -> dict[str, list[str]]:
         has_intents = isinstance(labels, Mapping) and "intents" in labels
         if has_intents and (none_label := options.get("none_label")) is not None:
             intents = with_none_last(label_names(labels["intents"]), str(none_label))

@@ -30,16 +30,21 @@ class RejectingModel(WholeTextModel):
     @property
     def threshold(self) -> float:
         """The least familiarity of a text that is `accepted`. It may be set, and is then saved."""
-        if (learnt := self.fit_record.threshold) is not None:
-            return learnt
-        return 0.5 if self._rejects_by_class(self.fit_record.familiarity) else USUAL_THRESHOLD
+        record = self.fit_record
+        if self._rejects_by_class(record.familiarity):
+            return 0.5 if record.probability_threshold is None else record.probability_threshold
+        return USUAL_THRESHOLD if record.threshold is None else record.threshold
 
     @threshold.setter
     def threshold(self, value: float) -> None:
         checks.check_weight("threshold", value)
         if value > 1:
             raise ValueError(f"`threshold` is a familiarity, from 0 to 1. Received: {value}")
-        self.current_record().threshold = float(value)
+        record = self.current_record()
+        if self._rejects_by_class(record.familiarity):
+            record.probability_threshold = float(value)
+        else:
+            record.threshold, record.threshold_examples = float(value), 0
 
     def _rejects_by_class(self, learnt: familiarity.Familiarity | None) -> bool:
         return learnt is None and self.text_task.none_label is not None

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -144,7 +144,7 @@ class TaskModel(DistributedModel):
         return None if labels is None else label_names(labels)
 
     @classmethod
-    def arrange_labels(cls, labels: Any, options: dict[str, Any]) -> Any:
+    def arrange_labels(cls, labels: Nest, options: Mapping[str, object]) -> Nest:
         """As `check_labels`, with any `none_label` among the options put last."""
         return cls.check_labels(labels)
 
@@ -348,7 +348,7 @@ class TaskModel(DistributedModel):
             "The weights have changed since `familiarity` and the calibration were learnt, so "
             '`familiarity` is now None. `fit(..., epochs="auto")` learns both again.'
         )
-        record.familiarity = record.stamp = record.threshold = None
+        record.familiarity = record.stamp = None
         return record
 
     def _stamp_holds(self, record: FitRecord) -> bool:

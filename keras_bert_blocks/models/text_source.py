@@ -45,7 +45,8 @@ class TextSource(DataSource):
     def columns(self, x: Nest, y: Nest, sample_weight: Nest, purpose: Purpose = "fit") -> Columns:
         if purpose == "predict":
             x = self.task.inputs_only(x)
-        x, y = self.task.inputs_and_targets(x, y)
+        read = self.task.examples_to_learn if purpose == "fit" else self.task.inputs_and_targets
+        x, y = read(x, y)
         targets = None if y is None else as_column(self.task.as_targets(y))
         return Columns(as_column(self.task.as_inputs(x)), targets, example_weights(sample_weight))
 

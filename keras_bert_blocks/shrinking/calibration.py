@@ -28,6 +28,8 @@ def calibrate(
     centres = _centres(calibrator, theirs, transfer)
     if held is not None and held.y is not None:
         found = calibrator.conclude([calibrator.try_on(held, centres)])
+        if teacher.current_record().familiarity:  # The student keeps the threshold that it had.
+            found.pop("threshold", None)
     elif held is not None:
         found = _follow_teacher(calibrator, theirs, transfer.texts_of(held), centres, are_real=True)
     else:

@@ -126,7 +126,7 @@ class TransferSet:
 
 def _checked(model: TaskModel, given: Columns, purpose: Purpose) -> tuple[Columns, np.ndarray]:
     """Returns the examples in memory, and each one's class, or zeros if they have none."""
-    inputs, targets, _ = in_memory(model.data_source, model.cluster, given)
+    inputs, targets, _ = in_memory(model.data_source, model.cluster, given, purpose)
     if not len(inputs):
         raise ValueError("There are no examples. `shrink` needs texts like the real ones.")
     if isinstance(inputs[0], Encoding):

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from bert_blocks.tasks.classification import ClassificationTask
+from bert_blocks.tasks.shared.familiarity import SHARES, Familiarity
 from bert_blocks.tasks.shared.fit_record import FitRecord
-from bert_blocks.tasks.shared.rejection import dividing_distance
+from bert_blocks.tasks.shared.rejection import dividing_distance, learn_threshold
 from keras_bert_blocks import build_bert, export_tflite, load_tflite, shrink
+from keras_bert_blocks.models.auto.calibration import Calibrator, Trial
+from keras_bert_blocks.shrinking.calibration import calibrate
 from tests.helpers import examples, tiny_model, tiny_tokenizer
 
 #: Each text's target, its logits for a, b and the none label, and its familiarity.
@@ -68,6 +71,77 @@ def test_the_line_lies_where_the_two_kinds_are_equally_likely():
     assert line == pytest.approx(0.75, abs=0.02)
 
 
+#: Distances at which the familiarity is 1 - distance, and two kinds of text that part at 0.8.
+QUANTILES, NEAR, FAR = 1 - SHARES, np.linspace(0.5, 0.79, 100), np.linspace(0.81, 1.1, 100)
+
+
+@pytest.mark.parametrize(
+    ("copies", "earlier", "expected"),
+    [
+        (1, (), 0.2 ** (10 / 11) * 0.05 ** (1 / 11)),
+        (1, (0.4, 90), (0.2 * 0.4) ** 0.5),
+        (50, (), 0.2),
+    ],
+)
+def test_a_threshold_weighs_the_examples_against_the_earlier_one(copies, earlier, expected):
+    found = learn_threshold(NEAR, np.tile(FAR, copies), QUANTILES, *earlier)
+    assert found == pytest.approx(expected, abs=0.004)
+
+
+def calibrated(threshold, examples):
+    """A model as an automatic fit leaves it, without the training."""
+    model = tiny_model(none_label="other", num_layers=1)
+    known = Familiarity(np.eye(3, model.config.hidden_dim, dtype="float32"), QUANTILES)
+    model.adopt_record(
+        FitRecord(familiarity=known, threshold=threshold, threshold_examples=examples)
+    )
+    return model
+
+
+def calibrate_on_two_others(model):
+    texts, labels = ["good", "bad"], ["positive", "negative"]
+    calibrator = Calibrator(model.head_tuner(), model.data_source.columns(texts, labels, None))
+    classes = np.array([0, 1] * 50 + [2, 2])
+    trial = Trial(np.eye(3)[classes], classes, np.r_[NEAR, 2, 2], classes == 2)
+    centres = np.eye(3, model.config.hidden_dim, dtype="float32")
+    calibrator.keep_familiarity(calibrator.conclude([trial]), centres)
+
+
+def test_a_second_fit_starts_from_the_learnt_threshold_and_keeps_a_users():
+    model = calibrated(0.3, examples=100)
+    calibrate_on_two_others(model)  # Those two alone would give the least threshold, 0.01.
+    assert model.threshold == pytest.approx(0.3 ** (110 / 112) * 0.01 ** (2 / 112), abs=1e-3)
+    model.threshold = 0.4
+    calibrate_on_two_others(model)
+    assert model.threshold == 0.4
+
+
+def test_a_threshold_stays_on_its_own_scale():
+    changed = build_bert(calibrated(0.072, examples=100), task="auto", layer_norm_epsilon=1e-6)
+    assert changed.threshold == 0.5
+    model = tiny_model(none_label="other", num_layers=1)
+    model.threshold = 0.7
+    model.fit_record = FitRecord.from_bytes(model.fit_record.to_bytes())
+    assert model.threshold == 0.7
+    calibrate_on_two_others(model)
+    assert model.threshold == pytest.approx(0.05 ** (10 / 12) * 0.01 ** (2 / 12), abs=1e-3)
+
+
+def test_a_student_keeps_its_teachers_threshold():
+    teacher = calibrated(0.4, examples=20)
+    student = build_bert(teacher, task="auto", layer_norm_epsilon=1e-6)
+    texts, labels = examples("classification", 100)
+    data = student.data_source.columns([*texts, "rome"], [*labels, "other"], None)
+    calibrate(teacher, student, types.SimpleNamespace(data=data, held_out=data), [])
+    assert student.fit_record.familiarity and student.threshold == 0.4
+
+
+def test_a_report_on_none_examples_alone_has_no_figures_for_the_rest():
+    report = task_with(["a", "b", "other"], none_label="other").report(TEXTS, ["other"] * 6)
+    assert report["rejected"] == 2 / 6
+    assert not {"kept", "in_scope_accuracy"} & {*report, *report["thresholds"][0]}
+
+
 def test_the_none_label_goes_last_and_indices_cannot_mislead():
     model = tiny_model(labels=["a", "other", "b"], none_label="other", num_layers=1)
     assert model.labels == ["a", "b", "other"]
@@ -102,7 +176,7 @@ def test_examples_set_a_threshold_that_survives_shrinking_and_export(tmp_path):
     model = tiny_model(none_label="other", pooling="mean", hidden_dim=64, intermediate_dim=2048)
     x, y = texts + others[4:], labels + ["other"] * 12
     model.fit(x, y, epochs="auto", verbose=0)
-    assert model.fit_record.threshold is not None
+    assert model.fit_record.threshold_examples > 0
     small = shrink(model, x, y, megabytes=0.25, steps=60, verbose=0)
     assert small.count_params() < model.count_params() and small.threshold == model.threshold
     file = load_tflite(export_tflite(small, tmp_path / "small.tflite").path)

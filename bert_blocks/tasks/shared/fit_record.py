@@ -42,12 +42,35 @@ class FitRecord:
     #: The least familiarity that is accepted, if examples or the user have chosen it. It is a share
     #: of the texts in scope, so it also suits a student, whose distances differ.
     threshold: float | None = None
+    #: How many examples to turn away `threshold` was learnt from. It is 0 if the user set it.
+    threshold_examples: int = 0
+    #: The user's threshold for a model with a none label and no `familiarity`, which is compared
+    #: with the probability of the other labels. Neither threshold means anything as the other.
+    probability_threshold: float | None = None
     #: For each intent that it has been taught, the types of slot that came with it.
     intent_slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     #: For each type of slot, the listed values that an automatic fit swaps into its examples.
     values: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     #: The canonical value for each `synonym_key`.
     synonyms: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def has_users_threshold(self) -> bool:
+        return self.threshold is not None and not self.threshold_examples
+
+    def forget_rejection(self) -> None:
+        """Drops all that decides which texts are turned away."""
+        self.familiarity = self.stamp = self.threshold = self.probability_threshold = None
+        self.threshold_examples = 0
+
+    def rename(self, intents: dict[str, str], types: dict[str, str]) -> None:
+        """Takes the new name of each intent and of each type of slot."""
+        self.intent_slots = {
+            intents[intent]: sorted({types[kind] for kind in kinds if kind in types})
+            for intent, kinds in self.intent_slots.items()
+            if intent in intents
+        }
+        self.values = {types[kind]: each for kind, each in self.values.items() if kind in types}
 
     def note_trained(self, inputs: Iterable[object]) -> None:
         self.trained.update(map(_checksum, inputs))
@@ -97,6 +120,8 @@ class FitRecord:
             "export_defaults": self.export_defaults,
             "has_old_stamp": self.has_old_stamp,
             "threshold": self.threshold,
+            "threshold_examples": self.threshold_examples,
+            "probability_threshold": self.probability_threshold,
             "intent_slots": self.intent_slots,
             "values": self.values,
             "synonyms": self.synonyms,

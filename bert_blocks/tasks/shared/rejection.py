@@ -40,33 +40,40 @@ class Outcomes(NamedTuple):
     def at(self, threshold: float) -> dict[str, float]:
         """The shares that a threshold keeps of the texts in scope, and rejects of the others."""
         is_kept = accepts(self.familiarity, threshold)
-        return {
-            "kept": _share(is_kept[~self.is_none]),
-            "rejected": _share(~is_kept[self.is_none]),
-            "accuracy": _share(np.where(self.is_none, ~is_kept, is_kept & self.is_right)),
-        }
+        return _shares(
+            kept=is_kept[~self.is_none],
+            rejected=~is_kept[self.is_none],
+            accuracy=np.where(self.is_none, ~is_kept, is_kept & self.is_right),
+        )
 
     def figures(self, threshold: float) -> dict[str, float]:
-        return {"in_scope_accuracy": _share(self.is_right[~self.is_none]), **self.at(threshold)}
+        return _shares(in_scope_accuracy=self.is_right[~self.is_none]) | self.at(threshold)
 
     def table(self, own_threshold: float) -> Table:
         thresholds = sorted({*_TABLE_THRESHOLDS, own_threshold})
         return [{"threshold": threshold, **self.at(threshold)} for threshold in thresholds]
 
 
-def _share(marks: np.ndarray) -> float:
-    return float(marks.sum() / max(len(marks), 1))
+def _shares(**marks: np.ndarray) -> dict[str, float]:
+    """Leaves out a share of no examples, since 0 would read as a failure."""
+    return {name: float(each.mean()) for name, each in marks.items() if len(each)}
 
 
-def learn_threshold(in_scope: np.ndarray, others: np.ndarray, quantiles: np.ndarray) -> float:
+def learn_threshold(
+    in_scope: np.ndarray,
+    others: np.ndarray,
+    quantiles: np.ndarray,
+    earlier: float | None = None,
+    earlier_examples: int = 0,
+) -> float:
     """Takes held-out texts' distances, and the `Familiarity.distances` that go with them.
 
-    A handful of others places the line only roughly, so the usual threshold also has a say. The
-    result is never 0, so that texts with nothing readable stay below it.
+    A handful of others places the line only roughly, so the `earlier` threshold, or else the usual
+    one, also has a say. The result is never 0, so that texts with nothing readable stay below it.
     """
     found = np.interp(dividing_distance(in_scope, others), quantiles, SHARES)
-    logarithms = np.log([max(found, _LEAST_THRESHOLD), USUAL_THRESHOLD])
-    weights = len(others), _EXAMPLES_FOR_USUAL
+    logarithms = np.log([max(found, _LEAST_THRESHOLD), earlier or USUAL_THRESHOLD])
+    weights = len(others), _EXAMPLES_FOR_USUAL + earlier_examples
     return round(float(np.exp(np.average(logarithms, weights=weights))), 3)
 
 

@@ -19,7 +19,16 @@ from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import finite_numbers
 from bert_blocks.tasks.shared.rejection import Judged
 from bert_blocks.tasks.shared.reports import Report
-from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, UserData, Weights
+from bert_blocks.tasks.shared.types import (
+    ClassWeight,
+    Inputs,
+    Purpose,
+    Synonyms,
+    Targets,
+    UserData,
+    ValueLists,
+    Weights,
+)
 from bert_blocks.text.encoding import KEEP, Encoding
 from bert_blocks.text.inputs import as_list, as_texts, is_one_text
 from bert_blocks.text.offsets import split_with_offsets
@@ -196,7 +205,7 @@ class Task(FileRules):
         """For a tagger: how well it now finds the entities in some rows' `truth`, if it has any."""
         return None
 
-    def note_lists(self, values: UserData, synonyms: UserData) -> None:
+    def note_lists(self, values: ValueLists, synonyms: Synonyms) -> None:
         """Adds a user's lists of values and synonyms to the model's record."""
         if values or synonyms:
             raise ValueError(
@@ -309,6 +318,10 @@ class Task(FileRules):
         if hasattr(x, "inputs") and hasattr(x, "targets"):
             return x.inputs, x.targets if y is None else y
         return x, y
+
+    def examples_to_learn(self, x: UserData, y: UserData) -> tuple[UserData, UserData]:
+        """As `inputs_and_targets`, for examples that are to be trained on."""
+        return self.inputs_and_targets(x, y)
 
     def inputs_only(self, x: UserData) -> UserData:
         """The inputs alone. A dataset's labels are not read, as a test split's are often all -1."""

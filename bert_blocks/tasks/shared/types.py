@@ -1,6 +1,6 @@
 """The forms that data takes on its way from a user to a task's rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,5 +13,9 @@ Inputs = list[Any]
 Targets = list[Any] | None
 Weights = np.ndarray | None
 ClassWeight = Mapping[Any, float] | None
+#: For each type of slot, more of its values.
+ValueLists = Mapping[str, Iterable[str]] | None
+#: The canonical value for each spelling.
+Synonyms = Mapping[str, str] | None
 #: `"vary"` is for the variants of examples that `"fit"` has already checked and learnt from.
 Purpose = Literal["fit", "vary", "evaluate", "predict"]

@@ -139,7 +139,8 @@ def _widened_table(editor: Editor, operator: Operator) -> int | None:
     if gather is None or not _is_narrow_table(editor, gather.inputs[0]):
         return None
     dtype, shape = graph.describe(operator.outputs[0])
-    inputs = [graph.add_constant(graph.constant(gather.inputs[0]).astype(dtype)), gather.inputs[1]]
+    table = np.asarray(graph.constant(gather.inputs[0]), dtype)
+    inputs = [graph.add_constant(table), gather.inputs[1]]
     return editor.add(Op.GATHER, inputs, shape, gather.builtinOptions, dtype)
 
 

@@ -151,7 +151,7 @@ class AutoFit:
         if given.validation_data is not None:
             with about_validation_data():
                 unpacked = source.unpack(given.validation_data, "evaluate")
-                held_out = in_memory(source, self.cluster, unpacked)
+                held_out = in_memory(source, self.cluster, unpacked, "evaluate")
                 self.model.trainer.batcher(source, "evaluate", held_out, None)  # It checks them.
             return held_out, classes
         inputs, share = self.data.x, given.validation_split

@@ -40,6 +40,8 @@ class Findings(TypedDict):
     distances: NotRequired[list[float]]
     #: The least familiarity to accept, if there were examples to turn away.
     threshold: NotRequired[float]
+    #: As `FitRecord.threshold_examples`.
+    threshold_examples: NotRequired[int]
     #: The accuracy on the examples that were `measured`, and that of the commonest class alone.
     accuracy: NotRequired[float]
     commonest: NotRequired[float]
@@ -130,9 +132,14 @@ class Calibrator:
             "commonest": float(shares.max()),
             "measured": len(classes),
         }
-        if is_none.any():
+        record = self.head.model.fit_record
+        if is_none.any() and not record.has_users_threshold:
             in_scope, others = distances[~is_none], distances[is_none]
-            found["threshold"] = rejection.learn_threshold(in_scope, others, quantiles)
+            found["threshold"] = rejection.learn_threshold(
+                in_scope, others, quantiles, record.threshold, record.threshold_examples
+            )
+            # A later fit often brings the same examples again, so the counts are not added.
+            found["threshold_examples"] = max(len(others), record.threshold_examples)
         return found
 
     # With too few new examples to measure on, an earlier calibration is the best evidence.
@@ -205,7 +212,9 @@ class Calibrator:
                 readable |= self.earlier.readable
         learnt = Familiarity(centres, np.array(found["distances"], "float32"), counts, readable)
         record = dataclasses.replace(model.fit_record, familiarity=learnt)
-        record.threshold = found.get("threshold", record.threshold)
+        if "threshold" in found:
+            record.threshold = found["threshold"]
+            record.threshold_examples = found["threshold_examples"]
         model.adopt_record(record)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_blocks.batches.rows import Nest, check_same_count, take_rows
+from bert_blocks.tasks.shared.types import Purpose
 from keras_bert_blocks.models.auto.holding_out import sort_keys
 from keras_bert_blocks.training import streams
 from keras_bert_blocks.training.cluster import OneProcess
@@ -15,11 +16,13 @@ from keras_bert_blocks.training.data_source import Columns, DataSource
 _MOST_PREVIEWED = 100_000  # Examples of a stream that are read ahead of training.
 
 
-def in_memory(source: DataSource, cluster: OneProcess, data: Columns) -> Columns:
+def in_memory(
+    source: DataSource, cluster: OneProcess, data: Columns, purpose: Purpose = "fit"
+) -> Columns:
     """Checks the examples, and reads a dataset to its end."""
     x = streams.list_if_examples(data.x)
     if not streams.is_stream(x):
-        check_same_count(*(columns := source.columns(x, data.y, data.sample_weight)))
+        check_same_count(*(columns := source.columns(x, data.y, data.sample_weight, purpose)))
         return columns
     if not _can_be_read_twice(x) or data.y is not None:
         raise ValueError(

@@ -34,7 +34,7 @@ def make_plan(recipe: Recipe, examples: int) -> Plan:
     learner, cluster = recipe.learner, recipe.model.cluster
     classes = max(map(len, label_lists(learner.labels)), default=2)
     # Two classes are soon learnt by heart. Dozens must move the encoder much further.
-    difficulty = np.interp(math.log2(classes), [1, 6], [0, 1])
+    difficulty = float(np.interp(math.log2(classes), [1, 6], [0, 1]))
     # A tagger must move the encoder that far whatever its tags, and few examples give few steps.
     is_small_tagger = learner.text_task.has_tags and examples < MANY_EXAMPLES
     difficulty = 1 if is_small_tagger else difficulty

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from automatic import FILES
+from automatic import FILES, NONE_LABELS, read, score
 from tflite_text import runner
 
 from keras_bert_blocks import build_bert, export_tflite, load_tflite, read_examples, shrink
@@ -26,7 +26,8 @@ PUBLISHED = {
     "sst2": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 }
 RUNS = ["banking:3", "banking:1.5", "banking-10:3", "snips:3", "conll:10", "sst2:10", "xquad:8"]
-RUNS += ["banking:bert-tiny"]
+FEW_EXAMPLES = ["snips-10", "snips-70", "assistant", "hint3-none"]
+RUNS += [*(f"{name}:3" for name in FEW_EXAMPLES), "banking:bert-tiny"]
 SCORES = ("accuracy", "intent_accuracy", "slot_f1", "f1")
 UNSEEN_ARTICLES = 10  # Of XQuAD's 48. Neither their questions nor their passages are trained on.
 UNSEEN_QUESTIONS = 5  # Of the other articles, one question in this many is not trained on.
@@ -36,7 +37,8 @@ def teacher_for(name, train, arguments):
     if name in PUBLISHED:
         return build_bert(PUBLISHED[name], task="auto", dtype=arguments.dtype)
     if not (path := arguments.teachers / f"{name}.keras").exists():
-        model = build_bert("minilm", task=train.task, labels=train.labels)
+        options = {"none_label": NONE_LABELS[name]} if name in NONE_LABELS else {}
+        model = build_bert("minilm", task=train.task, labels=train.labels, **options)
         model.fit(train, epochs="auto", verbose=0)
         model.save(path)
     return build_bert(path, task="auto", dtype=arguments.dtype)
@@ -75,15 +77,16 @@ def speed_up(teacher, path, texts):
 
 
 def labelled(name, megabytes, arguments, path):
-    train, dev = (read_examples(arguments.data / file) for file in FILES[name])
+    train, dev = read(name, arguments.data)
     teacher = teacher_for(name, train, arguments)
     if name == "sst2":  # The file has numbers for the checkpoint's names.
         for data in (train, dev):
             data.targets[:] = [teacher.labels[int(target)] for target in data.targets]
-    small, figures = timed_shrink(teacher, train, megabytes, path)
+    figures = timed_shrink(teacher, train, megabytes, path)[1]
     file = load_tflite(path)
-    for prefix, model in {"teacher_": teacher, "keras_": small, "": file}.items():
-        figures |= {prefix + k: v for k, v in model.report(dev).items() if k in SCORES}
+    for prefix, model in {"teacher_": teacher, "": file}.items():
+        found = score(model, name, arguments.data) if name in FEW_EXAMPLES else model.report(dev)
+        figures |= {prefix + k: v for k, v in found.items() if k in SCORES}
     if name.startswith("banking"):
         strange = (arguments.data / "banking77/out_of_scope.txt").read_text().splitlines()
         figures["kept"] = np.mean([r.familiarity >= 0.05 for r in file.classify(dev.inputs)])

@@ -58,9 +58,9 @@ def in_bytes(text, span):
 
 def assert_same_results(found, expected):
     """Results of `tag` or `answer`, whose scores may be rounded differently."""
-    found, expected = ([dataclasses.astuple(x) for x in results] for results in (found, expected))
-    assert [x[:-1] for x in found] == [x[:-1] for x in expected]
-    assert [x[-1] for x in found] == pytest.approx([x[-1] for x in expected], abs=1e-4)
+    ours, theirs = ([dataclasses.replace(x, score=0) for x in each] for each in (found, expected))
+    assert ours == theirs
+    assert [x.score for x in found] == pytest.approx([x.score for x in expected], abs=1e-4)
 
 
 def test_a_classifier_in_bare_litert(text_file):

@@ -61,6 +61,9 @@ class Settings:
     template: dict[str, Any] | None = None
     #: For a classifier, the least familiarity of a text that is accepted.
     threshold: float | None = None
+    #: Whether the output `familiarity` is only a stand-in, which decides `accepted` but is not
+    #: given in results: the probability of not being the none label.
+    rejects_by_class: bool = False
     #: As in `FitRecord`.
     synonyms: dict[str, str] = dataclasses.field(default_factory=dict)
     intent_slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
@@ -89,7 +92,8 @@ class Settings:
     def with_decisions(self, task: Task) -> Self:
         """Adds what the task's model has learnt about turning outputs into results."""
         record, threshold, rule = task.model.fit_record, _threshold(task), task.span_rule
-        settings = dataclasses.replace(self, threshold=threshold)
+        by_class = task.has_classes and task.model.rejects_by_class
+        settings = dataclasses.replace(self, threshold=threshold, rejects_by_class=by_class)
         if not isinstance(rule, EntityRule):
             return settings
         return dataclasses.replace(

@@ -50,7 +50,7 @@ class Network:
         self.max_length = settings.max_length
         self.options = task.check_options(settings.options)
         self.fit_record = FitRecord(synonyms=settings.synonyms, intent_slots=settings.intent_slots)
-        self.threshold = settings.threshold
+        self.threshold, self.rejects_by_class = settings.threshold, settings.rejects_by_class
         if self.threshold is None and task.has_classes:  # Formats 1 and 2 do not record one.
             self.threshold = USUAL_THRESHOLD
         self.config = Limits(

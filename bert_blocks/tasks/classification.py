@@ -28,7 +28,8 @@ class Classification:
 
     `familiarity` is the estimated share of new in-scope texts that look less like the training
     data than this one, or `None` if the model has not learnt it. `accepted` is false where that is
-    below the model's `threshold`: the text then seems to fit none of the labels.
+    below the model's `threshold`: the text then seems to fit none of the labels. Without it, a
+    model with a `none_label` goes by the probability of that label.
     """
 
     label: str
@@ -100,7 +101,8 @@ class ClassificationTask(WholeTextTask):
         labels = self.answer_labels
         chances, best = softmax(logits[: len(labels)]), self.likeliest(logits)
         named, is_accepted = named_scores(labels, chances), bool(self._accepts(familiarity))
-        return Classification(labels[best], float(chances[best]), named, familiarity, is_accepted)
+        learnt = None if self.model.rejects_by_class else familiarity
+        return Classification(labels[best], float(chances[best]), named, learnt, is_accepted)
 
     def likeliest(self, logits: np.ndarray) -> int:
         """The index of the answer, which is never the none label."""

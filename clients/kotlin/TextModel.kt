@@ -144,7 +144,7 @@ class TextModel(file: ByteArray, openGraph: (ByteArray) -> Graph = ::LiteRtGraph
         val (label, score) = scores.maxBy { it.value }
         val familiarity = values["familiarity"]?.single()
         val accepted = familiarity == null || familiarity.toFloat() >= settings.threshold
-        return Classification(label, score, scores, familiarity, accepted)
+        return Classification(label, score, scores, if (settings.rejectsByClass) null else familiarity, accepted)
     }
 
     private fun entities(whole: String, spans: List<Span>) = spans.map { (start, end, type, score) ->
@@ -200,6 +200,9 @@ private class Settings(json: JSONObject, files: Map<String, String>) {
         ?: files["entity_types.txt"].orEmpty().lines().dropLast(1)
     val tags = json.optJSONArray("tags")?.items<JSONObject>()?.map(::Tag)
     val threshold = json.optDouble("threshold", 0.05).toFloat()
+
+    /** Whether the output `familiarity` is only a stand-in for it, which decides `accepted`. */
+    val rejectsByClass = json.optBoolean("rejects_by_class")
     val synonyms = json.optJSONObject("synonyms").entries<String>()
     val prompts = options.optJSONObject("prompts").entries<String>()
     val slotsOfIntents = json.optJSONObject("intent_slots").entries<JSONArray>().mapValues { it.value.items<String>() }

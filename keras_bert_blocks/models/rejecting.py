@@ -24,14 +24,15 @@ class RejectingModel(WholeTextModel):
     """A none label is trained as the head's last class, but is never an answer.
 
     Texts are turned away by their familiarity. Only `epochs="auto"` learns that, so until then the
-    probability of all the other classes stands in for it.
+    probability of all the other classes stands in for it. A graph gives that as its `familiarity`
+    output, but results do not, since it is not a share of texts.
     """
 
     @property
     def threshold(self) -> float:
         """The least familiarity of a text that is `accepted`. It may be set, and is then saved."""
         record = self.fit_record
-        if self._rejects_by_class(record.familiarity):
+        if self.rejects_by_class:
             return 0.5 if record.probability_threshold is None else record.probability_threshold
         return USUAL_THRESHOLD if record.threshold is None else record.threshold
 
@@ -41,13 +42,14 @@ class RejectingModel(WholeTextModel):
         if value > 1:
             raise ValueError(f"`threshold` is a familiarity, from 0 to 1. Received: {value}")
         record = self.current_record()
-        if self._rejects_by_class(record.familiarity):
+        if self.rejects_by_class:
             record.probability_threshold = float(value)
         else:
             record.threshold, record.threshold_examples = float(value), 0
 
-    def _rejects_by_class(self, learnt: familiarity.Familiarity | None) -> bool:
-        return learnt is None and self.text_task.none_label is not None
+    @property
+    def rejects_by_class(self) -> bool:
+        return self.fit_record.familiarity is None and self.text_task.none_label is not None
 
     def class_logits(self, outputs: Nest) -> Tensor:
         """The part of the model's outputs that has a logit for each class."""
@@ -56,7 +58,8 @@ class RejectingModel(WholeTextModel):
     def infer_familiar(
         self, rows: TokenRows, batch_size: int | None
     ) -> list[tuple[Nest, float | None]]:
-        if not len(rows) or not self._rejects_by_class(self.current_record().familiarity):
+        self.current_record()  # It drops a familiarity that the weights have outdated.
+        if not len(rows) or not self.rejects_by_class:
             return super().infer_familiar(rows, batch_size)
         tuner = self.head_tuner()
         return [
@@ -69,7 +72,7 @@ class RejectingModel(WholeTextModel):
         if self.text_task.none_label is None:
             return {"scores": ops.softmax(logits)}
         named = {"scores": ops.softmax(logits[:, :-1])}
-        if self._rejects_by_class(self.fit_record.familiarity):
+        if self.rejects_by_class:
             named[familiarity.OUTPUT] = ops.sum(ops.softmax(logits)[:, :-1], axis=1)
         return named
 

@@ -188,6 +188,11 @@ class TaskModel(DistributedModel):
         """Only a classifier has one."""
         return None
 
+    @property
+    def rejects_by_class(self) -> bool:
+        """Whether the probability of not being the none label stands in for `familiarity`."""
+        return False
+
     # The forward pass
 
     def build(self, inputs_shape: Nest) -> None:

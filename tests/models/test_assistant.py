@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from bert_blocks.runtime.text_runtime import TextRuntime
+from bert_blocks.tasks.shared.task import softmax
 from bert_blocks.text.spans import character_spans
 from keras_bert_blocks import build_bert, export_saved_model, export_tflite, load_tflite
 from tests.helpers import WORDS, tiny_model
@@ -39,7 +40,8 @@ def model():
         synonyms={word: f"<{word}>" for word in WORDS.split()[::2]},
     )
     model.fit([row[0] for row in ROWS], [row[1:] for row in ROWS], verbose=0)
-    model.threshold = float(np.median([x.familiarity for x in model.parse(TEXTS)])) + 1e-4
+    in_scope = 1 - softmax(model.predict(TEXTS, verbose=0)["intent_logits"])[:, -1]
+    model.threshold = float(np.median(in_scope)) + 1e-4
     return model
 
 
@@ -50,7 +52,7 @@ def path(model, tmp_path_factory):
 
 def plain(parse):
     entities = [(x.start, x.end, x.label, x.value) for x in parse.entities]
-    return parse.label, parse.accepted, list(parse.scores), entities
+    return parse.label, parse.accepted, parse.familiarity, list(parse.scores), entities
 
 
 def test_tags_are_valid_and_suit_the_intent(model):

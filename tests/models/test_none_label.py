@@ -34,6 +34,7 @@ def task_with(labels, **options):
         options=ClassificationTask.check_options(options),
         fit_record=FitRecord(),
         threshold=0.2,
+        rejects_by_class=False,
         infer_familiar=lambda rows, batch_size: results[: len(rows)],
     )
     return ClassificationTask(model)
@@ -125,6 +126,15 @@ def test_a_threshold_stays_on_its_own_scale():
     assert model.threshold == 0.7
     calibrate_on_two_others(model)
     assert model.threshold == pytest.approx(0.05 ** (10 / 12) * 0.01 ** (2 / 12), abs=1e-3)
+
+
+def test_without_an_automatic_fit_it_rejects_by_probability_and_has_no_familiarity():
+    model = tiny_model(none_label="other", num_layers=1)
+    kernel, bias = model.head.output_dense.get_weights()
+    for chances, is_accepted in [([0.3, 0.3, 0.4], True), ([0.2, 0.2, 0.6], False)]:
+        model.head.output_dense.set_weights([0 * kernel, np.log(chances, dtype=bias.dtype)])
+        result = model.classify("good")
+        assert (result.accepted, result.familiarity) == (is_accepted, None)
 
 
 def test_a_student_keeps_its_teachers_threshold():

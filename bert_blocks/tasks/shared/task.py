@@ -59,6 +59,10 @@ class Model(Protocol):
     def threshold(self) -> float | None:
         """For a classifier, the least familiarity of a text that is accepted."""
 
+    @property
+    def rejects_by_class(self) -> bool:
+        """Whether the probability of not being the none label stands in for the familiarity."""
+
     def infer(self, rows: TokenRows, batch_size: int | None = None) -> list[Nest]:
         """Runs the network, and returns one result for each example."""
 

@@ -36,6 +36,7 @@ const LONGEST_COMMENT = 0xffff;
  * @property {string[]} entityTypes
  * @property {Tag[] | null} tags
  * @property {number} threshold The least familiarity that is accepted.
+ * @property {boolean} rejectsByClass Whether the output `familiarity` is only a stand-in for it.
  * @property {Map<string, string>} synonyms
  * @property {Map<string, string[]>} slotsOfIntents
  */
@@ -86,6 +87,7 @@ export function readSettings(content, name) {
         record.entity_types ?? files.get("entity_types.txt")?.split("\n").slice(0, -1) ?? [],
       tags: record.tags ?? null,
       threshold: record.threshold ?? USUAL_THRESHOLD,
+      rejectsByClass: record.rejects_by_class ?? false,
       synonyms: new Map(Object.entries(record.synonyms ?? {})),
       slotsOfIntents: new Map(Object.entries(record.intent_slots ?? {})),
     };

@@ -155,7 +155,7 @@ export class TextModel {
       label: this.labels[best],
       score: values.scores[best],
       scores: this.#named(values.scores),
-      familiarity,
+      familiarity: this.#settings.rejectsByClass ? null : familiarity,
       accepted: familiarity === null || Math.fround(familiarity) >= this.#settings.threshold,
     };
   }

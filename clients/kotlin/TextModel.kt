@@ -339,7 +339,8 @@ private class Reader(private val graph: Graph, private val settings: Settings) {
         val (start, middle, end) = listOf("start", "middle", "end").map { template.getJSONArray(it).length() }
         val specialsBefore = if (texts.size == 2) start + middle else start
         val budget = settings.maxLength - specialsBefore - end
-        val kept = keep(texts.map(::tokenize), budget)
+        val enough = if (settings.longText == "head" && texts.size == 1) budget else Int.MAX_VALUE
+        val kept = keep(texts.map { tokenize(it, enough) }, budget)
         val (lead, tokens) = kept.dropLast(1) to kept.last()
         val room = budget - lead.sumOf { it.size }
         val overlap = minOf(settings.options.optInt("window_overlap", minOf(128, settings.maxLength / 3)), room / 2)
@@ -364,14 +365,17 @@ private class Reader(private val graph: Graph, private val settings: Settings) {
         }
     }
 
-    /** Has the file list the tokens of parts that overlap, since those next to a cut may be wrong. */
-    private fun tokenize(text: String): List<Token> {
+    /**
+     * Has the file list the tokens of parts that overlap, since those next to a cut may be wrong.
+     * Once there are [enough] tokens, the rest of the text may be left out.
+     */
+    private fun tokenize(text: String, enough: Int): List<Token> {
         val points = text.codePoints().toArray() // The file's offsets count these.
         val size = minOf(settings.maxBytes - request(emptyList()).size - 1, 2048)
         val settled = mutableListOf<Token>() // No later part can change these.
         var recent = emptyList<Token>()
         var begin = 0
-        while (true) {
+        while (settled.size < enough) {
             var end = begin
             var bytes = 0
             while (end < points.size) {

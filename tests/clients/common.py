@@ -178,22 +178,42 @@ def assert_same_decisions(results, cases):
     """For an int4 file, on another build of LiteRT than Python's.
 
     Activations are rounded to int8 as it runs, so a difference in the last bit can move a score by
-    a few hundredths. Where Python's own decision was that close, another is allowed, rarely.
+    a few hundredths. Where a decision was that close, another is allowed, rarely.
     """
-
-    def decisions(parse):
-        spans = [(x["start"], x["end"], x["label"], x["value"]) for x in parse["entities"]]
-        return parse["label"], parse["accepted"], spans
-
     others = 0
     for found, case in zip(results, cases, strict=True):
         assert "error" not in found, found
         ours, pythons = found["result"], case["expected"]
-        assert ours["scores"] == pytest.approx(pythons["scores"], abs=0.1), case["texts"]
-        assert ours["familiarity"] == pytest.approx(pythons["familiarity"], abs=0.05), case["texts"]
-        others += decisions(ours) != decisions(pythons)
+        where = case["texts"], ours, pythons
+        assert ours["scores"] == pytest.approx(pythons["scores"], abs=0.1), where
+        assert ours["familiarity"] == pytest.approx(pythons["familiarity"], abs=0.05), where
+        assert ours["accepted"] == (ours["familiarity"] >= case["threshold"]), where
+        assert ours["scores"][ours["label"]] == max(ours["scores"].values()), where
+        assert pythons["score"] - pythons["scores"][ours["label"]] < 0.1, where
+        unshared = _unshared_entities(ours["entities"], pythons["entities"], case["texts"][0])
+        if unshared and ours["label"] == pythons["label"]:  # Another intent allows other slots.
+            assert any(map(_may_have_a_tied_word, unshared)), where
+        others += bool(unshared) or any(ours[x] != pythons[x] for x in ("label", "accepted"))
     print(f"{len(cases) - others} of {len(cases)} texts have Python's label, verdict and spans.")
     assert others <= len(cases) // 100
+
+
+def _unshared_entities(ours, pythons, text):
+    """The entities that only one side finds. Wrong offsets or values are never a near tie."""
+    content = text.encode("utf-16-le")
+    for entity in ours:
+        part = content[2 * entity["start"] : 2 * entity["end"]].decode("utf-16-le")
+        assert part == entity["text"], (text, entity)
+    ours, pythons = ({(x["start"], x["end"], x["label"]): x for x in y} for y in (ours, pythons))
+    for key in ours.keys() & pythons.keys():
+        assert ours[key]["value"] == pythons[key]["value"], (text, ours[key])
+    return [(ours | pythons)[key] for key in ours.keys() ^ pythons.keys()]
+
+
+def _may_have_a_tied_word(entity):
+    """A score is the mean over the words, and a nearly tied tag has a probability under 0.6."""
+    words = len(re.findall(r"\w+|\S", entity["text"]))
+    return words * (1 - entity["score"]) > 0.4
 
 
 def run(*command, cwd=None):

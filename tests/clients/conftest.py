@@ -4,6 +4,7 @@ import shutil
 import filelock
 import pytest
 
+from keras_bert_blocks import load_tflite
 from tests.clients import files as client_files
 from tests.clients.common import NODE_MODULES, PACKAGE, record, requests, run
 
@@ -42,7 +43,9 @@ def real_files(built_once, quickstart):
     def build(folder):
         path = shutil.copy(quickstart.path, folder / "app.tflite")
         calls = [("parse", [text], {}) for text in requests()]
-        (folder / "cases.json").write_text(json.dumps(record(path, calls, f"{path}.zip")))
+        threshold = load_tflite(path).threshold
+        cases = [{**case, "threshold": threshold} for case in record(path, calls, f"{path}.zip")]
+        (folder / "cases.json").write_text(json.dumps(cases))
 
     return built_once("quickstart", build)
 
@@ -59,9 +62,11 @@ def app(built_once, node_modules):
     """A project outside the checkout, which has installed the packed package."""
 
     def build(folder):
-        tarball = run("npm", "pack", "--silent", PACKAGE, cwd=folder).stdout.strip()
+        tarball = run("npm", "pack", "--offline", "--silent", PACKAGE, cwd=folder).stdout.strip()
         (folder / "package.json").write_text('{"type": "module"}')
-        run("npm", "install", "--prefer-offline", "--no-audit", f"./{tarball}", cwd=folder)
+        # npm keeps these locked versions if the package asks for them, and so needs no registry.
+        shutil.copytree(node_modules / "@litertjs", folder / "node_modules/@litertjs")
+        run("npm", "install", "--offline", "--no-audit", f"./{tarball}", cwd=folder)
 
     return built_once("app", build)
 

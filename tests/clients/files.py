@@ -118,13 +118,16 @@ def build(folder):
     calls["released"] = [("tag", [text], {}) for text in [*SHORT_TEXTS[:12], LONG]]
     # It has neither a threshold nor the output `label`.
     shutil.copy(FIXTURES / "format_4/classifier.tflite", folder / "plain.tflite")
-    calls["plain"] = [("classify", [text], {}) for text in TEXTS]
+    calls["plain"] = [("classify", [text], {}) for text in [*TEXTS, LONG * 9]]
 
     cases = []
     for name, wanted in calls.items():
         cases += record(folder / f"{name}.tflite", wanted, folder / f"{name}.tflite.zip")
     # Python cuts a long text by characters for a file of format 2, where the clients refuse it.
     cases = [x for x in cases if (x["file"], x["texts"]) != ("released.tflite", [LONG])]
+    # A file that keeps a text's head need not read on. No calls are recorded for this text's end.
+    (head,) = (x for x in cases if (x["file"], x["texts"]) == ("plain.tflite", [LONG * 9]))
+    cases.append({**head, "texts": [LONG * 9 + " the end" * 1000]})
     for name, content, error in _bad_files():
         (folder / f"{name}.tflite").write_bytes(content)
         cases.append(_bad_case(name, "classify", ["a"], {}, error))

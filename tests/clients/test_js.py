@@ -65,7 +65,7 @@ def bundle(project, node_modules, script, output):
 
 
 def test_the_package_passes_tsc_and_the_linter(node_modules):
-    run("npm", "run", "check", cwd=PACKAGE)
+    run("npm", "run", "--offline", "check", cwd=PACKAGE)
 
 
 def test_a_typescript_app_sees_the_types(project, node_modules):
@@ -86,7 +86,7 @@ def test_every_kind_of_file_gives_pythons_results_or_a_clear_error(project, file
     assert_results(json.loads(node(project, IN_NODE, files)), cases)
 
 
-def test_mistakes_that_only_javascript_can_make(project):
+def test_mistakes_that_only_javascript_can_make(project, files):
     script = """
     import assert from "node:assert/strict";
     import { readFileSync } from "node:fs";
@@ -108,6 +108,14 @@ def test_mistakes_that_only_javascript_can_make(project):
     await assert.rejects(model.tag(["a", "b"]), /one text at a time/);
     await assert.rejects(model.tag(null), /must be a string. Received: null/);
 
+    const classifier = await load(process.argv[2]);
+    const unset = { pair: null, threshold: null };
+    assert.deepEqual(await classifier.classify(text, unset), await classifier.classify(text));
+    assert.deepEqual(await classifier.unread(text, unset), [null]);
+    const embedder = await load(process.argv[3]);
+    assert.deepEqual(await embedder.embed(text, { promptName: null }), await embedder.embed(text));
+    await assert.rejects((await load(process.argv[4])).predict(text, unset), /takes two texts/);
+
     const texts = [text, "bob", "who lives in paris"];
     const together = await Promise.all(texts.map((text) => model.tag(text)));
     for (const each of texts) assert.deepEqual(together.shift(), await model.tag(each));
@@ -116,7 +124,8 @@ def test_mistakes_that_only_javascript_can_make(project):
     await assert.rejects(unfinished, /has been closed/);
     assert.ok((await others[0].tag(text)).length);
     """
-    node(project, script, OLD_TAGGER)
+    others = [files / f"{name}.tflite" for name in ("plain", "embedder", "ranker")]
+    node(project, script, OLD_TAGGER, *others)
 
 
 def test_neither_calls_nor_closed_models_keep_memory(project):

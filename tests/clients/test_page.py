@@ -11,10 +11,18 @@ import pytest
 from bert_blocks.cli import demo
 from keras_bert_blocks import export_tflite, load_tflite
 from tests.clients import firefox
-from tests.clients.common import MARKUP, NODE_MODULES, OLD_TAGGER, served, units
+from tests.clients.common import (
+    MARKUP,
+    NODE_MODULES,
+    OLD_TAGGER,
+    assert_same_decisions,
+    served,
+    units,
+    with_settings,
+)
 from tests.export.tflite.common import LONG, SHORT, put_on_grid, wide_model
 from tests.graph_tokenizer.common import AWKWARD, random_texts
-from tests.helpers import examples
+from tests.helpers import FIXTURES, examples
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*truncated")]
 
@@ -45,6 +53,17 @@ TYPE = """async ([text, box]) => {
       ["marked", "doubt", "notice", "values", "status"].map((id) => [id, texts(`#${id}`).join()])),
   };
 }"""
+# The page does not show every score, so this module asks the page's own client for them.
+PARSE_ALL = """
+import { load } from "./client/web.js";
+
+const model = await load("model.tflite");
+const results = [];
+for (const text of texts) results.push({ result: await model.parse(text) });
+document.body.dataset.results = JSON.stringify(results);
+"""
+ADD_MODULE = """(src) => document.head.append(
+  Object.assign(document.createElement("script"), { type: "module", src }))"""
 # The least contrast of any text with the nearest opaque background, by WCAG's formula.
 CONTRAST = """() => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((x) => x / 255)
@@ -204,6 +223,17 @@ def test_the_unread_part_of_a_long_text_is_struck_out(chromium, opened, files):
         assert typed(page, "a " * 46)["notice"] == ""
 
 
+def test_an_old_file_answers_a_text_that_it_cuts_and_the_page_says_so(chromium, opened, tmp_path):
+    new, old = FIXTURES / "format_4/classifier.tflite", tmp_path / "old.tflite"
+    # No fixture of format 2 is a classifier that takes text. Such a file has no template.
+    old.write_bytes(with_settings(new.read_bytes(), format_version=2, template=None))
+    with opened(chromium, old) as page:
+        shown = typed(page, LONG)
+        assert shown["bars"][0][0] == load_tflite(new).classify(LONG).label
+        assert "it was cut" in shown["notice"] and shown["unread"] == ""
+        assert typed(page, SHORT)["notice"] == ""
+
+
 def test_the_page_marks_an_answer(chromium, opened, files, cases):
     answers = typable(cases, "reader.tflite", "answer")
     assert any(answer["text"] for _, answer in answers)
@@ -245,18 +275,26 @@ def test_the_quickstarts_page_in_firefox(node_modules, real_files, tmp_path):
     if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
         pytest.skip("install Firefox")
     demo.write_page(real_files / "app.tflite", tmp_path / "page", node_modules)
-    cases, others = json.loads((real_files / "cases.json").read_text()), 0
+    cases = json.loads((real_files / "cases.json").read_text())
+    texts = [case["texts"][0] for case in cases]
+    (tmp_path / "page/parse.js").write_text(f"const texts = {json.dumps(texts)};{PARSE_ALL}")
     with served(tmp_path / "page") as address, firefox.started(program, tmp_path / "me") as command:
+
+        def evaluate(function, argument=None):
+            return command(
+                "ExecuteScript", script=f"return ({function})(arguments[0])", args=[argument]
+            )
+
         command("Navigate", url=address)
         command("FindElement", using="css selector", value="body[aria-busy=false]")
-        for case in cases:
-            (text,), parse = case["texts"], case["expected"]
-            script = f"return ({TYPE})(arguments[0])"
-            shown = command("ExecuteScript", script=script, args=[[text, "#text"]])
-            expected = [parse["label"]] * parse["accepted"], marks_of(parse["entities"])
-            others += (shown["chosen"], shown["marks"]) != expected
-    print(f"{len(cases) - others} of {len(cases)} texts have Python's label, verdict and spans.")
-    assert others <= len(cases) // 100  # As in `assert_same_decisions`.
+        evaluate(ADD_MODULE, "parse.js")
+        command("FindElement", using="css selector", value="body[data-results]")
+        results = json.loads(evaluate("() => document.body.dataset.results"))
+        assert_same_decisions(results, cases)
+        for text, found in zip(texts, results, strict=True):
+            shown, parse = evaluate(TYPE, [text, "#text"]), found["result"]
+            assert shown["chosen"] == [parse["label"]] * parse["accepted"], text
+            assert shown["marks"] == marks_of(parse["entities"]), text
 
 
 def test_the_default_page_with_and_without_the_published_runtime(chromium, tmp_path):

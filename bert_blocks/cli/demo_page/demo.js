@@ -39,6 +39,16 @@ async function open() {
   }
 }
 
+/** What the model skipped of each text, or null if it cut one but is too old to say where. */
+async function unreadParts(model, text, pair) {
+  try {
+    return await model.unread(text, { pair });
+  } catch (error) {
+    if (error instanceof RangeError) return null;
+    throw error;
+  }
+}
+
 async function update(model, boxes) {
   const texts = boxes.map((box) => box.value);
   const [text, pair] = texts;
@@ -49,7 +59,7 @@ async function update(model, boxes) {
       const began = performance.now();
       const result = await RUN[model.task](model, text, pair);
       const milliseconds = performance.now() - began;
-      view.showResult(result, texts, await model.unread(text, { pair }), milliseconds);
+      view.showResult(result, texts, await unreadParts(model, text, pair), milliseconds);
     }
   } catch (error) {
     view.showNothing(error.message);

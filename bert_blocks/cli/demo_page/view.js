@@ -91,10 +91,13 @@ export function showNothing(message = "") {
   notify(message);
 }
 
+/** `unread` is null if the text was cut at an unknown place. */
 export function showResult({ best, applying, spans, values }, texts, unread, milliseconds) {
-  const isCut = unread.some(Boolean);
+  const isCut = unread?.some(Boolean);
   const isTurnedAway = best?.accepted === false;
-  notify(isCut ? "The text is too long. The model did not read what is struck out below." : "");
+  if (!unread) notify("The text is too long, so it was cut. The model read only a part of it.");
+  else if (isCut) notify("The text is too long. The model did not read what is struck out below.");
+  else notify("");
   byId("classes").hidden = !(best || applying);
   byId("spans").hidden = !(spans || isCut);
   byId("numbers").hidden = !values;
@@ -105,7 +108,7 @@ export function showResult({ best, applying, spans, values }, texts, unread, mil
     const none = ["None of these.", "No label is more likely than not."];
     showScores(applying.scores, applying.labels, applying.labels.length ? null : none);
   }
-  if (spans || isCut) showTexts(texts, spans, unread, isTurnedAway);
+  if (spans || isCut) showTexts(texts, spans, unread ?? [], isTurnedAway);
   if (values) byId("values").replaceChildren(...Object.entries(values).map(listOfValues));
 }
 

@@ -45,7 +45,7 @@ export interface Answer extends Range {
 
 export interface PairOption {
   /** The second text, for a file that takes pairs. */
-  pair?: string;
+  pair?: string | null;
 }
 
 export type Task =
@@ -73,16 +73,19 @@ export interface Model {
    */
   classify<Result extends Classification | MultiLabelClassification = Classification>(
     text: string,
-    options?: PairOption & { threshold?: number },
+    options?: PairOption & { threshold?: number | null },
   ): Promise<Result>;
   parse(text: string): Promise<Parse>;
   tag(text: string): Promise<Entity[]>;
   answer(question: string, context: string): Promise<Answer>;
   /** `promptName` picks one of the model's prompts to put before the text. */
-  embed(text: string, options?: { promptName?: string }): Promise<Float32Array>;
+  embed(text: string, options?: { promptName?: string | null }): Promise<Float32Array>;
   /** The flat outputs of a regressor (`values`) or of a model of your own, by name. */
   predict(text: string, options?: PairOption): Promise<Record<string, number[]>>;
-  /** The part of the text, and of any `pair`, that the model skips for its length, or null. */
+  /**
+   * The part of the text, and of any `pair`, that the model skips for its length, or null. Where a
+   * file from version 0.1 skips a part, it cannot say which, and this rejects with a `RangeError`.
+   */
   unread(text: string, options?: PairOption): Promise<(Range | null)[]>;
   /** Frees the model's memory. Unfinished and later calls reject. */
   close(): void;

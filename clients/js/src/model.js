@@ -42,11 +42,11 @@ export class TextModel {
   /**
    * @template {api.Classification | api.MultiLabelClassification} Result
    * @param {string} text
-   * @param {api.PairOption & { threshold?: number }} [options]
+   * @param {api.PairOption & { threshold?: number | null }} [options]
    */
-  async classify(text, { pair, threshold } = {}) {
+  async classify(text, { pair, threshold = null } = {}) {
     const isMultiLabel = this.task === "multi_label";
-    if (threshold !== undefined && !(isMultiLabel && threshold >= 0 && threshold <= 1)) {
+    if (threshold !== null && !(isMultiLabel && threshold >= 0 && threshold <= 1)) {
       throw new RangeError("`threshold` is for multi_label files, and must be from 0 to 1.");
     }
     const { values } = await this.#read("classify", text, pair);
@@ -76,15 +76,15 @@ export class TextModel {
 
   /**
    * @param {string} text
-   * @param {{ promptName?: string }} [options]
+   * @param {{ promptName?: string | null }} [options]
    */
-  async embed(text, { promptName } = {}) {
+  async embed(text, { promptName = null } = {}) {
     const prompts = this.#settings.options.prompts ?? {};
-    if (promptName !== undefined && !Object.hasOwn(prompts, promptName)) {
+    if (promptName !== null && !Object.hasOwn(prompts, promptName)) {
       const names = JSON.stringify(Object.keys(prompts));
       throw new RangeError(`\`promptName\` must be one of ${names}. Received: ${promptName}`);
     }
-    const prompt = promptName === undefined ? "" : prompts[promptName];
+    const prompt = promptName === null ? "" : prompts[promptName];
     const { values } = await this.#read("embed", prompt + checkedText(text));
     return Float32Array.from(values.embedding);
   }
@@ -112,7 +112,7 @@ export class TextModel {
   /**
    * @param {string} method
    * @param {string} text
-   * @param {string} [pair]
+   * @param {string | null} [pair]
    */
   #read(method, text, pair) {
     const methods = METHODS[this.task];
@@ -124,11 +124,11 @@ export class TextModel {
 
   /**
    * @param {string} text
-   * @param {string} [pair]
+   * @param {string | null} [pair]
    */
-  #checkedTexts(text, pair) {
+  #checkedTexts(text, pair = null) {
     this.#graph.checkOpen();
-    if (this.takesPairs !== (pair !== undefined)) {
+    if (this.takesPairs !== (pair !== null)) {
       const second = this.task === "question_answering" ? "a context" : "the option `pair`";
       throw new TypeError(
         this.takesPairs
@@ -136,7 +136,7 @@ export class TextModel {
           : "This file takes single texts. For pairs, export it again with pairs as samples.",
       );
     }
-    return (pair === undefined ? [text] : [text, pair]).map(checkedText);
+    return (pair === null ? [text] : [text, pair]).map(checkedText);
   }
 
   /** @param {number[]} scores */

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple
 
 from bert_blocks import checks
+from bert_blocks.memory import give_back_freed_memory
 from bert_blocks.storage.atomic import PathLike, check_destination, join
 from bert_blocks.tasks import TASKS
 from bert_blocks.tasks.shared.task import Task
@@ -139,6 +140,7 @@ class Shrinking(Generic[Model]):
             schedule = self._schedule(self.shape, steps, folder)
             unseen = transfer.unseen_texts(made_up.for_testing(teacher, self._ranking))
             del self._ranking  # That of a multilingual vocabulary takes hundreds of megabytes.
+            give_back_freed_memory()
             student = self._fresh_copy(self._train(schedule, folder, verbose))
         student.fit_record.export_defaults = {"quantization": self.quantization, "inputs": "text"}
         with _without_text_warnings(teacher, student):
@@ -171,11 +173,10 @@ class Shrinking(Generic[Model]):
                 f"The run in {folder} was begun with a student whose file may now take "
                 f"{shape.size / 1e6:.3f} MB. To keep to the budget, use a new folder."
             )
-        if begun and is_first_release:
-            steps = steps or _EPOCHS * (begun.get("steps_per_epoch") or 1)
+        steps, count = steps or transfer.steps, shape.tokenizer.vocabulary_size
+        if is_first_release:
             data = transfer.augmented(steps, made_up.as_in_first_release(shape.tokenizer))
             return _Schedule(shape, steps, data, transfer.texts)
-        steps, count = steps or transfer.steps, shape.tokenizer.vocabulary_size
         data = transfer.augmented(steps, made_up.for_training(self.model, ranking, count))
         return _Schedule(shape, steps, data, transfer.texts_to_prune_on(data))
 
@@ -197,6 +198,7 @@ class Shrinking(Generic[Model]):
                 token_order=shape.token_order,
                 **fields,
             )
+            give_back_freed_memory()
             # Training would move only the tokens that the data has, away from all the others.
             for weight in student.encoder.embeddings.token_embedding.table_weights:
                 weight.trainable = False

@@ -18,11 +18,11 @@ from keras_bert_blocks.shrinking.made_up import TextMaker
 from keras_bert_blocks.training.data_source import Columns
 
 # For data of so many tokens, how many a run reads. Little can be made up from little data.
-_RUN_LENGTHS = {100: 50_000, 10_000: 330_000, 130_000: 660_000, 1_200_000: 1_200_000}
+_RUN_LENGTHS = {100: 65_000, 10_000: 380_000, 130_000: 700_000, 1_200_000: 1_200_000}
 _TOKENS_A_STEP = 1024
 _MOST_PASSES = 5  # Made-up texts are better than going over a few real ones again and again.
 _SAMPLE_SIZE = 1000
-_TOKENS_TO_PRUNE_ON = 5000
+_VARIED_ENOUGH = 100_000  # Tokens. Data with fewer has too few different words to prune on.
 _TOKENS_TO_TEST, _FEWEST_TO_TEST = 20_000, 100  # The second figure counts texts.
 
 
@@ -114,7 +114,7 @@ class TransferSet:
 
     def texts_to_prune_on(self, data: AugmentedData) -> Inputs:
         """Parts that were chosen on few texts would suit only their words, so made-up ones join."""
-        lacking = math.ceil(_TOKENS_TO_PRUNE_ON / self._tokens_a_text) - len(self.texts)
+        lacking = math.ceil(_VARIED_ENOUGH / self._tokens_a_text) - len(self.texts)
         order = np.random.default_rng(0).permutation(len(data.made_up))
         return self.texts + [data.made_up[number] for number in order[: max(lacking, 0)]]
 

@@ -49,7 +49,8 @@ def anchors(page):
 def test_links_lead_somewhere():
     broken = []
     for page in PAGES:
-        links = re.findall(r'(?:\]\(|src=")([\w./-]*)(?:#([\w-]+))?[)"]', page.read_text())
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+        links = re.findall(r'(?:\]\(|src=")([\w./-]*)(?:#([\w-]+))?[)"]', prose)
         for path, anchor in links:
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

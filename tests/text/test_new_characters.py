@@ -21,7 +21,7 @@ KINDS = ["bert-tiny", "albert-base"]
 @functools.cache
 def full(preset):
     """A vocabulary of 600 pieces that text does give, so it can spare only its rarest six."""
-    return VocabularyRanking(Tokenizer.from_pretrained(preset), TEXTS).keep(600)[0]
+    return VocabularyRanking(Tokenizer.from_pretrained(preset), TEXTS, fewest_texts=1).keep(600)[0]
 
 
 def ids(tokenizer, texts):

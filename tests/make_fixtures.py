@@ -10,7 +10,7 @@ import zipfile
 from keras_bert_blocks import build_bert, export_tflite
 from keras_bert_blocks.models.task_model import FORMAT_VERSION
 from tests.helpers import FIXTURES, examples, tiny_model
-from tests.test_format_4 import classified, tagged
+from tests.test_format_4 import classified, parsed, tagged
 
 
 def save_compressed(model, path):
@@ -24,6 +24,15 @@ def save_compressed(model, path):
                 small.writestr(name, plain.read(name))
 
 
+def save_assistant(folder):
+    """It has a table of codes, a none label, a threshold and a synonym."""
+    settings = {"token_codes": 4, "refined_tokens": 9, "none_label": "other"}
+    model = tiny_model("intent_slots", num_layers=1, synonyms={"paris": "Paris"}, **settings)
+    model.threshold = 0.3
+    save_compressed(model, folder / "assistant.keras")
+    (folder / "assistant.json").write_text(json.dumps(parsed(model)) + "\n")
+
+
 def main():
     folder = FIXTURES / f"format_{FORMAT_VERSION}"
     folder.mkdir()
@@ -35,6 +44,7 @@ def main():
     save_compressed(classifier, folder / "classifier.keras")
     classifier.save_pretrained(folder / "classifier")
     export_tflite(classifier, folder / "classifier.tflite", inputs="text")
+    save_assistant(folder)
     tagger = tiny_model("token_classification", num_layers=1, max_length=16)
     export_tflite(tagger, folder / "tagger.tflite", inputs="text")
     outputs = {"classified": classified(classifier), "tagged": tagged(tagger)}

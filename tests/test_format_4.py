@@ -21,6 +21,11 @@ def tagged(model):
     return [[entity.start, entity.end, entity.label] for entity in entities]
 
 
+def parsed(model):
+    results = model.parse(["ann lives in paris", "paris", "who is bob ?"])
+    return [[round(x.score, 3), x.accepted, [slot.value for slot in x.entities]] for x in results]
+
+
 def expected(name):
     return json.loads((FOLDER / "outputs.json").read_text())[name]
 
@@ -40,3 +45,9 @@ def test_a_keras_file_knows_what_it_was_trained_on():
 
 def test_a_tagger_reads_a_long_text():
     assert tagged(load_tflite(FOLDER / "tagger.tflite")) == expected("tagged")
+
+
+def test_an_assistant_keeps_its_codes_its_threshold_and_its_synonyms():
+    model = build_bert(FOLDER / "assistant.keras", task="auto")
+    assert (model.config.token_codes, model.threshold) == (4, 0.3)
+    assert parsed(model) == json.loads((FOLDER / "assistant.json").read_text())

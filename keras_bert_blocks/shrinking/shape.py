@@ -30,9 +30,9 @@ _TOKEN_HARM = 30
 _TABLE_SHARE = 0.6
 # At a scale of t, a student keeps t ** power of each part. Thin layers lose less than missing ones.
 _LAYERS_POWER, _HEADS_POWER, _UNITS_POWER = 0.7, 0.9, 1.3
-# A word needs this many bytes of codes however narrow its vector is, and one more for each run of
-# so many numbers. So in a table narrower than the last figure, codes would save too little.
-_FEWEST_CODES, _LONGEST_RUN, _NARROWEST_CODED = 32, 12, 192
+_FEWEST_CODES = 32  # Bytes. With fewer, words are mixed up, however narrow their vectors are.
+_LONGEST_RUN = 12  # The most numbers that one code stands for, so that a wider table gets more.
+_NARROWEST_CODED = 192  # In a narrower table, codes would not halve a token's bytes.
 # Codes lose more than rounding does, so they are for tables that would otherwise keep less than
 # this share of the pieces of the data's scripts.
 _TOO_FEW_TOKENS = 0.6
@@ -54,13 +54,11 @@ class Shape(NamedTuple):
     token_order: list[int]
 
     def __str__(self) -> str:
-        tokens = f"{self.tokenizer.vocabulary_size:,} tokens"
-        return (
+        text = (
             "{num_layers:,} layers, {hidden_dim:,} channels, {num_heads:,} heads, "
-            "{intermediate_dim:,} feed-forward units and {tokens}"
-        ).format(
-            **self.overrides, tokens=tokens + " as codes" * bool(self.overrides["token_codes"])
-        )
+            "{intermediate_dim:,} feed-forward units and {tokens:,} tokens"
+        ).format(**self.overrides, tokens=self.tokenizer.vocabulary_size)
+        return f"{text} as codes" if self.overrides["token_codes"] else text
 
 
 def precision_that_fits(

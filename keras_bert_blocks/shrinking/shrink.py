@@ -158,7 +158,7 @@ class Shrinking(Generic[Model]):
         """Follows the plan, unless `folder` holds a run that began with another."""
         transfer, ranking = self.transfer_set, self._ranking
         begun = folder and self.model.cluster.on_chief(lambda: saved_identity(folder))
-        is_first_release = bool(begun) and "token_codes" not in (begun or {})
+        is_first_release = isinstance(begun, dict) and "token_codes" not in begun
         if is_first_release:
             tokenizer = self.model.text_task.need_tokenizer()
             ranking = VocabularyRanking(tokenizer, transfer.texts_by_row(), fewest_texts=1)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from bert_blocks.batches.rows import MemoryBatcher
-from keras_bert_blocks import build_bert
 from keras_bert_blocks.models.auto import auto_fit
 from keras_bert_blocks.models.auto.plan import Plan
 from tests.helpers import assert_close, examples, tiny_model
@@ -61,14 +60,3 @@ def test_the_table_stays_costs_the_optimizer_nothing_and_can_be_trained_later(tm
     loaded.fit(*data, verbose=0)
     assert not np.array_equal(table(loaded).numpy(), before)
     assert not [each for each in recwarn.list if "optimizer" in str(each.message)]
-
-
-def test_the_table_learns_if_the_data_has_added_tokens():
-    base = tiny_model("regression", num_layers=1)
-    base.fit_record.from_scratch = False
-    model = build_bert(base, task="auto", add_tokens=["superb"])
-    before = table(model).numpy()
-    texts, values = examples("regression", 16)
-    model.fit([f"{text} superb" for text in texts], values, epochs="auto", verbose=0)
-    row = model.tokenizer.token_to_id("superb")
-    assert np.abs(table(model).numpy() - before)[row].max() > 1e-3

@@ -90,7 +90,7 @@ class AutoFit:
         self.token_dropout, self.varies = 0.0, self._plan_variation()
         classes = self._classes_of(self.data)
         balance = self._plan_for_classes(head, classes) if head and head.has_classes else None
-        self.frozen = table_to_freeze(recipe, self.data, folder) if head or tags else []
+        self.frozen = table_to_freeze(recipe, self.data, folder) if head or tags else None
         self.held_out, classes = self._hold_out(arguments, classes)
 
         self.calibrator: Calibrator | None = None

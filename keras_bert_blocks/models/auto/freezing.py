@@ -6,11 +6,13 @@ also most of a small model, and the optimizer would keep two more numbers for ea
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from bert_blocks.storage.atomic import PathLike
+from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.models.auto.holding_out import MANY_EXAMPLES
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.training.data_source import Columns
@@ -18,8 +20,15 @@ from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.resume import saved_identity
 
 
-def table_to_freeze(recipe: Recipe, data: Columns, folder: PathLike | None) -> list[keras.Variable]:
-    """The token table, or nothing if it should be trained on `data`.
+class FrozenTable(NamedTuple):
+    """A table that one fit leaves as it is, but for `free_rows`."""
+
+    weight: keras.Variable
+    free_rows: list[int]
+
+
+def table_to_freeze(recipe: Recipe, data: Columns, folder: PathLike | None) -> FrozenTable | None:
+    """`None` if all of the token table should be trained on `data`, or none of it can be.
 
     Args:
         folder: The fit's `checkpoint_dir`. A run that is resumed trains what it began with.
@@ -27,34 +36,51 @@ def table_to_freeze(recipe: Recipe, data: Columns, folder: PathLike | None) -> l
     model, learner = recipe.model, recipe.learner
     table = learner.encoder.embeddings.token_embedding.trainable_table()
     if table is None or len(data.x) >= MANY_EXAMPLES or learner.fit_record.from_scratch:
-        return []
-    if begun := folder and model.cluster.on_chief(lambda: saved_identity(folder)):
-        was_trained = dict(zip(map(id, model.weights), begun["trainable weights"], strict=False))
-        return [] if was_trained.get(id(table)) else [table]
-    return [] if _has_added_tokens(recipe, data) else [table]
+        return None
+    begun = folder and model.cluster.on_chief(lambda: saved_identity(folder))
+    if begun and "token_codes" not in begun:  # Version 0.1.0 began it, and trained every row.
+        return None
+    return FrozenTable(table, [] if learner.config.token_codes else _added_tokens(recipe, data))
 
 
-def _has_added_tokens(recipe: Recipe, data: Columns) -> bool:
-    """Whether the data has tokens that the user added, whose rows have yet to be learnt.
+def _added_tokens(recipe: Recipe, data: Columns) -> list[int]:
+    """The tokens of the data that the user added, whose rows have yet to be learnt.
 
     The characters that `fit` adds do not count: their rows start far enough apart.
     """
     if (tokenizer := recipe.learner.tokenizer) is None:
-        return False
+        return []
     if not (added := set(tokenizer.added_token_ids) - set(tokenizer.learnt_tokens.values())):
-        return False
+        return []
     rows = recipe.learner.text_task.prediction_rows(data.x.tolist())
-    return any(np.isin(each.token_ids, list(added)).any() for each in rows.encodings)
+    used = np.concatenate([each.token_ids for each in rows.encodings])
+    return np.intersect1d(list(added), used).tolist()
+
+
+class _KeepRows(keras.constraints.Constraint):
+    """After each update, puts back all the rows of a table but the free ones."""
+
+    def __init__(self, table: FrozenTable) -> None:
+        self._before = keras.ops.copy(keras.ops.convert_to_tensor(table.weight))
+        self._is_free = np.isin(np.arange(table.weight.shape[0]), table.free_rows)[:, None]
+
+    def __call__(self, weight: keras.Variable) -> Tensor:
+        return keras.ops.where(self._is_free, weight, self._before)
 
 
 @contextlib.contextmanager
-def freezing(model: DistributedModel, weights: list[keras.Variable]) -> Iterator[None]:
-    """Inside it, the model trains all that it did but `weights`."""
-    for weight in weights:
-        weight.trainable = False
-    try:
+def freezing(model: DistributedModel, table: FrozenTable | None) -> Iterator[None]:
+    """Inside it, the model trains all that it did but `table`."""
+    with contextlib.ExitStack() as undo:
+        if table and table.free_rows:
+            # A traced step holds the constraints that there were, so it is traced again.
+            undo.callback(model.trainer.forget_steps)
+            undo.callback(setattr, table.weight, "constraint", table.weight.constraint)
+            model.trainer.follow_freezing()
+            table.weight.constraint = _KeepRows(table)
+            model.trainer.forget_steps()
+        elif table:
+            undo.callback(setattr, table.weight, "trainable", True)
+            table.weight.trainable = False
         model.trainer.follow_freezing()
         yield
-    finally:
-        for weight in weights:
-            weight.trainable = True

@@ -1,6 +1,5 @@
 """What a teacher computes on a sample of the user's texts, step by step."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from keras_bert_blocks.models.task_model import TaskModel
 
 _TOKENS = 8192  # Several for each unit that is refitted, yet only seconds of a teacher's work.
 _MOST_TEXTS = 2048
+_PARTS = 8
 
 
 class Steps(NamedTuple):
@@ -68,14 +68,19 @@ class Probe:
             theirs["token_ids"] = ids[theirs["token_ids"]]
         found = teacher.encoder(theirs, return_hidden_states=True, training=False)
         self.states = list(map(self._real_rows, found["hidden_states"]))
-        # Pruning needs two layers' steps at a time. Those of all the layers could take gigabytes.
-        self.teacher_steps = functools.lru_cache(2)(self._teacher_steps)
+        self._recent_steps: dict[int, Steps] = {}
 
     def _real_rows(self, x: Tensor) -> np.ndarray:
         return _as_array(as_rows(x))[self._is_real.ravel()]
 
-    def _teacher_steps(self, layer: int) -> Steps:
-        return self.steps(self._teacher_stack, layer, self.states[layer])
+    def teacher_steps(self, layer: int) -> Steps:
+        """Pruning needs two layers' steps at a time. Those of all of them could take gigabytes."""
+        found = self._recent_steps.pop(layer, None)
+        # The older one goes before the next is computed, so that there are never three.
+        self._recent_steps = dict(list(self._recent_steps.items())[-1:])
+        found = found or self.steps(self._teacher_stack, layer, self.states[layer])
+        self._recent_steps[layer] = found
+        return found
 
     def target_sum(self, layer: int, last: int) -> np.ndarray:
         """The `summed` with which a teacher's layer would also do the work of those to `last`."""
@@ -121,7 +126,11 @@ class Probe:
         widening = network.units_and_gates if is_gated else network.intermediate_dense
         widened = apply("widened", widening, before(block.feed_forward_norm, middle))
         units, *gates = np.split(widened, 1 + is_gated, axis=1)
-        units = _as_array(get_activation(network.activation)(units)) * (gates[0] if gates else 1)
+        activation = get_activation(network.activation)
+        # In parts, since an activation such as GELU makes several copies of what it is given.
+        units = np.concatenate([_as_array(activation(x)) for x in np.array_split(units, _PARTS)])
+        if gates:
+            units *= gates[0]
         summed = apply("summed", network.output_dense, units, middle)
         output = after("output", block.feed_forward_norm, summed)
         return Steps(projected, gathered, attended, middle, widened, units, summed, output)

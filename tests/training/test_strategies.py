@@ -105,7 +105,9 @@ def test_static_batches_compile_once_and_train_alike(task):
     # XLA compiles once for each set of shapes, and this one trace admits only one.
     assert len(traces) == 1
     assert all(shape.is_fully_defined() for shape in traces[0])
-    ((specs, function, _),) = model.trainer.runner._functions.values()
+    # A tagger has also been run, to check that it reproduces its examples.
+    traced = model.trainer.runner._functions
+    ((specs, function, _),) = (traced[key] for key in traced if key[0] == "train")
     graph = function.get_concrete_function().graph
     assert all(tensor.dtype != tf.string for op in graph.get_operations() for tensor in op.outputs)
     hlo = function.experimental_get_compiler_ir(*specs)(stage="hlo")

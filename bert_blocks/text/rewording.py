@@ -11,6 +11,7 @@ from bert_blocks.text.inputs import SURROGATES, Text
 from bert_blocks.text.slips import LETTER, with_slips
 from bert_blocks.text.tokenizer import Tokenizer
 from bert_blocks.text.units import UNSPACED
+from bert_blocks.text.vectors import unit_length
 
 #: Gives the token table's rows for some ids.
 RowReader = Callable[[Sequence[int]], np.ndarray]
@@ -78,11 +79,11 @@ class Rewording:
             return {}
         candidates = self._read_rows(self._ids)
         centre = candidates.mean(axis=0)
-        candidates = _unit(candidates - centre)
+        candidates = unit_length(candidates - centre)
         wanted, found = [word for word, _ in counts.most_common(_MOST_WITH_NEIGHBOURS)], {}
         for start in range(0, len(wanted), _WORDS_AT_ONCE):
             some = wanted[start : start + _WORDS_AT_ONCE]
-            cosines = _unit(self._vectors(some) - centre) @ candidates.T
+            cosines = unit_length(self._vectors(some) - centre) @ candidates.T
             count = min(_NEIGHBOURS, len(candidates))
             nearest = np.argpartition(-cosines, count - 1)[:, :count]
             for word, row, places in zip(some, cosines, nearest, strict=True):
@@ -143,7 +144,3 @@ class Rewording:
 def _common(choices: list[str], rng: np.random.Generator) -> str:
     """Draws by Zipf's law, under which the tenth is a tenth as likely as the first."""
     return choices[int((len(choices) + 1) ** rng.random()) - 1] if choices else ""
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

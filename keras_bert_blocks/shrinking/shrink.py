@@ -25,7 +25,7 @@ from keras_bert_blocks.shrinking.student import Model, blank_like, check_is_task
 from keras_bert_blocks.shrinking.summary import Summary, compare, measure_files
 from keras_bert_blocks.shrinking.transfer_set import AugmentedData, TransferSet
 from keras_bert_blocks.training.fit_arguments import Verbosity
-from keras_bert_blocks.training.resume import saved_identity
+from keras_bert_blocks.training.resume import is_from_first_release, saved_identity
 
 _EPOCHS = 10  # Only for progress and checkpoints: together they make one pass over the data.
 # A pruned network has much to learn again, so this is ten times the rate for fine-tuning.
@@ -158,7 +158,7 @@ class Shrinking(Generic[Model]):
         """Follows the plan, unless `folder` holds a run that began with another."""
         transfer, ranking = self.transfer_set, self._ranking
         begun = folder and self.model.cluster.on_chief(lambda: saved_identity(folder))
-        is_first_release = isinstance(begun, dict) and "token_codes" not in begun
+        is_first_release = is_from_first_release(begun or None)
         if is_first_release:
             tokenizer = self.model.text_task.need_tokenizer()
             ranking = VocabularyRanking(tokenizer, transfer.texts_by_row(), fewest_texts=1)

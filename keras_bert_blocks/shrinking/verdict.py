@@ -5,10 +5,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from bert_blocks.tasks.question_answering import AnsweringTask
-from bert_blocks.tasks.shared.familiarity import unit_length
 from bert_blocks.tasks.shared.task import softmax
 from bert_blocks.tasks.shared.types import Inputs
 from bert_blocks.tasks.token_classification import TaggingTask
+from bert_blocks.text.vectors import unit_length
 from keras_bert_blocks.models.task_model import TaskModel
 
 #: By name, the teacher's figure and then the student's.

@@ -264,6 +264,11 @@ def saved_identity(folder: PathLike) -> dict[str, Any] | None:
     return None
 
 
+def is_from_first_release(identity: dict[str, Any] | None) -> bool:
+    """Whether version 0.1.0 began the run. Later ones record the config's `token_codes`."""
+    return identity is not None and "token_codes" not in identity
+
+
 def _differs(saved: object, now: object) -> bool:
     """Only what was recorded counts, since a later release may record more, as of a teacher."""
     if isinstance(saved, dict) and isinstance(now, dict) and "task" in saved:

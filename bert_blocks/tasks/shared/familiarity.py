@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bert_blocks.text.tokenizer import Tokenizer
+from bert_blocks.text.vectors import unit_length
 
 #: The name of the served output.
 OUTPUT = "familiarity"
@@ -125,7 +126,3 @@ def _spaced(distances: np.ndarray) -> np.ndarray:
     nearer = np.minimum.accumulate(level[_USUAL_THRESHOLD::-1])[:0:-1]
     further = np.maximum.accumulate(level[_USUAL_THRESHOLD:])
     return (np.concatenate([nearer, further]) + gaps).astype("float32")
-
-
-def unit_length(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)

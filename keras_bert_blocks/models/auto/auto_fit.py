@@ -37,7 +37,7 @@ from keras_bert_blocks.training.any_optimizer import peak_rate
 from keras_bert_blocks.training.data_source import Columns, DataSource
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
-from keras_bert_blocks.training.resume import saved_identity
+from keras_bert_blocks.training.resume import is_from_first_release, saved_identity
 from keras_bert_blocks.training.trainer import about_validation_data
 
 _NOTES = "auto.json"
@@ -90,7 +90,8 @@ class AutoFit:
         self.token_dropout, self.varies = 0.0, self._plan_variation()
         classes = self._classes_of(self.data)
         balance = self._plan_for_classes(head, classes) if head and head.has_classes else None
-        self.frozen = table_to_freeze(recipe, self.data, folder) if head or tags else None
+        is_old_run = is_from_first_release(begun or None)
+        self.frozen = table_to_freeze(recipe, self.data, is_old_run) if head or tags else None
         self.held_out, classes = self._hold_out(arguments, classes)
 
         self.calibrator: Calibrator | None = None

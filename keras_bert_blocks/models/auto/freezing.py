@@ -11,13 +11,11 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from bert_blocks.storage.atomic import PathLike
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.models.auto.holding_out import MANY_EXAMPLES
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.training.data_source import Columns
 from keras_bert_blocks.training.distributed_model import DistributedModel
-from keras_bert_blocks.training.resume import saved_identity
 
 
 class FrozenTable(NamedTuple):
@@ -27,18 +25,17 @@ class FrozenTable(NamedTuple):
     free_rows: list[int]
 
 
-def table_to_freeze(recipe: Recipe, data: Columns, folder: PathLike | None) -> FrozenTable | None:
+def table_to_freeze(recipe: Recipe, data: Columns, is_old_run: bool) -> FrozenTable | None:
     """`None` if all of the token table should be trained on `data`, or none of it can be.
 
     Args:
-        folder: The fit's `checkpoint_dir`. A run that is resumed trains what it began with.
+        is_old_run: Whether the fit resumes a run of version 0.1.0, which trained every row.
     """
-    model, learner = recipe.model, recipe.learner
+    learner = recipe.learner
     table = learner.encoder.embeddings.token_embedding.trainable_table()
     if table is None or len(data.x) >= MANY_EXAMPLES or learner.fit_record.from_scratch:
         return None
-    begun = folder and model.cluster.on_chief(lambda: saved_identity(folder))
-    if begun and "token_codes" not in begun:  # Version 0.1.0 began it, and trained every row.
+    if is_old_run:
         return None
     return FrozenTable(table, [] if learner.config.token_codes else _added_tokens(recipe, data))
 

@@ -75,6 +75,10 @@ class StopWhenDone(keras.callbacks.EarlyStopping):
             if is_loss or (prefix and name.startswith(prefix) and name.endswith(_SCORES)):
                 values = np.array([*past.get(name, ()), value]) * (-1 if is_loss else 1)
                 best_before = values[:-patience].max(initial=-np.inf)
-                gains.append(values[-patience:].max() - best_before > least * abs(values[0]))
+                # Dropout and slips make the training loss of a few examples jump about, and one
+                # lucky early epoch must not make a model that is still learning look finished.
+                noise = 0 if prefix else np.ptp(values[-patience:])
+                gain = values[-patience:].max() + noise - best_before
+                gains.append(gain > least * abs(values[0]))
         if gains and not any(gains) and planned / 2 <= epoch + 1 < planned:
             self.stopped_epoch, self.model.stop_training = epoch, True

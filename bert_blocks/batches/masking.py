@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.grids import Grid
 from bert_blocks.batches.rows import GlobalBatch, Nest
 from bert_blocks.batches.token_rows import PositionRows
 from bert_blocks.text.encoding import Encoding
@@ -106,5 +107,6 @@ class MaskedRows(PositionRows):
         weights = None if self.weights is None else np.full(len(positions), self.weights[row])
         return masked, positions, original.token_ids[positions], weights
 
-    def static_reads(self, global_batch: GlobalBatch) -> int:
-        return self._masker.count(self.padded_width(global_batch) or self.static_width)
+    def reads_a_row(self, grid: Grid, global_batch: GlobalBatch) -> int:
+        """Rounding can add one masked token for each further sequence in the row."""
+        return min(self._masker.count(grid.width) + grid.sequences_a_row - 1, grid.width)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bert_blocks.batches.grids import Grid, cost, round_up
 from bert_blocks.text.encoding import Encoding
 
 #: Inputs that tell a task model where each of its results lies in a packed batch.
@@ -22,46 +23,36 @@ def place(lengths: list[int], few_shapes: bool = False) -> list[tuple[int, int]]
     of the longest sequence to twice that.
     """
     longest_first = sorted(range(len(lengths)), key=lambda index: -lengths[index])
-    best, least = [(row, 0) for row in range(len(lengths))], _cost(len(lengths), max(lengths))
+    best, least = [(row, 0) for row in range(len(lengths))], cost(len(lengths), max(lengths))
     full_rows = sum(lengths) / max(lengths)
     counts = {math.ceil(full_rows * share) for share in (0.5, 0.65, 0.8, 0.9, 1, 1.1)}
     if few_shapes:
-        counts = {min(_round_up(count, 2), len(lengths)) for count in counts}
+        counts = {min(round_up(count, 2), len(lengths)) for count in counts}
     for count in sorted(counts):
         places, rows = best.copy(), [(0, row) for row in range(count)]
         for index in longest_first:  # Each sequence goes into the emptiest row.
             start, row = rows[0]
             places[index] = row, start
             heapq.heapreplace(rows, (start + lengths[index], row))
-        if (cost := _cost(count, max(rows)[0])) < least:
-            best, least = places, cost
+        if (work := cost(count, max(rows)[0])) < least:
+            best, least = places, work
     return best
 
 
-def _round_up(size: int, bits: int) -> int:
-    """Rounds up to a number with that many significant bits."""
-    step = 1 << max(size.bit_length() - bits, 0)
-    return -(-size // step) * step
-
-
 def _in_rows(lengths: list[int], rows: list[int]) -> list[tuple[int, int]]:
-    ends, places = [0] * len(rows), []
+    ends, places = [0] * (max(rows) + 1), []
     for row, length in zip(rows, lengths, strict=True):
         places.append((row, ends[row]))
         ends[row] += length
     return places
 
 
-def _cost(rows: int, width: int) -> float:
-    # At about 1,000 positions, a small model's attention costs as much as all the rest.
-    return rows * width * (1 + width / 1000)
-
-
 def pack(
     encodings: list[Encoding],
     reads: Sequence[np.ndarray] | None,
-    width: int | None = None,
     rows: list[int] | None = None,
+    grid: Grid | None = None,
+    reads_a_row: int = 1,
     few_shapes: bool = False,
 ) -> Packed:
     """Packs a batch.
@@ -69,19 +60,20 @@ def pack(
     Args:
         encodings: The sequences.
         reads: For each sequence, the positions whose last hidden state is wanted; `None` for all.
-        width: If given, each sequence gets a row of this width to itself, so the shape is static.
         rows: If given, the row of each sequence.
+        grid: If given, the shape to fill. Its `deal` gives the `rows`.
+        reads_a_row: The fewest positions that each row of `read_positions` has room for.
         few_shapes: Whether to round the sizes up. CPU kernels are generated anew for each shape,
             which takes a small model longer than the padding does.
     """
     lengths = [len(encoding) for encoding in encodings]
-    if width is None:
-        places = place(lengths, few_shapes) if rows is None else _in_rows(lengths, rows)
+    places = place(lengths, few_shapes) if rows is None else _in_rows(lengths, rows)
+    if grid is None:
+        row_count = max(row for row, _ in places) + 1
         width = max(start + length for (_, start), length in zip(places, lengths, strict=True))
-        width = _round_up(width, 5) if few_shapes else width
+        width = round_up(width, 5) if few_shapes else width
     else:
-        places = [(row, 0) for row in range(len(encodings))]
-    row_count = max(row for row, _ in places) + 1
+        row_count, width = grid.rows, grid.width
 
     names = ("token_ids", "segment_ids", "position_ids", "sequence_ids", "padding_mask")
     inputs = {name: np.zeros((row_count, width), "int32") for name in names}
@@ -103,7 +95,7 @@ def pack(
     for (row, _), positions in zip(places, reads, strict=True):
         slots.append(taken[row] + np.arange(len(positions)))
         taken[row] += len(positions)
-    read_positions = np.zeros((row_count, max(*taken, 1)), "int32")
+    read_positions = np.zeros((row_count, max(*taken, reads_a_row)), "int32")
     for (row, start), positions, slot in zip(places, reads, slots, strict=True):
         read_positions[row, slot] = start + positions
     return {**inputs, "read_positions": read_positions}, [

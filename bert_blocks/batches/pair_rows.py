@@ -5,7 +5,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, checksum, fill, power_of_two
+from bert_blocks.batches.grids import Grid, Load, power_of_two
+from bert_blocks.batches.rows import (
+    Batch,
+    GlobalBatch,
+    Nest,
+    at_least_one,
+    checksum,
+    fill,
+    repeat_first,
+)
 from bert_blocks.batches.token_rows import SequenceRows
 from bert_blocks.text.encoding import Encoding
 
@@ -40,8 +49,32 @@ class PairRows(SequenceRows):
         negatives = [negative for row in rows for negative in self.negatives[row]]
         return [self.seconds[row] for row in rows] + negatives
 
-    def _longest(self, rows: np.ndarray) -> int:
-        return max(super()._longest(rows), *map(len, self._passages(rows)))
+    def _others(self, rows: np.ndarray, global_batch: GlobalBatch) -> list[Encoding]:
+        """The texts that those of `rows` are compared with."""
+        if self.targets is not None:
+            return [self.seconds[row] for row in rows]
+        return list({_key(each): each for each in self._passages(global_batch.indices)}.values())
+
+    def _sequence_count(self, global_batch: GlobalBatch, negatives: int) -> int:
+        """The sequences of one replica's static batch, if each row has that many negatives."""
+        size = global_batch.size or 1
+        if self.targets is not None:
+            return 2 * size
+        return size + size * global_batch.replica_count * (1 + negatives)
+
+    def sequence_lengths(self, rows: np.ndarray, global_batch: GlobalBatch) -> list[int]:
+        return [*self.lengths[rows].tolist(), *map(len, self._others(rows, global_batch))]
+
+    def load(self, shares: list[np.ndarray], global_batch: GlobalBatch) -> Load:
+        """One row with many negatives does not enlarge the batches that it is not in."""
+        most = max(len(self.negatives[row]) for row in global_batch.indices)
+        negatives = min(power_of_two(1 + most) - 1, self._most_negatives)
+        sequences = self._sequence_count(global_batch, negatives)
+        return super().load(shares, global_batch)._replace(sequences=sequences)
+
+    def roomy_grid(self, global_batch: GlobalBatch) -> Grid:
+        sequences = self._sequence_count(global_batch, self._most_negatives)
+        return Grid(sequences, self.widest(global_batch), sequences)
 
     @functools.cached_property
     def _matches(self) -> dict[bytes, set[bytes]]:
@@ -53,38 +86,32 @@ class PairRows(SequenceRows):
 
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
         rows, real = fill(indices, global_batch)
+        own, grid = at_least_one(indices, global_batch), global_batch.grid
+        others = self._others(own, global_batch)
+        encodings = [self.encodings[row] for row in own] + others
+        x = self._sequence_inputs(own, encodings, global_batch)
+        x["read_index"] = repeat_first(x["read_index"], grid.sequences if grid else 0)
+        first, second = np.split(np.arange(len(encodings), dtype="int32"), [len(own)])
+        x["first"] = repeat_first(first, len(rows))
         if self.targets is None:
-            others, y, competes = self._candidates(rows, global_batch)
+            x["candidates"] = repeat_first(second, grid.sequences - len(rows) if grid else 0)
+            y, x["competes"] = self._contest(rows, others, len(x["candidates"]))
         else:
-            others, y = [self.seconds[row] for row in rows], self.targets[rows]
-        encodings = [self.encodings[row] for row in rows] + others
-        x = self._sequence_inputs(encodings, global_batch)
-        x["first"], second = np.split(np.arange(len(encodings), dtype="int32"), [len(rows)])
-        if self.targets is None:
-            x |= {"candidates": second, "competes": competes}
-        else:
-            x["second"] = second
+            y, x["second"] = self.targets[rows], repeat_first(second, len(rows))
         return Batch(x, y, None if self.weights is None else self.weights[rows], real)
 
-    def _candidates(
-        self, rows: np.ndarray, global_batch: GlobalBatch
-    ) -> tuple[list[Encoding], np.ndarray, np.ndarray]:
-        """The candidates, each row's partner among them, and which of them compete with it."""
-        passages = {_key(passage): passage for passage in self._passages(global_batch.indices)}
-        places = {key: place for place, key in enumerate(passages)}
+    def _contest(
+        self, rows: np.ndarray, candidates: list[Encoding], room: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's partner among the candidates, and which of them compete with it."""
+        places = {_key(candidate): place for place, candidate in enumerate(candidates)}
         partners = np.array([places[_key(self.seconds[row])] for row in rows], "int32")
-        per_row = 1 + self._most_negatives
-        if global_batch.bucketed:  # One row with many negatives need not enlarge every batch.
-            most = max(len(self.negatives[row]) for row in global_batch.indices)
-            per_row = min(per_row, power_of_two(1 + most))
-        size = (global_batch.size or 0) * global_batch.replica_count * per_row
-        filler = [self.seconds[global_batch.indices[0]]] * (size - len(passages))
-        competes = np.zeros((len(rows), len(passages) + len(filler)), "int32")
+        competes = np.zeros((len(rows), room), "int32")
         for place, row in enumerate(rows):
             matches = self._matches[_key(self.encodings[row])]
-            competes[place, : len(passages)] = [key not in matches for key in passages]
+            competes[place, : len(places)] = [key not in matches for key in places]
             competes[place, partners[place]] = 1
-        return [*passages.values(), *filler], partners, competes
+        return partners, competes
 
     def fingerprint(self) -> int:
         passages = (passage.token_ids for passage in self._passages(range(len(self))))

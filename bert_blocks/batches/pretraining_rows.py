@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, checksum, fill
+from bert_blocks.batches.rows import (
+    Batch,
+    GlobalBatch,
+    Nest,
+    at_least_one,
+    checksum,
+    fill,
+    repeat_first,
+)
 from bert_blocks.batches.token_rows import PositionRows, TokenRows, end_to_end
 
 #: A span's later tokens all count as this far from its start.
@@ -37,9 +45,13 @@ class PretrainingRows(TokenRows):
         self.tokens.few_shapes = self.few_shapes
         self.tokens.fit_static_width(limit, streamed)
 
+    def widest(self, global_batch: GlobalBatch) -> int:
+        return self.tokens.widest(global_batch)
+
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
         rows, real = fill(indices, global_batch)
-        examples = (self.tokens.example(row, global_batch) for row in rows)
+        own, grid = at_least_one(indices, global_batch), global_batch.grid
+        examples = (self.tokens.example(row, global_batch) for row in own)
         encodings, reads, targets, weights = zip(*examples, strict=True)
         # Each row reads its first token, its masked ones, and any tokens before and after those.
         groups, offsets = [], []
@@ -49,13 +61,14 @@ class PretrainingRows(TokenRows):
             groups.append([np.zeros(1, "int32"), positions, *ends])
             if ends:
                 offsets.append(np.clip(positions - ends[0] - 1, 0, LONGEST_SPAN - 1))
-        most = max(self.tokens.static_reads(global_batch), 1)
+        most = self.tokens.reads_a_row(grid, global_batch) if grid else 0
         per_mask, joined = len(groups[0]) - 1, list(map(np.concatenate, groups))
-        room = 1 + most * per_mask
-        x, found = self.tokens.pack_reads(rows, list(encodings), joined, global_batch, room)
+        room = grid.room(1) + most * per_mask if grid else 1
+        x, found = self.tokens.pack(own, list(encodings), joined, global_batch, room)
         count = sum(len(group[1]) for group in groups[: len(indices)])
-        total = global_batch.size * most if global_batch.size else max(count, 1)
-        x["first_index"] = np.array([index[0] for index in found], "int32")
+        total = grid.rows * most if grid else max(count, 1)
+        firsts = np.array([index[0] for index in found], "int32")
+        x["first_index"] = repeat_first(firsts, len(rows))
         columns = zip(*(np.split(index[1:], per_mask) for index in found), strict=True)
         named = dict(zip(("read_index", "before_index", "after_index"), columns, strict=False))
         for name, parts in (named | ({"span_offsets": offsets} if offsets else {})).items():
@@ -112,7 +125,7 @@ class PermutedRows(PretrainingRows):
         if self.tokens.reads is None and not self.tokens.has_targets:
             return batch
         x["order"] = np.zeros_like(x["token_ids"])
-        for first, row in zip(x["first_index"], fill(indices, global_batch)[0], strict=True):
+        for first, row in zip(x["first_index"], at_least_one(indices, global_batch), strict=False):
             encoding, positions, targets, _ = self.tokens.example(row, global_batch)
             line = first // x["read_positions"].shape[1]
             places = line, x["read_positions"].flat[first] + positions

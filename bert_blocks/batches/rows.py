@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bert_blocks import checks
+from bert_blocks.batches.grids import Grid, Load
 
 #: An array or a tensor, or dicts, lists and tuples of them. Only the caller knows the structure.
 Nest: TypeAlias = Any
+_SAMPLED_ROWS = 16_384
 
 
 class Batch(NamedTuple):
@@ -40,8 +42,8 @@ class GlobalBatch(NamedTuple):
     batch_size: int = 1
     #: Whether this one batch is all of the data.
     is_alone: bool = False
-    #: With `size`: whether to pad to a power of two that holds this batch, not to the longest text.
-    bucketed: bool = False
+    #: With `size`: the shape that each replica's sequences are packed into.
+    grid: Grid | None = None
     #: Each local replica's rows, if every worker has drawn its own.
     shares: list[np.ndarray] | None = None
 
@@ -69,6 +71,14 @@ class Rows:
     def token_count(self, indices: np.ndarray) -> float:
         """The tokens that the model reads for these rows, or infinity if that is not known."""
         return math.inf if self.lengths is None else int(self.lengths[indices].sum())
+
+    def load(self, shares: list[np.ndarray], global_batch: GlobalBatch) -> Load:
+        """For `ragged` rows: what a step needs of a grid. `shares` has every replica's rows."""
+        raise NotImplementedError
+
+    def roomy_grid(self, global_batch: GlobalBatch) -> Grid:
+        """For `ragged` rows: a grid that holds any step of this size."""
+        raise NotImplementedError
 
     def for_pass(self, seed: tuple[int, ...]) -> "Rows":
         """The rows for one pass over the data. They may differ from these, but not in number."""
@@ -143,6 +153,12 @@ class Batcher:
             return batch
         raise ValueError("There are no examples: `x` is empty.")
 
+    def sample(self, passes: int = 1) -> list[GlobalBatch]:
+        """Batches like those of so many passes, without using them up."""
+        enough = math.ceil(sample_length(self.batch_size) / 2 / (self._pass_length(False) or 1))
+        batches = map(self.one_pass, range(max(min(passes, enough), 1)))
+        return thinned(itertools.chain.from_iterable(batches))
+
     def _repeat(self) -> Iterator[GlobalBatch]:
         for number in self._passes:
             batch = None
@@ -201,19 +217,37 @@ class MixedBatcher(Batcher):
         return {**main, **super().identity(), "unlabelled examples": extra["examples"]}
 
 
-def power_of_two(size: int) -> int:
-    """The smallest power of two that is at least `size`."""
-    return 1 << int(size - 1).bit_length()
+def at_least_one(indices: np.ndarray, global_batch: GlobalBatch) -> np.ndarray:
+    """An empty share borrows a row as filler, since many kernels fail on an empty batch."""
+    return indices if len(indices) else global_batch.indices[:1]
 
 
 def fill(indices: np.ndarray, global_batch: GlobalBatch) -> tuple[np.ndarray, np.ndarray]:
-    """Repeats a row until the batch has its size, and marks the real ones.
+    """Repeats a share's first row until the batch has its size, and marks the real ones."""
+    rows = repeat_first(at_least_one(indices, global_batch), global_batch.size or 1)
+    return rows, np.arange(len(rows)) < len(indices)
 
-    An empty share gets one such row too, since many kernels fail on an empty batch.
-    """
-    size = global_batch.size or max(len(indices), 1)
-    filler = np.full(size - len(indices), global_batch.indices[0])
-    return np.concatenate([indices, filler]), np.arange(size) < len(indices)
+
+def repeat_first(array: np.ndarray, size: int) -> np.ndarray:
+    """Lengthens `array` to at least `size` with copies of its first entry."""
+    return np.concatenate([array, array[:1].repeat(max(size - len(array), 0), axis=0)])
+
+
+def thinned(batches: Iterable[GlobalBatch]) -> list[GlobalBatch]:
+    """An evenly spaced sample of the batches, which starts with the first."""
+    sample: list[GlobalBatch] = []
+    stride = 1
+    for number, batch in enumerate(batches):
+        if number % stride == 0:
+            sample.append(batch)
+        if len(sample) > sample_length(batch.batch_size):
+            sample, stride = sample[::2], 2 * stride
+    return sample
+
+
+def sample_length(batch_size: int) -> int:
+    """How many batches are enough to plan shapes on, and still take no time."""
+    return min(max(_SAMPLED_ROWS // batch_size, 16), 512)
 
 
 def map_arrays(function: Callable[..., Nest], nest: Nest, *others: Nest) -> Nest:

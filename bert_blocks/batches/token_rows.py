@@ -6,22 +6,29 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from bert_blocks.batches.grids import (
+    NARROWEST_FOR_ONE_BATCH,
+    WIDTH_STEP,
+    Grid,
+    Load,
+    multiple_of,
+    power_of_two,
+)
 from bert_blocks.batches.packing import Packed, pack
 from bert_blocks.batches.rows import (
     Batch,
     GlobalBatch,
     Nest,
     Rows,
+    at_least_one,
     checksum,
     fill,
     map_arrays,
-    power_of_two,
+    repeat_first,
     take_rows,
 )
 from bert_blocks.text.encoding import Encoding, pad
 
-_WIDTH_STEP = 8  # Accelerators like multiples of 8.
-_NARROWEST_BUCKET = 16
 #: The input whose presence makes a model return `{"output": ..., "summary": ...}`.
 WITH_SUMMARY = "with_summary"
 #: For each sequence, the positions whose states the head reads. `None` stands for all of them.
@@ -68,25 +75,39 @@ class TokenRows(Rows):
         self.owners = np.arange(len(encodings)) if owners is None else owners
         self.combine = combine or (lambda example, results: results[0])
         self.truth = truth
+        #: No sequence is longer, in any pass or any later part of a stream.
         self.static_width = int(self.lengths.max(initial=1))
         self.streamed = False
         self._width_limit = 0
 
     def fit_static_width(self, limit: int, streamed: bool) -> None:
-        """Sets the width of static batches. A stream's later batches may need all of `limit`."""
+        """Bounds the width of static batches. A stream's later batches may need all of `limit`."""
         self.streamed, self._width_limit = streamed, limit
-        if streamed and self.encodings and self.encodings[0].padding_mask is not None:
-            self.static_width = max(self.given_lengths)  # The user has chosen a padded length.
-        else:
-            rounded = -(-self.static_width // _WIDTH_STEP) * _WIDTH_STEP
-            self.static_width = max(self.static_width, limit if streamed else min(rounded, limit))
+        rounded = multiple_of(WIDTH_STEP, self.static_width)
+        self.static_width = max(self.static_width, limit if streamed else min(rounded, limit))
 
-    def padded_width(self, global_batch: GlobalBatch) -> int | None:
-        """The width of every row in a static batch, or `None` if sequences are packed."""
-        if not (global_batch.size and global_batch.bucketed):
-            return global_batch.size and self.static_width
-        bucket = power_of_two(max(self._longest(global_batch.indices), _NARROWEST_BUCKET))
+    def widest(self, global_batch: GlobalBatch) -> int:
+        """The most tokens that a sequence may have, for shapes that must not depend on the batch.
+
+        Calls on a few texts share their shapes, so one such batch's own texts do not decide it.
+        """
+        if not global_batch.is_alone:
+            return self.static_width
+        bucket = power_of_two(max(self.static_width, NARROWEST_FOR_ONE_BATCH))
         return min(bucket, max(self.static_width, self._width_limit))
+
+    def sequence_lengths(self, rows: np.ndarray, global_batch: GlobalBatch) -> list[int]:
+        """The room that each sequence takes, in the order in which `collate` packs them."""
+        return self.lengths[rows].tolist()
+
+    def load(self, shares: list[np.ndarray], global_batch: GlobalBatch) -> Load:
+        rows = (at_least_one(share, global_batch) for share in shares)
+        lengths = [self.sequence_lengths(each, global_batch) for each in rows]
+        return Load(global_batch.size or 1, lengths)
+
+    def roomy_grid(self, global_batch: GlobalBatch) -> Grid:
+        size = global_batch.size or 1
+        return Grid(size, self.widest(global_batch), size)
 
     def for_pass(self, seed: tuple[int, ...]) -> "TokenRows":
         if self.vary is None:
@@ -100,9 +121,6 @@ class TokenRows(Rows):
         """The examples that need more rows, fewer rows or wider ones in `varied` than here."""
         recounted = np.flatnonzero(np.bincount(self.owners) != np.bincount(varied.owners))
         return np.union1d(recounted, varied.owners[varied.lengths > self.static_width])
-
-    def _longest(self, rows: np.ndarray) -> int:
-        return int(self.lengths[rows].max())
 
     def weigh(self, example_weights: np.ndarray | None) -> None:
         """Gives rows that were made without targets their examples' weights."""
@@ -118,8 +136,22 @@ class TokenRows(Rows):
         """Splits a value for each row into an array for each example."""
         return np.split(np.asarray(values), np.flatnonzero(np.diff(self.owners)) + 1)
 
-    def pack(self, encodings: list[Encoding], reads: Reads, global_batch: GlobalBatch) -> Packed:
-        return pack(encodings, reads, self.padded_width(global_batch), few_shapes=self.few_shapes)
+    def deal(self, rows: np.ndarray, global_batch: GlobalBatch) -> list[int] | None:
+        """The row of the step's grid that each sequence goes in, if the step has a grid."""
+        grid = global_batch.grid
+        return None if grid is None else grid.deal(self.sequence_lengths(rows, global_batch))
+
+    def pack(
+        self,
+        rows: np.ndarray,
+        encodings: list[Encoding],
+        reads: Reads,
+        global_batch: GlobalBatch,
+        reads_a_row: int = 1,
+    ) -> Packed:
+        """Packs the `encodings` of these `rows`, which leave out filler: that takes no room."""
+        dealt, grid = self.deal(rows, global_batch), global_batch.grid
+        return pack(encodings, reads, dealt, grid, reads_a_row, self.few_shapes)
 
     def _after_token_dropout(self, row: int, global_batch: GlobalBatch) -> Encoding:
         if not self.token_dropout:
@@ -131,13 +163,16 @@ class TokenRows(Rows):
     def _inputs(self, rows: np.ndarray, global_batch: GlobalBatch) -> dict[str, np.ndarray]:
         encodings = [self._after_token_dropout(row, global_batch) for row in rows]
         summaries = np.array([[len(each) - 1] for each in encodings]) * self.summary_is_last
-        x, found = self.pack(encodings, list(summaries), global_batch)
+        room = global_batch.grid.room(1) if global_batch.grid else 1
+        x, found = self.pack(rows, encodings, list(summaries), global_batch, room)
         return {**x, "read_index": np.concatenate(found, dtype="int32")}
 
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
         rows, real = fill(indices, global_batch)
         y, weights = take_rows((self.targets, self.weights), rows)
-        return Batch(self._inputs(rows, global_batch), y, weights, real)
+        x = self._inputs(at_least_one(indices, global_batch), global_batch)
+        x["read_index"] = repeat_first(x["read_index"], len(rows))
+        return Batch(x, y, weights, real)
 
     def from_full_output(self, row: int, output: Nest) -> Nest:
         """Turns the model's output for one unpacked row into what `unbatch` would give."""
@@ -163,16 +198,16 @@ class SequenceRows(TokenRows):
 
     def _inputs(self, rows: np.ndarray, global_batch: GlobalBatch) -> dict[str, np.ndarray]:
         encodings = [self._after_token_dropout(row, global_batch) for row in rows]
-        return self._sequence_inputs(encodings, global_batch)
+        return self._sequence_inputs(rows, encodings, global_batch)
 
     def _sequence_inputs(
-        self, encodings: list[Encoding], global_batch: GlobalBatch
+        self, rows: np.ndarray, encodings: list[Encoding], global_batch: GlobalBatch
     ) -> dict[str, np.ndarray]:
-        x, found = self.pack(encodings, None, global_batch)
+        x, found = self.pack(rows, encodings, None, global_batch)
         for index, encoding in zip(found, encodings, strict=True):
             if encoding.padding_mask is not None:
                 index[encoding.padding_mask == 0] = -1
-        index = pad(found, -1, self.padded_width(global_batch))
+        index = pad(found, -1, global_batch.grid.width if global_batch.grid else None)
         return {**x, "read_index": index.astype("int32")}
 
 
@@ -211,44 +246,22 @@ class PositionRows(TokenRows):
         reads, targets, weights = (column and column[row] for column in columns)
         return self.encodings[row], reads, targets, weights
 
-    def static_reads(self, global_batch: GlobalBatch) -> int:
-        """How many reads every row of a static batch has room for."""
-        width = self.padded_width(global_batch) or self.static_width
+    def reads_a_row(self, grid: Grid, global_batch: GlobalBatch) -> int:
+        """The most positions that can be read in one row of the grid."""
         if self.streamed or self.reads is None:
-            return width
-        if global_batch.bucketed and global_batch.is_alone:
-            return power_of_two(self.most_reads)
-        return min(self.most_reads, width) if global_batch.bucketed else self.most_reads
-
-    def _pack_rows(
-        self, rows: np.ndarray, encodings: list[Encoding], reads: Reads, global_batch: GlobalBatch
-    ) -> Packed:
-        return self.pack(encodings, reads, global_batch)
-
-    def pack_reads(
-        self,
-        rows: np.ndarray,
-        encodings: list[Encoding],
-        reads: Reads,
-        global_batch: GlobalBatch,
-        most: int,
-    ) -> Packed:
-        """Packs the rows' `encodings`. In a static batch, every row has room for `most` reads."""
-        x, found = self._pack_rows(rows, encodings, reads, global_batch)
-        if global_batch.size and reads is not None:
-            x["read_positions"] = pad(list(x["read_positions"]), 0, most)
-            found = [row * most + np.arange(len(index)) for row, index in enumerate(found)]
-        return x, found
+            return grid.width
+        most = max(self.most_reads, 1)
+        return grid.room(power_of_two(most) if global_batch.is_alone else most)
 
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
-        rows, _ = fill(indices, global_batch)
+        rows, grid = at_least_one(indices, global_batch), global_batch.grid
         examples = (self.example(row, global_batch) for row in rows)
         encodings, positions, targets, weights = zip(*examples, strict=True)
         reads = None if positions[0] is None else positions
-        most = max(self.static_reads(global_batch), 1)
-        x, found = self.pack_reads(rows, list(encodings), reads, global_batch, most)
+        room = self.reads_a_row(grid, global_batch) if grid else 1
+        x, found = self.pack(rows, list(encodings), reads, global_batch, room)
         count = sum(map(len, found[: len(indices)]))
-        total = global_batch.size * most if global_batch.size else max(count, 1)
+        total = grid.rows * room if grid else max(count, 1)
         index, y, sample_weight = (
             end_to_end(each, count, total) for each in (found, targets, weights)
         )
@@ -285,16 +298,34 @@ class SourceRows(PositionRows):
 
     def fit_static_width(self, limit: int, streamed: bool) -> None:
         super().fit_static_width(limit, streamed)
-        self.sources.few_shapes = self.few_shapes
         self.sources.fit_static_width(limit, streamed)
 
-    def _pack_rows(
-        self, rows: np.ndarray, encodings: list[Encoding], reads: Reads, global_batch: GlobalBatch
+    def widest(self, global_batch: GlobalBatch) -> int:
+        return max(super().widest(global_batch), self.sources.widest(global_batch))
+
+    def sequence_lengths(self, rows: np.ndarray, global_batch: GlobalBatch) -> list[int]:
+        """A row that holds the longer of each source and its target holds either side."""
+        return np.maximum(self.lengths[rows], self.sources.lengths[rows]).tolist()
+
+    def _decoder_grid(self, grid: Grid, global_batch: GlobalBatch) -> Grid:
+        return grid._replace(width=grid.room(super().widest(global_batch)))
+
+    def reads_a_row(self, grid: Grid, global_batch: GlobalBatch) -> int:
+        return super().reads_a_row(self._decoder_grid(grid, global_batch), global_batch)
+
+    def pack(
+        self,
+        rows: np.ndarray,
+        encodings: list[Encoding],
+        reads: Reads,
+        global_batch: GlobalBatch,
+        reads_a_row: int = 1,
     ) -> Packed:
-        sources = [self.sources.encodings[row] for row in rows]
-        source, places = self.sources.pack(sources, None, global_batch)
+        sources, grid = [self.sources.encodings[row] for row in rows], global_batch.grid
+        source, places = super().pack(rows, sources, None, global_batch)
         shared_rows = [int(index[0]) // source["token_ids"].shape[1] for index in places]
-        x, found = pack(encodings, reads, self.padded_width(global_batch), shared_rows)
+        grid = self._decoder_grid(grid, global_batch) if grid else None
+        x, found = pack(encodings, reads, shared_rows, grid, reads_a_row)
         read = {name: x.pop(name) for name in ("read_positions",) if name in x}
         return source | read | {f"decoder_{name}": values for name, values in x.items()}, found
 
@@ -315,6 +346,12 @@ class WrappedRows(Rows):
 
     def example_count(self) -> int:
         return self.rows.example_count()
+
+    def load(self, shares: list[np.ndarray], global_batch: GlobalBatch) -> Load:
+        return self.rows.load(shares, global_batch)
+
+    def roomy_grid(self, global_batch: GlobalBatch) -> Grid:
+        return self.rows.roomy_grid(global_batch)
 
     def fingerprint(self) -> int:
         return self.rows.fingerprint()

@@ -173,6 +173,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--sequence-length", type=int, metavar="N", help="give a .tflite file this fixed length")
     add("--samples", metavar="FILE", help="texts like the real ones, to calibrate and check on")
+    add = command("check", "Test this machine's GPUs or TPU against its CPU, with no download.")
+    add("--tpu", metavar="NAME", help='on TensorFlow: "local" on a TPU VM, or a name or address')
     add = command("demo", "Write a web page that runs a .tflite file in the browser.")
     add("model", help="a .tflite file that takes text, or with --serve, a page's folder")
     add("-o", "--output", metavar="FOLDER", help="default: NAME-demo, beside the file")

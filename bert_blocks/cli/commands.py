@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import importlib.util
 import io
 import itertools
 import json
@@ -59,6 +60,9 @@ def _with_keras() -> ModuleType:
     On some CPUs it also prints notices whatever the log level, so standard error is silenced.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    installed = list(filter(importlib.util.find_spec, ("tensorflow", "jax", "torch")))
+    if installed and "tensorflow" not in installed:  # Keras would try TensorFlow all the same.
+        os.environ.setdefault("KERAS_BACKEND", installed[0])
     try:
         with quiet():
             from bert_blocks.cli import keras_commands
@@ -168,5 +172,6 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace, TextIO], None]] = {
     "evaluate": _evaluate,
     "predict": _predict,
     "export": lambda *arguments: _with_keras().export(*arguments),
+    "check": lambda *arguments: _with_keras().check(*arguments),
     "demo": _demo,
 }

@@ -23,6 +23,8 @@ from keras_bert_blocks.checkpoints.writer import check_folder, check_heads
 from keras_bert_blocks.export.portable import as_exportable
 from keras_bert_blocks.export.saved_model import export_saved_model
 from keras_bert_blocks.export.tflite.exporting import export_tflite
+from keras_bert_blocks.hardware.check import HardwareCheck
+from keras_bert_blocks.hardware.devices import find_devices, versions
 from keras_bert_blocks.models.task_model import TaskModel
 from keras_bert_blocks.shrinking.shrink import Shrinking
 from keras_bert_blocks.training.strategy import get_strategy
@@ -197,3 +199,22 @@ def export(arguments: argparse.Namespace, results: TextIO) -> None:
         json.dumps(dataclasses.asdict(report), default=str) if arguments.json else report,
         file=results,
     )
+
+
+def check(arguments: argparse.Namespace, results: TextIO) -> None:
+    """The table grows a row at a time, since a device that is set up wrongly may hang."""
+    devices, findings = find_devices(arguments.tpu), []
+    table = sys.stderr if arguments.json else results
+    print(", ".join(f"{name} {version}" for name, version in versions().items()), file=table)
+    for finding in HardwareCheck(devices).run():
+        findings.append(finding)
+        verdict = "ok" if finding.passed else "FAILED"
+        print(f"{finding.check:31} {verdict:7} {finding.detail}", file=table, flush=True)
+        if finding.remedy:
+            print(f"  {finding.remedy}", file=table, flush=True)
+    if arguments.json:
+        show(
+            {"versions": versions(), "checks": [x._asdict() for x in findings]}, arguments, results
+        )
+    if failed := sum(not finding.passed for finding in findings):
+        raise OSError(f"{failed} of {len(findings)} checks failed.")

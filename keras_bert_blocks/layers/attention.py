@@ -25,7 +25,8 @@ from keras_bert_blocks.layers.rotary import rotate
 from keras_bert_blocks.layers.scoring import Scorer, join_heads
 from keras_bert_blocks.layers.variants.distances import RelativeScorer
 from keras_bert_blocks.layers.variants.folded import FoldedScorer
-from keras_bert_blocks.layers.variants.tiles import TiledScorer
+from keras_bert_blocks.layers.variants.fused import FusedScorer, can_fuse
+from keras_bert_blocks.layers.variants.tiles import TiledScorer, is_short
 
 
 @serializable
@@ -139,8 +140,9 @@ class MultiHeadSelfAttention(TracedBlock):
             causal=self.causal,
             window=self.attention_window,
         )
-        needs_all_scores = return_attention_scores or attention_mask is not None
-        scorer = self._choose_scorer(needs_all_scores, few_outputs, cache, distances, training)
+        scorer = self._choose_scorer(
+            visibility, return_attention_scores, few_outputs, cache, distances, training
+        )
 
         # Project, rotate, extend the cache, score, output.
         query, key, value = scorer.project(inputs, output_positions)
@@ -161,13 +163,14 @@ class MultiHeadSelfAttention(TracedBlock):
 
     def _choose_scorer(
         self,
-        needs_all_scores: bool,
+        visibility: Visibility,
+        returns_weights: bool,
         few_outputs: bool,
         cache: KeyValueCache | None,
         distances: Tensor | None,
         training: bool | None,
     ) -> Scorer:
-        """Tiles and folding give the plain scorer's results for less, where a call allows them."""
+        """The other scorers give the plain one's results for less, where a call allows them."""
         dropout = functools.partial(self.weights_dropout, training=training)
         parts = (self.query_key_value, self.num_heads, dropout)
         if distances is not None:
@@ -176,11 +179,18 @@ class MultiHeadSelfAttention(TracedBlock):
             return Scorer(*parts)
         # Models with a window or rotary positions are made for long rows, where tiles pay. Others
         # stop at a few hundred tokens, and keep the simpler graph.
-        if self.attention_window or self.rotary_base:
-            return Scorer(*parts) if needs_all_scores else TiledScorer(*parts, training)
-        if few_outputs and FoldedScorer.can_fold(self.query_key_value):
+        is_made_for_long_rows = self.attention_window or self.rotary_base
+        fuses = not returns_weights and can_fuse(self.dropout, training)
+        may_tile = not returns_weights and visibility.attention_mask is None
+        if is_made_for_long_rows and may_tile and not (fuses and is_short(visibility)):
+            return TiledScorer(*parts, training)
+        if (
+            few_outputs
+            and not is_made_for_long_rows
+            and FoldedScorer.can_fold(self.query_key_value)
+        ):
             return FoldedScorer(*parts)
-        return Scorer(*parts)
+        return FusedScorer(*parts) if fuses else Scorer(*parts)
 
 
 def _rotary_positions(

@@ -19,6 +19,7 @@ Activation = str | Callable[[Tensor], Tensor] | None
 T = TypeVar("T")
 AnyLayer = TypeVar("AnyLayer", bound=keras.Layer)
 _about_to_load = contextvars.ContextVar("about_to_load", default=False)
+_values_unread = contextvars.ContextVar("values_unread", default=False)
 
 
 def serializable(cls: type[T]) -> type[T]:
@@ -130,8 +131,20 @@ def width_of(shape: Shape) -> int:
     return shape[-1]
 
 
+@contextlib.contextmanager
+def values_unread() -> Iterator[None]:
+    """Inside it, layers do not check their inputs' values, as when a graph is traced."""
+    token = _values_unread.set(True)
+    try:
+        yield
+    finally:
+        _values_unread.reset(token)
+
+
 def known_values(x: Tensor) -> np.ndarray | None:
     """A tensor's values, or `None` if it is being traced and has none yet."""
+    if _values_unread.get():
+        return None
     try:
         return ops.convert_to_numpy(x)
     except (TypeError, AttributeError, NotImplementedError, RuntimeError):

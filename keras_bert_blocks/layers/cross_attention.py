@@ -25,6 +25,7 @@ from keras_bert_blocks.layers.scoring import (
     mix_values,
     split_heads,
 )
+from keras_bert_blocks.layers.variants.fused import attend_fused, can_fuse
 
 
 @serializable
@@ -91,8 +92,11 @@ class CrossAttention(TracedBlock):
             context_mask = first_given(context_mask, cached_mask(cache, context, context_mask))
         query, key, value = self._project(inputs, context, cache or KeyValueCache())
         mask = all_of(real_keys(context_mask), attention_mask)
-        weights = masked_softmax(dot_products(query, key), mask)
-        mixed = mix_values(self.weights_dropout(weights, training=training), value)
+        if cache is None and not return_attention_scores and can_fuse(self.dropout, training):
+            mixed, weights = attend_fused(query, key, value, mask), None
+        else:
+            weights = masked_softmax(dot_products(query, key), mask)
+            mixed = mix_values(self.weights_dropout(weights, training=training), value)
         outputs = join_heads(mixed, self.num_heads, self.output_dense)
         outputs = shaped_like(as_rows(outputs), inputs)  # Each beam gets its own row back.
         return (outputs, weights) if return_attention_scores else outputs

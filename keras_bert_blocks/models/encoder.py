@@ -32,6 +32,7 @@ from keras_bert_blocks.layers.stack import Stack, StackOutputs
 from keras_bert_blocks.layers.transformer_decoder import DecoderEmbeddings, TransformerDecoder
 from keras_bert_blocks.layers.variants.mobilebert import TrigramEmbeddings
 from keras_bert_blocks.models.outline import outline
+from keras_bert_blocks.training.backends import agree_before_building
 from keras_bert_blocks.training.precision import fastest_policy
 
 #: A model's inputs, under the names in `INPUT_NAMES` and `BertEncoder.extra_inputs`.
@@ -88,6 +89,7 @@ class BertEncoder(keras.Model):
         **kwargs: Any,
     ) -> None:
         check_lora_rank(lora_rank, config)
+        agree_before_building(vars(config) | {"lora_rank": lora_rank})
         trainable = kwargs.pop("trainable", True)  # It is set last, when there are weights.
         is_auto = dtype == "auto"
         super().__init__(dtype=fastest_policy(config.hidden_dim) if is_auto else dtype, **kwargs)

@@ -12,7 +12,7 @@ import keras
 from bert_blocks.batches.rows import Nest
 from bert_blocks.storage.atomic import atomic_path, check_destination, check_replaceable, writing
 from keras_bert_blocks.layers.variants.tiles import without_loops
-from keras_bert_blocks.training.cluster import Cluster
+from keras_bert_blocks.training.cluster import StrategyCluster
 
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
@@ -40,7 +40,7 @@ def on_cpu(function: Callable[[], T]) -> T:
 
 def on_chief(model: keras.Model, function: Callable[[], T]) -> T:
     """As `on_cpu`, but on one of the workers that hold `model`. All get the result."""
-    return Cluster(model.distribute_strategy).on_chief(lambda: on_cpu(function))
+    return StrategyCluster(model.distribute_strategy).on_chief(lambda: on_cpu(function))
 
 
 def export_with_keras(

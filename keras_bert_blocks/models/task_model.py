@@ -41,6 +41,7 @@ from keras_bert_blocks.models.outline import outline
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.text_source import TextSource
 from keras_bert_blocks.models.vocabulary import what_was_learnt, with_learnt
+from keras_bert_blocks.training.backends import agree_before_building
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.fit_arguments import FitArguments
 from keras_bert_blocks.training.objectives import Outputs, outputs_of
@@ -125,6 +126,7 @@ class TaskModel(DistributedModel):
         keep = self.options["long_text"] if self.options["long_text"] in KEEP else "head"
         self.tokenizer = tokenizer and tokenizer.limited(self.max_length, keep)
         self.supports_masking = True
+        agree_before_building({"labels": self.labels, "max_length": self.max_length})
         self.build({"token_ids": (None, None)})
         if compile:
             self.compile()

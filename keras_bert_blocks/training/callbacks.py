@@ -12,11 +12,14 @@ from keras.callbacks import (
     CallbackList,
     CSVLogger,
     ModelCheckpoint,
+    ProgbarLogger,
     TensorBoard,
 )
 
 from keras_bert_blocks.training.cluster import OneProcess
 from keras_bert_blocks.training.fit_arguments import Callbacks, Verbosity
+
+_STEP_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
 def callback_list(
@@ -32,7 +35,21 @@ def callback_list(
     listed = keras.tree.flatten(callbacks or [])
     if not cluster.is_chief:
         listed = [each for each in listed if not isinstance(each, TensorBoard | CSVLogger)]
+    for each in filter(_saves_only_after_epochs, listed):
+        each.async_safe = True  # Or Keras would wait for each step's figures, to show them to it.
     return CallbackList(listed, add_progbar=verbose != 0, model=model, verbose=verbose, **settings)
+
+
+def _saves_only_after_epochs(callback: Callback) -> bool:
+    return type(callback) in (ModelCheckpoint, BackupAndRestore) and callback.save_freq == "epoch"
+
+
+def follows_steps(callback: Callback) -> bool:
+    """Whether it does something between training steps, other than showing progress."""
+    if type(callback) is ProgbarLogger or _saves_only_after_epochs(callback):
+        return False
+    own = (callback, *type(callback).__mro__)
+    return any(hook in vars(each) for each in own if each is not Callback for hook in _STEP_HOOKS)
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
 """What one process needs to know about, and say to, the others that train with it."""
 
 import contextlib
+import json
 import os
 import pickle
+import reprlib
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +20,7 @@ T = TypeVar("T")
 
 
 class OneProcess:
-    """A process that trains alone. `Cluster` has the same methods for several."""
+    """A process that trains alone. `Workers` has the same methods for several."""
 
     strategy: Any = None
     replica_count = 1
@@ -29,6 +31,10 @@ class OneProcess:
 
     def __init__(self) -> None:
         self.distribution = keras.distribution.distribution()
+        #: Under `keras.distribution` there is one replica, whose rows all the devices share.
+        self.devices_a_replica: int = (
+            self.distribution.device_mesh.devices.size if self.distribution else 1
+        )
 
     def scope(self) -> contextlib.AbstractContextManager[object]:
         """Where the model's variables have to be made."""
@@ -43,14 +49,77 @@ class OneProcess:
     def check_data(self, batch_size: int, rows: Rows | None = None) -> None:
         """Refuses data that the replicas cannot share."""
 
+    def check_agreement(self, describe: Callable[[], Mapping[str, object]]) -> None:
+        """Refuses workers whose settings differ, since their steps would wait for each other."""
 
-class Cluster(OneProcess):
-    """The replicas of a `tf.distribute` strategy.
+    def watching_peers(self) -> contextlib.AbstractContextManager[None]:
+        """Explains the error that the backend raises when another worker is gone."""
+        return contextlib.nullcontext()
+
+
+class Workers(OneProcess):
+    """One of the processes that train together, or of a strategy that may have just this one.
 
     Every worker must call the communicating methods in the same order.
     """
 
+    def _exchange(self, message: bytes) -> list[bytes]:
+        """Returns every worker's message, the chief's first."""
+        raise NotImplementedError
+
+    def gather(self, value: T) -> list[T]:
+        """Returns every worker's `value`, the chief's first. No worker returns before all call."""
+        if not self.is_multi_worker:
+            return [value]
+        # Workers trust each other: neither backend checks who connects to its ports.
+        return list(map(pickle.loads, self._exchange(pickle.dumps(value))))
+
+    def on_chief(self, action: Callable[[], T]) -> T:
+        """Runs `action` on the chief. All workers wait for it, and get its result or its error."""
+        if not self.is_multi_worker:
+            return action()
+        try:
+            result = action() if self.is_chief else None
+        except Exception as error:
+            self.gather((None, f"{type(error).__name__}: {error}"))
+            raise
+        result, failure = self.gather((result, None))[0]
+        if failure is not None:
+            raise OSError(f"The chief worker failed. {failure}")
+        return result  # type: ignore[return-value]
+
+    def check_data(self, batch_size: int, rows: Rows | None = None) -> None:
+        if batch_size < self.replica_count:
+            raise ValueError(
+                f"`batch_size` is the global batch, shared by {self.replica_count} replicas, so it "
+                f"must be at least {self.replica_count}. Received: batch_size={batch_size}"
+            )
+        if rows is None or not self.is_multi_worker:
+            return
+        if len(set(self.gather(rows.fingerprint()))) > 1:
+            raise ValueError(
+                "The workers were given different examples, or the same ones in another order. "
+                "Give each the whole data set, and seed any shuffling or splitting that you do."
+            )
+
+    def check_agreement(self, describe: Callable[[], Mapping[str, object]]) -> None:
+        if not self.is_multi_worker:
+            return
+        chiefs, *others = map(json.loads, self.gather(json.dumps(describe(), default=str)))
+        for number, theirs in enumerate(others, 1):
+            for name in {**chiefs, **theirs}:
+                if (first := chiefs.get(name)) != (second := theirs.get(name)):
+                    raise ValueError(
+                        f"The workers disagree on {name}: the chief has {reprlib.repr(first)}, and "
+                        f"worker {number} has {reprlib.repr(second)}. Run the same script on each."
+                    )
+
+
+class StrategyCluster(Workers):
+    """The replicas of a `tf.distribute` strategy."""
+
     def __init__(self, strategy: Any) -> None:
+        super().__init__()
         self.strategy = strategy
         self.replica_count = strategy.num_replicas_in_sync
         numbers = strategy.experimental_distribute_values_from_function(
@@ -68,39 +137,21 @@ class Cluster(OneProcess):
         is_inside = self.strategy is tf.distribute.get_strategy()
         return contextlib.nullcontext() if is_inside else self.strategy.scope()
 
-    def check_data(self, batch_size: int, rows: Rows | None = None) -> None:
-        if batch_size < self.replica_count:
-            raise ValueError(
-                f"`batch_size` is the global batch, shared by {self.replica_count} replicas, so it "
-                f"must be at least {self.replica_count}. Received: batch_size={batch_size}"
-            )
-        if rows is None or not self.is_multi_worker:
-            return
-        if len(set(self.gather(rows.fingerprint()))) > 1:
-            raise ValueError(
-                "The workers were given different examples, or the same ones in another order. "
-                "Give each the whole data set, and seed any shuffling or splitting that you do."
-            )
-
     def per_replica(self, values: Any) -> Any:
         """Turns one value for each local replica into an argument for `strategy.run`."""
         return self.strategy.experimental_distribute_values_from_function(
             lambda context: values[self.local_replicas.index(context.replica_id_in_sync_group)]
         )
 
-    def gather(self, value: T) -> list[T]:
-        """Returns every worker's `value`, the chief's first. No worker returns before all call."""
-        if not self.is_multi_worker:
-            return [value]
-        # Pickle is safe here: TensorFlow's servers already run whatever their peers send.
-        data = pickle.dumps(value)
-        words = np.frombuffer(data + bytes(-len(data) % 8), "int64")
+    def _exchange(self, message: bytes) -> list[bytes]:
+        """Messages are padded to whole words. Pickle ignores what follows its own end."""
+        words = np.frombuffer(message + bytes(-len(message) % 8), "int64")
         received = self._all_gather(np.concatenate([[len(words)], words]))
-        values = []
+        messages = []
         while len(received):
-            message, received = np.split(received[1:], [received[0]])
-            values.append(pickle.loads(message.tobytes()))
-        return values
+            words, received = np.split(received[1:], [received[0]])
+            messages.append(words.tobytes())
+        return messages
 
     def _all_gather(self, words: np.ndarray) -> np.ndarray:
         import tensorflow as tf
@@ -115,23 +166,8 @@ class Cluster(OneProcess):
         with self.watching_peers():
             return self._gather_words(words).numpy()
 
-    def on_chief(self, action: Callable[[], T]) -> T:
-        """Runs `action` on the chief. All workers wait for it, and get its result or its error."""
-        if not self.is_multi_worker:
-            return action()
-        try:
-            result = action() if self.is_chief else None
-        except Exception as error:
-            self.gather((None, f"{type(error).__name__}: {error}"))
-            raise
-        result, failure = self.gather((result, None))[0]
-        if failure is not None:
-            raise OSError(f"The chief worker failed. {failure}")
-        return result  # type: ignore[return-value]
-
     @contextlib.contextmanager
     def watching_peers(self) -> Iterator[None]:
-        """Explains the error that TensorFlow raises when another worker is gone."""
         if not self.is_multi_worker:
             yield
             return
@@ -140,10 +176,14 @@ class Cluster(OneProcess):
         try:
             yield
         except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as e:
-            raise ConnectionError(
-                "Another worker has stopped or cannot be reached. Restart all the workers; "
-                "with `checkpoint_dir`, training then resumes."
-            ) from e
+            raise lost_worker() from e
+
+
+def lost_worker() -> ConnectionError:
+    return ConnectionError(
+        "Another worker has stopped or cannot be reached. Restart all the workers; "
+        "with `checkpoint_dir`, training then resumes."
+    )
 
 
 def write_once(

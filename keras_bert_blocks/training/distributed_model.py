@@ -14,7 +14,8 @@ from bert_blocks.storage.atomic import PathLike
 from bert_blocks.tasks.shared.types import ClassWeight
 from keras_bert_blocks.layers.common import serializable
 from keras_bert_blocks.training.any_optimizer import accumulating_elsewhere, optimized_weights
-from keras_bert_blocks.training.cluster import Cluster, OneProcess, write_once
+from keras_bert_blocks.training.backends import current_cluster
+from keras_bert_blocks.training.cluster import OneProcess, write_once
 from keras_bert_blocks.training.data_source import ArraySource, Columns, DataSource
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
 from keras_bert_blocks.training.step import Logs, update_metrics
@@ -59,8 +60,7 @@ class DistributedModel(keras.Model):
         graph = kwargs.pop("graph", None) or (inputs is not None and keras.Model(inputs, outputs))
         super().__init__(**kwargs)
         self._uses_xla, self._asked_for_xla = keras.backend.backend() == "jax", False
-        strategy = getattr(self, "_distribute_strategy", None)  # Only TensorFlow's models have it.
-        self.trainer = Trainer(self, Cluster(strategy) if strategy else OneProcess())
+        self.trainer = Trainer(self, current_cluster())
         self.data_source: DataSource = ArraySource()
         self._saving_scope: SavingScope = contextlib.nullcontext
         self.graph = graph or None
@@ -91,7 +91,7 @@ class DistributedModel(keras.Model):
     # Compiling
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """As in Keras. With `jit_compile=True`, batches are padded to fixed shapes for XLA."""
+        """As in Keras. With `jit_compile=True`, batches are packed into fixed shapes for XLA."""
         is_by_position = len(args) > _PLACE_OF_JIT_COMPILE
         jit = args[_PLACE_OF_JIT_COMPILE] if is_by_position else kwargs.get("jit_compile", "auto")
         self._asked_for_xla = jit is True

@@ -39,6 +39,20 @@ class FitArguments:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    def schedule(self) -> dict[str, object]:
+        """The arguments that decide which steps are run, and when workers wait for each other."""
+        names = (
+            "epochs",
+            "initial_epoch",
+            "validation_split",
+            "validation_freq",
+            "checkpoint_every",
+        )
+        return {name: vars(self)[name] for name in names} | {
+            "having validation_data": self.validation_data is not None,
+            "having a checkpoint_dir": self.checkpoint_dir is not None,
+        }
+
     def validates_after(self, epoch: int) -> bool:
         if isinstance(self.validation_freq, int):
             return (epoch + 1) % self.validation_freq == 0

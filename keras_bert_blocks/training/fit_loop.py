@@ -14,17 +14,22 @@ import numpy as np
 from keras import callbacks as keras_callbacks
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import Batcher, GlobalBatch
+from bert_blocks.batches.rows import Batcher
 from keras_bert_blocks.training.any_optimizer import inner_optimizer, update_count
-from keras_bert_blocks.training.callbacks import callback_list, sharing_folders
+from keras_bert_blocks.training.callbacks import callback_list, follows_steps, sharing_folders
+from keras_bert_blocks.training.feeding import Feeder
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments
 from keras_bert_blocks.training.loops import as_python
 from keras_bert_blocks.training.optimizer import BertAdamW
 from keras_bert_blocks.training.resume import CheckpointFolder, NonFiniteError, Progress
-from keras_bert_blocks.training.step import Logs
+from keras_bert_blocks.training.step import Logs, Step
 
 if TYPE_CHECKING:
     from keras_bert_blocks.training.trainer import Trainer
+
+# Reading the loss makes the host wait for the device, which then waits for the host's next step.
+# The loss is a running mean, so a NaN is still there at the next look.
+_STEPS_BETWEEN_CHECKS = 32
 
 
 class FitLoop:
@@ -52,12 +57,21 @@ class FitLoop:
         seed = cluster.on_chief(lambda: random.getrandbits(31))
         self.progress = start = Progress(seed, self.epochs.start)
         steps = self.batcher.steps(count=True)
-        self.trainer.runner.build(self.batcher.peek(), training=True)
+        self.feeder = Feeder(
+            self.trainer.runner,
+            "train",
+            self.batcher,
+            passes=len(self.epochs),
+            reuses_shapes=arguments.checkpoint_dir is None,
+        )
         self.trainer.runner.discard_pending()
         settings = {"add_history": True, "epochs": self.epochs.stop, "steps": steps}
         self.callbacks = callback_list(
             model, cluster, arguments.callbacks, arguments.verbose, **settings
         )
+        # A callback that acts on steps may save the model, and has to wait for the loss anyway.
+        is_followed = any(cluster.gather(any(map(follows_steps, self.callbacks.callbacks))))
+        self._steps_between_checks = 1 if is_followed else _STEPS_BETWEEN_CHECKS
         with contextlib.ExitStack() as stack:
             if cluster.is_multi_worker or self._callbacks(keras_callbacks.BackupAndRestore):
                 stack.enter_context(sharing_folders(self.callbacks.callbacks, cluster))
@@ -101,11 +115,12 @@ class FitLoop:
             batches = itertools.islice(self.batcher.training_epoch(), progress.step_in_epoch, None)
             model.reset_metrics()
             callbacks.on_epoch_begin(epoch)
-            logs = self._train_epoch(batches)
+            with contextlib.closing(self.feeder.ahead(batches)) as steps:
+                logs = self._train_epoch(steps)
+                cut_short = model.stop_training and next(steps, None) is not None
             if not progress.step_in_epoch:
                 checks.announce(f"The data ran out before epoch {epoch + 1}, so training ends.")
                 break
-            cut_short = model.stop_training and next(batches, None) is not None
             logs = as_python(logs | model.get_metrics_result())
             self._check_weights()
             logs |= {f"val_{k}": v for k, v in self.validate(epoch, callbacks).items()}
@@ -118,25 +133,31 @@ class FitLoop:
                 break
         return logs
 
-    def _train_epoch(self, batches: Iterator[GlobalBatch]) -> Logs:
+    def _train_epoch(self, steps: Iterator[Step]) -> Logs:
         model, runner, progress = self.model, self.trainer.runner, self.progress
         logs: Logs = {}
-        saved_at = progress.total_steps
-        while group := list(itertools.islice(batches, model.steps_per_execution)):
+        saved_at = checked_at = progress.total_steps
+        for first in steps:
             # Saving before a step, not after it, means that a resumed epoch has a step left.
             due = progress.total_steps - saved_at >= (self.arguments.checkpoint_every or math.inf)
             if due and not runner.pending_batches:
+                self._check_loss(logs)
                 self._save(logs)
                 saved_at = progress.total_steps
             self.callbacks.on_train_batch_begin(progress.step_in_epoch)
-            for batch in group:
-                logs, _ = runner.run("train", batch)
-            progress.step_in_epoch += len(group)
-            progress.total_steps += len(group)
-            self._check_loss(float(logs.get("loss", 0)))
+            for step in itertools.chain(
+                [first], itertools.islice(steps, model.steps_per_execution - 1)
+            ):
+                logs, _ = runner.run(step)
+                progress.step_in_epoch += 1
+                progress.total_steps += 1
+            if progress.total_steps - checked_at >= self._steps_between_checks:
+                self._check_loss(logs)
+                checked_at = progress.total_steps
             self.callbacks.on_train_batch_end(progress.step_in_epoch - 1, logs)
             if model.stop_training:
                 break
+        self._check_loss(logs)
         runner.flush()
         return logs
 
@@ -174,8 +195,8 @@ class FitLoop:
         if self.folder and math.isfinite(logs.get("loss", 0)):
             self.folder.save(self.progress)
 
-    def _check_loss(self, loss: float) -> None:
-        if math.isfinite(loss):
+    def _check_loss(self, logs: Logs) -> None:
+        if math.isfinite(loss := float(logs.get("loss", 0))):
             return
         if not isinstance(self.model.optimizer, keras.optimizers.LossScaleOptimizer):
             self._diverged(f"The loss became {loss}")
@@ -189,9 +210,10 @@ class FitLoop:
 
     def _check_weights(self) -> None:
         """The last update can ruin the weights although every loss was finite."""
-        for weight in self.model.trainable_weights:
-            # TensorFlow 2.20 cannot hand NumPy a bfloat16 scalar.
-            total = keras.ops.cast(keras.ops.sum(weight), "float32")
+        weights = self.model.trainable_weights
+        # TensorFlow 2.20 cannot hand NumPy a bfloat16 scalar.
+        totals = [keras.ops.cast(keras.ops.sum(weight), "float32") for weight in weights]
+        for weight, total in zip(weights, totals, strict=True):
             if not np.isfinite(keras.ops.convert_to_numpy(total)):
                 self._diverged(f"The weight {weight.path} stopped being finite")
 

@@ -1,20 +1,20 @@
 """The loops behind `evaluate` and `predict`. They are the same on every backend."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterator
 
 import keras
 import numpy as np
 
-from bert_blocks.batches.rows import Batcher, GlobalBatch, MemoryBatcher, Nest, Rows
+from bert_blocks.batches.rows import Batcher, MemoryBatcher, Nest, Rows
 from keras_bert_blocks.training.callbacks import callback_list
 from keras_bert_blocks.training.cluster import OneProcess
 from keras_bert_blocks.training.data_source import Scorer
+from keras_bert_blocks.training.feeding import Feeder
 from keras_bert_blocks.training.fit_arguments import Callbacks, Verbosity
 from keras_bert_blocks.training.overlap import overlapped
-from keras_bert_blocks.training.step import Logs, Runner
+from keras_bert_blocks.training.step import Logs, Runner, Step
 
 
 def evaluate(
@@ -26,7 +26,7 @@ def evaluate(
 ) -> Logs:
     """Returns the compiled metrics, and the figures of `scorer` if there is one."""
     model, results = runner.model, _Results(runner.cluster)
-    runner.build(batcher.peek(), training=False)
+    feeder = Feeder(runner, "score" if scorer else "test", batcher)
     callbacks = callback_list(
         model, runner.cluster, given_callbacks, verbose, epochs=1, steps=batcher.steps()
     )
@@ -34,14 +34,15 @@ def evaluate(
     model.reset_metrics()
     callbacks.on_test_begin()
     logs: Logs = {}
-    for step, batch in enumerate(batcher.fixed_epoch()):
-        callbacks.on_test_batch_begin(step)
-        logs, shares = runner.run("score" if scorer else "test", batch)
-        if scorer:
-            results.add(batch.rows, shares)
-        callbacks.on_test_batch_end(step, logs)
-        if model.stop_evaluating:
-            break
+    with contextlib.closing(feeder.ahead(batcher.fixed_epoch())) as steps:
+        for number, step in enumerate(steps):
+            callbacks.on_test_batch_begin(number)
+            logs, shares = runner.run(step)
+            if scorer:
+                results.add(step.global_batch.rows, shares)
+            callbacks.on_test_batch_end(number, logs)
+            if model.stop_evaluating:
+                break
     logs = as_python(logs | model.get_metrics_result())
     if scorer:
         examples = results.in_order()
@@ -66,19 +67,22 @@ def predict(
         model, runner.cluster, given_callbacks, verbose, epochs=1, steps=batcher.steps()
     )
 
-    def begin() -> Iterator[GlobalBatch]:
-        for step, batch in enumerate(batcher.fixed_epoch()):
-            callbacks.on_predict_batch_begin(step)
-            yield batch
+    feeder, batches = Feeder(runner, "predict", batcher), batcher.fixed_epoch()
+
+    def begin() -> Iterator[Step]:
+        for number, step in enumerate(
+            map(feeder.prepare, batches) if in_turn else feeder.ahead(batches)
+        ):
+            callbacks.on_predict_batch_begin(number)
+            yield step
 
     model.stop_predicting = False
     callbacks.on_predict_begin()
-    run = functools.partial(runner.run, "predict")
-    steps = overlapped(run, begin(), lambda batch: not in_turn and runner.may_overlap(batch))
+    steps = overlapped(runner.run, begin(), lambda step: not in_turn and runner.may_overlap(step))
     with contextlib.closing(steps):
-        for step, (batch, (_, shares)) in enumerate(steps):
-            results.add(batch.rows, shares)
-            callbacks.on_predict_batch_end(step, {"outputs": shares[0][1]})
+        for number, (step, (_, shares)) in enumerate(steps):
+            results.add(step.global_batch.rows, shares)
+            callbacks.on_predict_batch_end(number, {"outputs": shares[0][1]})
             if model.stop_predicting:
                 break
     callbacks.on_predict_end()
@@ -95,7 +99,9 @@ class _Results:
 
     def add(self, rows: Rows, shares: list[tuple[np.ndarray, Nest]]) -> None:
         found = self.by_rows.setdefault(rows, {})
-        for indices, outputs in itertools.chain(*self._cluster.gather(shares)):
+        if len(shares) < self._cluster.replica_count:
+            shares = list(itertools.chain(*self._cluster.gather(shares)))
+        for indices, outputs in shares:
             found.update(zip(indices.tolist(), rows.unbatch(outputs, indices), strict=True))
 
     def in_order(self) -> list[tuple[Rows, int, Nest]]:

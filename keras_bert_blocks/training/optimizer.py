@@ -180,6 +180,10 @@ class BertAdamW(keras.optimizers.AdamW):
         super().apply([densify(gradient) for gradient in grads], trainable_variables)
 
     def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
+        if keras.backend.backend() == "torch" and self.global_clipnorm:
+            from keras_bert_blocks.training import torch_update
+
+            return torch_update.clipped(grads, self.global_clipnorm)
         if keras.backend.backend() != "tensorflow" or not self.global_clipnorm:
             return super()._clip_gradients(grads)
         import tensorflow as tf
@@ -198,10 +202,46 @@ class BertAdamW(keras.optimizers.AdamW):
     def _apply_weight_decay(self, variables: list[keras.Variable]) -> None:
         """Does nothing: `update_step` decays a weight in one pass, where Keras takes three."""
 
-    def _decayed_by_depth(self, variable: keras.Variable, learning_rate: Tensor) -> Tensor:
-        if not self.layer_decay:
-            return learning_rate
-        return learning_rate * self.layer_decay ** self._depths[self._get_variable_index(variable)]
+    def _speed(self, index: int) -> float:
+        """The rate of a weight, as a multiple of the optimizer's."""
+        steering = self.steering.get(index)
+        return (self.layer_decay or 1.0) ** self._depths[index] * (
+            steering.speed if steering else 1
+        )
+
+    def _steered(self, gradient: Tensor, index: int) -> Tensor:
+        if steering := self.steering.get(index):
+            return ops.matmul(gradient, ops.cast(steering.sharing, gradient.dtype))
+        return gradient
+
+    def _epsilon(self, index: int) -> float:
+        return self.epsilon * (_TABLE_EPSILON if self._is_table[index] else 1)
+
+    def _backend_update_step(
+        self, grads: list[Tensor], trainable_variables: list[keras.Variable], learning_rate: Tensor
+    ) -> None:
+        """On PyTorch, does what `update_step` does for all the weights together."""
+        is_plain = type(self).update_step is BertAdamW.update_step and not self.amsgrad
+        is_float32 = all(variable.dtype == "float32" for variable in trainable_variables)
+        if not (keras.backend.backend() == "torch" and is_plain and is_float32):
+            super()._backend_update_step(grads, trainable_variables, learning_rate)
+            return
+        from keras_bert_blocks.training import torch_update
+
+        if self.weight_decay:
+            matrices = [each.value for each in trainable_variables if self._use_weight_decay(each)]
+            torch_update.decay(matrices, 1 - learning_rate * self.weight_decay)
+        indices = list(map(self._get_variable_index, trainable_variables))
+        torch_update.adam(
+            [variable.value for variable in trainable_variables],
+            list(map(self._steered, grads, indices)),
+            [self._momentums[index].value for index in indices],
+            [self._velocities[index].value for index in indices],
+            rate=self._corrected(learning_rate),
+            speeds=list(map(self._speed, indices)),
+            epsilons=list(map(self._epsilon, indices)),
+            betas=(self.beta_1, self.beta_2),
+        )
 
     def _advance_moments(
         self, gradient: Tensor, variable: keras.Variable
@@ -227,12 +267,10 @@ class BertAdamW(keras.optimizers.AdamW):
     ) -> None:
         decay = self.weight_decay if self.weight_decay and self._use_weight_decay(variable) else 0
         kept = ops.cast(1 - learning_rate * decay, variable.dtype) if decay else 1.0
-        learning_rate = self._decayed_by_depth(variable, learning_rate)
         index = self._get_variable_index(variable)
-        if steering := self.steering.get(index):
-            gradient = ops.matmul(gradient, ops.cast(steering.sharing, gradient.dtype))
-            learning_rate = learning_rate * steering.speed
-        epsilon = self.epsilon * (_TABLE_EPSILON if self._is_table[index] else 1)
+        gradient, epsilon = self._steered(gradient, index), self._epsilon(index)
+        if (speed := self._speed(index)) != 1:
+            learning_rate = learning_rate * speed
         if decay:
             self.assign(variable, variable * kept)
         if keras.backend.backend() != "tensorflow" or self.amsgrad or variable.dtype != "float32":
@@ -287,7 +325,7 @@ class BertLamb(BertAdamW):
             update += (self.weight_decay or 0) * weights
             size, length = (ops.sqrt(ops.sum(ops.square(x))) for x in (weights, update))
             update *= ops.where(size * length > 0, size / length, 1.0)
-        rate = ops.cast(self._decayed_by_depth(variable, learning_rate), mean.dtype)
+        rate = ops.cast(learning_rate * self._speed(self._get_variable_index(variable)), mean.dtype)
         self.assign_sub(variable, update * rate)
 
 

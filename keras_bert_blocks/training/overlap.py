@@ -1,6 +1,7 @@
-"""Two predictions at once. Cores would stand idle in one's small ops, and while Python runs."""
+"""Work on a second thread, so that cores and devices do not stand idle while Python runs."""
 
 import collections
+import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -13,7 +14,7 @@ _AT_ONCE = 2
 def overlapped(
     function: Callable[[Item], Result], items: Iterable[Item], may_overlap: Callable[[Item], bool]
 ) -> Generator[tuple[Item, Result], None, None]:
-    """Yields each item with its result, in order.
+    """Works on two items at once, and yields each with its result, in order.
 
     The first item, and any that may not overlap, runs alone and on the caller's thread.
     """
@@ -42,3 +43,25 @@ def overlapped(
         yield from finish(leaving=0)
     finally:
         workers.shutdown(cancel_futures=True)
+
+
+def one_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """Yields each item's result, while another thread computes the next one's.
+
+    The items are drawn on the caller's thread, since workers must talk to each other in one order.
+    Each is drawn only when the one before is done with, since a stream may reuse its arrays.
+    """
+    items = iter(items)
+    with ThreadPoolExecutor(1) as worker:
+        for first in items:
+            result = function(first)
+            for item in items:
+                try:
+                    upcoming = worker.submit(function, item).result
+                except RuntimeError:  # As in `overlapped`, the main thread is ending.
+                    upcoming = functools.partial(function, item)
+                yield result
+                result = upcoming()
+            yield result

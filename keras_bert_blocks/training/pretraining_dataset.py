@@ -154,6 +154,10 @@ class CorpusBatcher(Batcher):
     def peek(self) -> GlobalBatch:
         return GlobalBatch(self._filler, np.arange(1))
 
+    def sample(self, passes: int = 1) -> list[GlobalBatch]:
+        """Sequences are cut to one length, so there are no shapes to plan."""
+        return []
+
     def one_pass(self, number: int = 0) -> Iterator[GlobalBatch]:
         # `fit` sets the seed, so a second `fit` does not repeat the first one's masks.
         epoch, count = self.seed + number, len(self._cluster.local_replicas)
@@ -163,13 +167,14 @@ class CorpusBatcher(Batcher):
             return list(itertools.islice(examples, self._local_size))
 
         with concurrent.futures.ThreadPoolExecutor(1) as reader:
-            upcoming = reader.submit(take)
+            upcoming, offset = reader.submit(take), 0
             while any(self._cluster.gather(bool(chosen := upcoming.result()))):
                 upcoming = reader.submit(take)  # Made while the model trains on `chosen`.
                 rows = self._make_rows(chosen) if chosen else self._filler
                 batch = GlobalBatch(rows, np.arange(len(rows)), (self.seed, number))
                 shares = [np.arange(first, len(chosen), count) for first in range(count)]
-                yield batch._replace(batch_size=self.batch_size, shares=shares)
+                yield batch._replace(batch_size=self.batch_size, shares=shares, offset=offset)
+                offset += self.batch_size
 
     def _pass_length(self, count: bool) -> int | None:
         if not count:

@@ -13,17 +13,19 @@ Each backend subclasses `Runner`, to say how gradients are taken and how a step 
 
 from __future__ import annotations
 
+import collections
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import keras
 import numpy as np
 from keras import ops
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, map_arrays
+from bert_blocks.batches.grids import Grid
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, Rows, map_arrays
 from keras_bert_blocks.layers.common import Tensor, sublayers
 from keras_bert_blocks.training.cluster import OneProcess
 
@@ -37,6 +39,16 @@ StepKind = Literal["train", "test", "predict", "score", "update"]
 #: One for each trainable weight: `None` if the loss does not depend on it.
 Gradients = list[Tensor | None]
 _SAMPLES_A_WEIGHT = 16
+
+
+class Step(NamedTuple):
+    """What a `Feeder` prepares and a `Runner` runs."""
+
+    kind: StepKind
+    global_batch: GlobalBatch
+    #: For each local replica: the numbers of its rows, and its tensors.
+    shares: list[np.ndarray]
+    batches: list[Batch]
 
 
 class _CurrentBatch(threading.local):
@@ -67,6 +79,8 @@ class Runner:
         self.traced_for = list(map(id, model.trainable_weights))
         #: The batches accumulated since the last update.
         self.pending_batches = 0
+        #: By the kind of step and a replica's batch size.
+        self.compiled_grids: dict[tuple[StepKind, int], set[Grid]] = collections.defaultdict(set)
         #: When accumulating: the sum of the counts, and then of each weight's gradients.
         self._sums: list[keras.Variable] = []
         self._has_gradient: list[bool] = []
@@ -80,24 +94,26 @@ class Runner:
     def check_scope(self) -> None:
         """Refuses a model that was not made for the devices in use."""
 
-    def _execute(
-        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
-    ) -> tuple[Logs, Nest]:
+    def to_device(self, batches: list[Batch]) -> list[Batch]:
+        """Turns arrays into tensors. It may be called on another thread, during a step."""
+        return map_arrays(ops.convert_to_tensor, batches)
+
+    def _execute(self, step: Step) -> tuple[Logs, Nest]:
         """Runs `_on_replica` on each local replica. Returns the logs, and each one's outputs."""
-        logs, outputs = self._on_replica(kind, map_arrays(ops.convert_to_tensor, batches[0]))
+        logs, outputs = self._on_replica(step.kind, step.batches[0])
         return logs, [outputs]
 
     def _differentiate(self, function: Callable[[], tuple[Tensor, T]]) -> tuple[Gradients, T]:
         """Returns the gradients of the function's first result, and its second result."""
         raise ValueError("Training needs Keras's TensorFlow, JAX or PyTorch backend.")
 
-    def _padded(self, global_batch: GlobalBatch) -> GlobalBatch:
-        """Says how to pad the batch for a compiler that needs to know its shapes."""
-        size = math.ceil(global_batch.batch_size / self.cluster.replica_count)
-        return global_batch._replace(size=size) if self._needs_static_shapes() else global_batch
-
-    def _needs_static_shapes(self) -> bool:
+    def needs_static_shapes(self) -> bool:
+        """Whether each shape of a batch is compiled anew."""
         return self.model.jit_compile
+
+    def fills_batches(self, rows: Rows) -> bool:
+        """Whether a short batch of such rows is filled out to the size of the others."""
+        return self.needs_static_shapes()
 
     def _compiled(self, function: Callable[[], T]) -> T:
         """Runs the part of a step that needs no other replica."""
@@ -109,7 +125,7 @@ class Runner:
     def _apply(self, gradients: list[Tensor], weights: list[keras.Variable]) -> None:
         self.model.optimizer.apply(gradients, weights)
 
-    def may_overlap(self, global_batch: GlobalBatch) -> bool:
+    def may_overlap(self, step: Step) -> bool:
         """Whether to predict this batch on another thread, beside the one before it."""
         return False
 
@@ -160,28 +176,24 @@ class Runner:
             self.model.compute_loss(x, y, y_pred, sample_weight)
             self.model.compute_metrics(x, y, y_pred, sample_weight)
 
-    def run(self, kind: StepKind, global_batch: GlobalBatch) -> tuple[Logs, list[tuple[Any, Any]]]:
-        """Returns the logs and, for each local replica, the numbers of its rows and its outputs."""
-        count = self.cluster.replica_count
-        global_batch = self._padded(global_batch._replace(replica_count=count))
-        # Dealing the rows in turn evens out a batch that is sorted by length.
-        shares = global_batch.shares or [
-            global_batch.indices[r::count] for r in self.cluster.local_replicas
-        ]
-        batches = [global_batch.rows.collate(share, global_batch) for share in shares]
-        if count == 1 and not (global_batch.size or global_batch.rows.ragged):
-            batches = [batches[0]._replace(mask=None)]  # There is no filler to hide.
-        logs, outputs = self._execute(kind, global_batch, batches)
-        if kind == "train" and self._sums:
+    def run(self, step: Step) -> tuple[Logs, list[tuple[np.ndarray, Nest]]]:
+        """Returns the logs and, for each local replica, the numbers of its rows and its outputs.
+
+        The logs are tensors that the device may still be computing. Reading one waits for it.
+        """
+        logs, outputs = self._execute(step)
+        if step.kind == "train" and self._sums:
             self.pending_batches += 1
             if self.pending_batches == self._batches_per_update:
                 self.flush()
-        return logs, list(zip(shares, map_arrays(ops.convert_to_numpy, outputs), strict=True))
+        return logs, list(zip(step.shares, map_arrays(ops.convert_to_numpy, outputs), strict=True))
 
     def flush(self) -> None:
         """Makes an update from the batches accumulated so far."""
         if self.pending_batches:
-            self._execute("update", None, [Batch(None)] * len(self.cluster.local_replicas))
+            nothing = GlobalBatch(Rows(None), np.arange(0))
+            batches = [Batch(None)] * len(self.cluster.local_replicas)
+            self._execute(Step("update", nothing, [], batches))
             self.pending_batches = 0
 
     def discard_pending(self) -> None:

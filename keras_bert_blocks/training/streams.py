@@ -1,5 +1,7 @@
 """Batches from a `tf.data.Dataset`, a `keras.utils.PyDataset` or a generator."""
 
+import contextlib
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,7 +11,15 @@ import numpy as np
 
 from bert_blocks import checks
 from bert_blocks.batches.pretraining import ExampleStream
-from bert_blocks.batches.rows import Batcher, GlobalBatch, Nest, Rows, map_arrays
+from bert_blocks.batches.rows import (
+    Batcher,
+    GlobalBatch,
+    Nest,
+    Rows,
+    map_arrays,
+    sample_length,
+    thinned,
+)
 from bert_blocks.text.inputs import is_one_text
 from keras_bert_blocks.training.cluster import OneProcess
 from keras_bert_blocks.training.data_source import Columns
@@ -51,6 +61,8 @@ class StreamBatcher(Batcher):
         self._shuffle = shuffle and isinstance(stream, keras.utils.PyDataset)
         self.is_one_shot = isinstance(stream, Iterator)
         self._length = known_length(stream)
+        #: Batches from all through the stream, if it has been read to count them.
+        self._survey: list[GlobalBatch] = []
         if hasattr(stream, "element_spec") and not is_tf_dataset(stream):
             raise TypeError(
                 f"Pass a plain `tf.data.Dataset`, not a {type(stream).__name__}. "
@@ -63,13 +75,37 @@ class StreamBatcher(Batcher):
             )
 
     def peek(self) -> GlobalBatch:
+        with self._rewinding():
+            return super().peek()
+
+    def sample(self, passes: int = 1) -> list[GlobalBatch]:
+        """Starts the stream once, as `peek` does, since each start moves its shuffling on."""
+        sample: list[GlobalBatch] = []
+        with self._rewinding():
+            for batch in self.fixed_epoch():
+                sample.append(batch)
+                is_enough = len(sample) >= sample_length(batch.batch_size)
+                if is_enough or self._survey or not batch.rows.ragged:
+                    break
+        return self._survey or sample
+
+    @contextlib.contextmanager
+    def _rewinding(self) -> Iterator[None]:
+        """What is read from a generator inside it is read again afterwards."""
         if not self.is_one_shot:
-            return super().peek()
-        self._stream, rest = itertools.tee(self._stream)
+            yield
+            return
+        rest, read = self._stream, []
+
+        def remember(element: Nest) -> Nest:
+            read.append(copy.deepcopy(element))  # A generator may reuse its arrays.
+            return read[-1]
+
+        self._stream = map(remember, rest)
         try:
-            return super().peek()
+            yield
         finally:
-            self._stream = rest
+            self._stream = itertools.chain(read, rest)
 
     def one_pass(self, number: int = 0) -> Iterator[GlobalBatch]:
         order = np.random.default_rng([self.seed, number]) if self._shuffle else None
@@ -91,7 +127,10 @@ class StreamBatcher(Batcher):
         # Long texts may become several batches. Reading them all also finds a bad one now,
         # rather than hours into training.
         if count and not self.is_one_shot and (self._length is None or self.peek().rows.ragged):
-            return sum(1 for _ in self.one_pass())
+            counter = itertools.count()
+            batches = zip(self.one_pass(), counter, strict=False)
+            self._survey = thinned(batch for batch, _ in batches if batch.rows.ragged)
+            return next(counter)
         return self._length
 
 

@@ -32,6 +32,7 @@ from keras_bert_blocks.training.any_optimizer import (
 from keras_bert_blocks.training.backends import runner_class
 from keras_bert_blocks.training.cluster import OneProcess
 from keras_bert_blocks.training.data_source import Columns, DataSource
+from keras_bert_blocks.training.feeding import Feeder
 from keras_bert_blocks.training.fit_arguments import Callbacks, FitArguments, Verbosity
 from keras_bert_blocks.training.fit_loop import FitLoop
 from keras_bert_blocks.training.pretraining_dataset import CorpusBatcher
@@ -111,7 +112,7 @@ class Trainer:
     @contextlib.contextmanager
     def _training(self) -> Iterator[None]:
         self.follow_freezing()
-        with accumulating_elsewhere(self.model.optimizer):
+        with self.cluster.watching_peers(), accumulating_elsewhere(self.model.optimizer):
             yield
 
     # From data to batches
@@ -133,6 +134,8 @@ class Trainer:
             if value is not None:
                 checks.check_integer(name, value)
         self.check_ready()
+        given = {"batch_size": batch_size, "steps": steps, "shuffle": shuffle}
+        self.cluster.check_agreement(lambda: {"the call": purpose, **given, **self._shapes()})
 
         def make_rows(given: Columns, class_weight: ClassWeight, streamed: bool) -> Rows:
             x, y, sample_weight = Columns(given.x) if purpose == "predict" else given
@@ -166,6 +169,16 @@ class Trainer:
         stream = source.batched(data.x, batch_size)
         return streams.StreamBatcher(stream, rows_of, self.cluster, steps, shuffle)
 
+    def _shapes(self) -> dict[str, object]:
+        """What decides the shapes in a step, apart from the data."""
+        return {
+            **self.model.identity(),
+            "the weights' shapes": [tuple(weight.shape) for weight in self.model.weights],
+            "the trainable weights": [weight.trainable for weight in self.model.weights],
+            "jit_compile": self.model.jit_compile,
+            "gradient_accumulation_steps": self.batches_per_update,
+        }
+
     def _from_memory(
         self, rows: Rows, order: str, batch_size: int | None, steps: int | None = None
     ) -> Batcher:
@@ -187,6 +200,7 @@ class Trainer:
             checks.check_integer("checkpoint_every", arguments.checkpoint_every)
             if arguments.checkpoint_dir is None:
                 raise ValueError("`checkpoint_every` needs a `checkpoint_dir` to save to.")
+        self.cluster.check_agreement(arguments.schedule)
         data, held_out = _split(source, arguments)
         size, steps = arguments.batch_size, arguments.steps_per_epoch
         shuffle, folder = arguments.shuffle, arguments.checkpoint_dir
@@ -221,9 +235,9 @@ class Trainer:
         batcher = self.batcher(source, "fit", data, ONE_BATCH, None, class_weight)
         with self._training():
             batcher.seed = update_count(self.model.optimizer)
-            self.runner.build(batch := batcher.peek(), training=True)
+            step = Feeder(self.runner, "train", batcher).prepare(batcher.peek())
             self.model.reset_metrics()
-            return loops.as_python(self.runner.run("train", batch)[0])
+            return loops.as_python(self.runner.run(step)[0])
 
     def evaluate(
         self,
@@ -235,7 +249,8 @@ class Trainer:
         verbose: Verbosity,
     ) -> Logs:
         batcher = self.batcher(source, "evaluate", data, batch_size, steps)
-        return loops.evaluate(self.runner, batcher, source.scorer(), callbacks, verbose)
+        with self.cluster.watching_peers():
+            return loops.evaluate(self.runner, batcher, source.scorer(), callbacks, verbose)
 
     def predict(
         self,
@@ -247,12 +262,16 @@ class Trainer:
         verbose: Verbosity,
     ) -> Nest:
         batcher = self.batcher(source, "predict", Columns(x), batch_size, steps)
-        return source.stack(loops.predict(self.runner, batcher, callbacks, verbose))
+        with self.cluster.watching_peers():
+            return source.stack(loops.predict(self.runner, batcher, callbacks, verbose))
 
     def infer(self, rows: Rows, batch_size: int | None) -> list[Nest]:
         """Predicts rows that are already made, and returns one result for each example."""
         self.check_ready()
-        return loops.predict(self.runner, self._from_memory(rows, "longest first", batch_size))
+        self.cluster.check_agreement(lambda: {"the call": "predict", "batch_size": batch_size})
+        batcher = self._from_memory(rows, "longest first", batch_size)
+        with self.cluster.watching_peers():
+            return loops.predict(self.runner, batcher)
 
 
 def _split(source: DataSource, arguments: FitArguments) -> tuple[Columns, Columns | None]:

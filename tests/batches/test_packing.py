@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bert_blocks.batches.grids import Grid
 from bert_blocks.batches.masking import Masker
 from bert_blocks.batches.packing import pack
 from bert_blocks.text.encoding import Encoding
@@ -12,7 +13,8 @@ from tests.helpers import tiny_tokenizer
 def test_every_token_is_found_where_the_index_says(lengths, read_all, static):
     encodings = [Encoding(100 * row + np.arange(n)) for row, n in enumerate(lengths, 1)]
     reads = None if read_all else [np.arange(1, n, 2) for n in lengths]
-    x, found = pack(encodings, reads, 12 if static else None)
+    grid = Grid(len(lengths), 12, len(lengths)) if static else None
+    x, found = pack(encodings, reads, grid and grid.deal(lengths), grid)
     assert x["padding_mask"].sum() == sum(lengths)
     assert x["token_ids"].size <= (12 if static else max(lengths)) * len(lengths)
     np.testing.assert_array_equal(x["token_ids"], 100 * x["sequence_ids"] + x["position_ids"])

@@ -42,12 +42,14 @@ def electra(**overrides):
     return tiny_model("pretraining", **settings | overrides)
 
 
-def one_batch(model, texts, seed=0, weights=None, **layout):
+def one_batch(model, texts, seed=0, weights=None, size=None):
+    """With a `size`, the batch is static and has a row for each text."""
     rows = model.text_task.for_heads(
         model.text_task.token_rows(texts, None, weights, None, "fit"), None, weights
     )
     indices = np.arange(len(texts))
-    return rows.collate(indices, GlobalBatch(rows, indices, (seed, 0))._replace(**layout))
+    batch = GlobalBatch(rows, indices, (seed, 0), size)
+    return rows.collate(indices, batch._replace(grid=size and rows.roomy_grid(batch)))
 
 
 def in_transformers(model):

@@ -10,12 +10,13 @@ from pathlib import Path
 import keras
 
 from tests.helpers import examples, tiny_model
-from tests.training.scenarios import ONE_DEVICE, SCENARIOS
+from tests.training.scenarios import ONE_DEVICE, SCENARIOS, two_texts_a_row
 
 if __name__ == "__main__":
     folder, count, names = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
     devices = keras.distribution.DataParallel() if count > 1 else ONE_DEVICE
-    results = {name: SCENARIOS[name](devices) for name in names}
+    with two_texts_a_row():
+        results = {name: SCENARIOS[name](devices) for name in names}
 
     x, y = examples("classification", 4)
     with devices.scope():

@@ -9,12 +9,14 @@ import functools
 import tempfile
 import types
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from bert_blocks.batches.grids import Grid, multiple_of
 from keras_bert_blocks import (
     Distiller,
     DistributedModel,
@@ -32,6 +34,17 @@ def mirrored(replicas):
     # Only one strategy in a process can use collectives, or their keys would clash.
     reduction = None if replicas == 2 else tf.distribute.ReductionToOneDevice()
     return tf.distribute.MirroredStrategy([f"CPU:{index}" for index in range(replicas)], reduction)
+
+
+def two_texts_a_row():
+    """So few examples would not repay a packed shape, and so would each get a row."""
+
+    def choose(loads, roomy, known, devices):
+        return [
+            Grid(multiple_of(devices, max(roomy.rows // 2, 1)), 2 * roomy.width, roomy.sequences)
+        ]
+
+    return mock.patch("keras_bert_blocks.training.feeding.choose_grids", choose)
 
 
 def redrawn(model):
@@ -155,6 +168,7 @@ ON_WORKERS = [
     *("accumulation", "own model", "distilled classifier", "together in float16"),
     *("replaced tokens", "adapters"),
 ]
+ON_JAX_PROCESSES = ["token_classification", "dataset", "own model"]
 
 
 def assert_same_run(actual, expected, half_precision=False, atol=1e-5):

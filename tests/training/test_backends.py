@@ -17,21 +17,24 @@ NAMES = [
     *("distilled language model", "together", "together in float16", "together in bfloat16"),
     *("replaced tokens", "adapters"),
 ]
+#: One JAX device runs the same program as two, but for how it fills out and places a batch.
+ON_ONE_JAX_DEVICE = ["classification", "dataset", "own model", "together"]
 
 
 @pytest.fixture(scope="module", params=["torch 1", "jax 1", "jax 2"])
 def trained(request, tmp_path_factory):
     folder, (backend, count) = tmp_path_factory.mktemp("backend"), request.param.split()
     flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={count}"
-    arguments = "-m", "tests.training.other_backend", folder, count, *NAMES
+    names = ON_ONE_JAX_DEVICE if request.param == "jax 1" else NAMES
+    arguments = "-m", "tests.training.other_backend", folder, count, *names
     run_python(*arguments, KERAS_BACKEND=backend, XLA_FLAGS=flags, timeout=1200)
-    return folder, pickle.loads((folder / "results.pickle").read_bytes())
+    return folder, names, pickle.loads((folder / "results.pickle").read_bytes())
 
 
 # One test for each process, so that parallel test workers do not each start their own.
 def test_another_backend_trains_alike_and_tensorflow_takes_over(trained, on_one_device):
-    folder, results = trained
-    for name in NAMES:
+    folder, names, results = trained
+    for name in names:
         print(name)
         assert_same_run(results[name], on_one_device(name), "16" in name, atol=1e-4)
 

@@ -100,9 +100,9 @@ def test_emulated_bfloat16_is_announced(monkeypatch):
 def record_threads(model, monkeypatch):
     threads, run = [], model.trainer.runner.run
 
-    def recording(kind, whole):
+    def recording(step):
         threads.append(threading.current_thread())
-        return run(kind, whole)
+        return run(step)
 
     monkeypatch.setattr(model.trainer.runner, "run", recording)
     return threads

@@ -1,9 +1,12 @@
 """What every backend's step must do. It runs on any backend: set KERAS_BACKEND."""
 
+import threading
+
 import keras
 import numpy as np
 import pytest
 
+from bert_blocks.batches.rows import Rows
 from keras_bert_blocks import Distiller, DistributedModel, create_optimizer, make_student
 from tests.helpers import Crash, assert_close, examples, tiny_model
 
@@ -148,3 +151,59 @@ def test_a_model_made_outside_the_distribution_is_refused():
     model = Line()
     with keras.distribution.DataParallel().scope(), pytest.raises(ValueError, match="outside the"):
         model.predict(X)
+
+
+def test_the_next_batch_is_collated_while_a_step_runs(monkeypatch):
+    collated, collate = threading.Semaphore(0), Rows.collate
+
+    def announcing(*arguments):
+        collated.release()
+        return collate(*arguments)
+
+    def wait_for_the_next(batch, logs):
+        """The first batch is also collated to build the model, and the fourth is the last."""
+        assert all(collated.acquire(timeout=60) for _ in range([3, 1, 1, 0][batch]))
+
+    monkeypatch.setattr(Rows, "collate", announcing)
+    model = Line()
+    model.compile("sgd", "mse")
+    waiting = keras.callbacks.LambdaCallback(on_train_batch_end=wait_for_the_next)
+    model.fit(X, Y, batch_size=2, verbose=0, callbacks=[waiting])
+
+
+@pytest.mark.parametrize("saves_after", ["epoch", 1])
+def test_the_loss_is_read_seldom_yet_nothing_is_saved_after_a_nan(saves_after, tmp_path):
+    model, y = Line(), np.tile(Y, (20, 1))
+    y[40] = np.nan
+    model.compile(keras.optimizers.SGD(0.01), "mse")
+    path = tmp_path / "model.weights.h5"
+    saving = keras.callbacks.ModelCheckpoint(path, save_weights_only=True, save_freq=saves_after)
+    with pytest.raises(FloatingPointError, match=f"by step {41 if saves_after == 1 else 64} "):
+        model.fit(np.tile(X, (20, 1)), y, 1, shuffle=False, verbose=0, callbacks=[saving])
+    assert path.exists() == (saves_after == 1)
+    if path.exists():
+        model.load_weights(path)
+        assert np.isfinite(model.get_weights()[-1]).all()
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="only PyTorch dispatches each op from Python")
+def test_a_step_of_six_layers_dispatches_few_ops_and_never_waits_for_the_device():
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            names.extend([] if function.is_view else [function.__name__])  # Views launch nothing.
+            return function(*arguments, **options or {})
+
+    model, names = tiny_model(num_layers=6, pooling="mean"), []
+    run = model.trainer.runner.run
+
+    def counted(step):
+        names.clear()
+        with Counting():
+            return run(step)
+
+    model.trainer.runner.run = counted
+    model.fit(*examples("classification", 8), batch_size=4, verbose=0)
+    assert 100 < len(names) < 1000
+    assert "_local_scalar_dense.default" not in names  # This op reads a value.

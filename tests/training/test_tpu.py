@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.helpers import ALL_TASKS, examples, tiny_model
-from tests.training.scenarios import SCENARIOS, assert_same_run
+from tests.training.scenarios import SCENARIOS, assert_same_run, two_texts_a_row
 from tests.training.simulated_tpu import simulated_tpu
 
 OTHERS = ["accumulation", "distilled classifier", "distilled language model", "own model", "corpus"]
@@ -26,7 +26,7 @@ def assert_fit_for_accelerators(programs):
     "scenario", ["classification", *(pytest.param(s, marks=pytest.mark.slow) for s in SLOW)]
 )
 def test_a_tpu_trains_as_one_device_does(scenario, on_one_device):
-    with simulated_tpu() as (strategy, programs):
+    with simulated_tpu() as (strategy, programs), two_texts_a_row():
         run = SCENARIOS[scenario](strategy)
     assert_same_run(run, on_one_device(scenario), "16" in scenario)
     assert_fit_for_accelerators(programs)

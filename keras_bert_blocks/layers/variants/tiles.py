@@ -31,6 +31,20 @@ def without_loops() -> Iterator[None]:
         _may_loop.reset(token)
 
 
+def is_short(visibility: Visibility) -> bool:
+    """Whether the rows are known to be too short for tiles to pay."""
+    length = visibility.length
+    return isinstance(length, int) and length <= _longest_untiled(visibility.window)
+
+
+def _longest_untiled(window: int | None) -> int:
+    """Tiles cost copies, so they start beyond two tiles plus the window on both sides.
+
+    Without a window, they start beyond three tiles.
+    """
+    return 2 * _TILE + 2 * (window or _TILE // 2)
+
+
 @dataclasses.dataclass
 class TiledScorer(Scorer):
     """Gives the plain scorer's outputs, and on long rows holds only some of the scores at a time.
@@ -102,9 +116,7 @@ class _Tiles:
         graph itself has to choose. While JAX infers shapes it is neither, and any way will do.
         """
         count = ops.shape(self.query)[1]
-        # Tiles cost copies, so they start beyond two tiles plus the window on both sides. Without
-        # a window, they start beyond three tiles.
-        longest_untiled = 2 * _TILE + 2 * (self.window or _TILE // 2)
+        longest_untiled = _longest_untiled(self.window)
         is_known = isinstance(count, int)
         may_be_long = count > longest_untiled if is_known else ops.is_tensor(count)
         if not may_be_long:

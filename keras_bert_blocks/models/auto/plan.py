@@ -6,7 +6,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from bert_blocks.batches.rows import power_of_two
+from bert_blocks.batches.grids import power_of_two
 from bert_blocks.tasks.shared.labels import label_lists
 from keras_bert_blocks.models.auto.holding_out import MANY_EXAMPLES
 from keras_bert_blocks.models.recipe import Recipe

@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, Nest
+from bert_blocks.batches.rows import Batch, Nest
 from keras_bert_blocks.layers.common import sublayers
 from keras_bert_blocks.training.backends.tensorflow_step import TensorFlowRunner
 from keras_bert_blocks.training.precision import warn_if_emulated
-from keras_bert_blocks.training.step import Logs, StepKind
+from keras_bert_blocks.training.step import Logs, Step, StepKind
 
 _HOOKS = {"call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"}
 _LARGEST_TO_OVERLAP = 2048  # Tokens. Larger batches keep the cores busy, and take much memory.
@@ -25,10 +25,11 @@ class CpuRunner(TensorFlowRunner):
             warn_if_emulated(self.model)
         return super()._on_replica(kind, batch)
 
-    def may_overlap(self, global_batch: GlobalBatch) -> bool:
+    def may_overlap(self, step: Step) -> bool:
         if self.model.jit_compile or self.model.run_eagerly:
             return False
-        is_small = global_batch.rows.token_count(global_batch.indices) <= _LARGEST_TO_OVERLAP
+        batch = step.global_batch
+        is_small = batch.rows.token_count(batch.indices) <= _LARGEST_TO_OVERLAP
         return is_small and self._has_no_user_code()
 
     def _has_no_user_code(self) -> bool:

@@ -4,7 +4,6 @@ Under `keras.distribution` it still sees the whole global batch, and XLA divides
 """
 
 import functools
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +12,13 @@ import jax
 import keras
 import numpy as np
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, map_arrays, power_of_two
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, Rows, map_arrays
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.training.step import (
     Gradients,
     Logs,
     Runner,
+    Step,
     StepKind,
     T,
     outside_scope,
@@ -33,26 +33,19 @@ class JaxRunner(Runner):
         if keras.distribution.distribution() not in (None, self.cluster.distribution):
             raise outside_scope("model")
 
-    def _padded(self, global_batch: GlobalBatch) -> GlobalBatch:
-        distribution = self.cluster.distribution
-        if not (distribution or (self.model.jit_compile and global_batch.rows.ragged)):
-            return global_batch
-        devices = distribution.device_mesh.devices.size if distribution else 1
-        # Calls on a few texts come in every size, and each size would be compiled.
-        size = (
-            power_of_two(global_batch.batch_size)
-            if global_batch.is_alone
-            else global_batch.batch_size
-        )
-        return global_batch._replace(size=math.ceil(size / devices) * devices, bucketed=True)
+    def needs_static_shapes(self) -> bool:
+        return bool(self.cluster.distribution) or self.model.jit_compile
+
+    def fills_batches(self, rows: Rows) -> bool:
+        """Plain arrays on one device keep their short last batch, as in Keras."""
+        return self.needs_static_shapes() and (rows.ragged or bool(self.cluster.distribution))
 
     def build(self, global_batch: GlobalBatch, training: bool) -> None:
-        if self.cluster.distribution and jax.process_count() > 1:
-            raise ValueError("On JAX this model trains in one process. For more, use TensorFlow.")
         super().build(global_batch, training)
         # A step reuses these variables' memory, so nothing else may share it.
         for variable in self._updated() if training else ():
-            variable.assign(jax.device_put(variable.value, may_alias=False))
+            place = variable.value.sharding if self.cluster.distribution else None
+            variable.assign(jax.device_put(variable.value, place, may_alias=False))
 
     def _build_metrics(self, batch: Batch) -> None:
         if not self.model.built:
@@ -74,16 +67,14 @@ class JaxRunner(Runner):
             *model.outside_variables(),
         ]
 
-    def _execute(
-        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
-    ) -> tuple[Logs, Nest]:
+    def _execute(self, step: Step) -> tuple[Logs, Nest]:
+        kind, (batch,) = step.kind, step.batches
         if not self.model.built:
-            self.model(batches[0].x, training=False)
+            self.model(batch.x, training=False)
         # A distiller gains metrics when it is first given targets.
         if (key := (kind, len(self.model.metrics_variables))) not in self._functions:
             self._functions[key] = self._pure_step(kind)
         function, given_up, kept = self._functions[key]
-        batch = map_arrays(self._on_devices, batches[0])
         (logs, outputs), changes = function(_values(given_up), _values(kept), batch)
         _assign([*given_up, *kept], changes)
         return logs, [outputs]
@@ -97,14 +88,27 @@ class JaxRunner(Runner):
         def step(old: list[Tensor], others: list[Tensor], batch: Batch) -> Any:
             run = functools.partial(self._on_replica, kind, batch)
             results, changes = _stateless([*given_up, *kept], [*old, *others], run)
-            return results, dict(enumerate(old)) | changes
+            return self._on_every_device(results), dict(enumerate(old)) | changes
 
         return jax.jit(step, donate_argnums=0) if self.model.jit_compile else step, given_up, kept
 
-    def _on_devices(self, array: Any) -> Tensor:
-        distribution = self.cluster.distribution
-        layout = distribution and distribution.get_data_layout(array.shape).backend_layout
-        return jax.device_put(array, layout)
+    def to_device(self, batches: list[Batch]) -> list[Batch]:
+        if (distribution := self.cluster.distribution) is None:
+            return jax.device_put(batches)
+
+        def shared_out(array: np.ndarray) -> Tensor:
+            layout = distribution.get_data_layout(array.shape).backend_layout
+            return jax.make_array_from_callback(array.shape, layout, array.__getitem__)
+
+        return map_arrays(shared_out, batches)
+
+    def _on_every_device(self, results: T) -> T:
+        """A process can read only its own devices, and each one needs all of the results."""
+        if not self.cluster.is_multi_worker:
+            return results
+        mesh = self.cluster.distribution.device_mesh.backend_mesh
+        whole = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+        return jax.lax.with_sharding_constraint(results, whole)
 
     def _differentiate(self, function: Callable[[], tuple[Tensor, T]]) -> tuple[Gradients, T]:
         weights = self.model.trainable_weights

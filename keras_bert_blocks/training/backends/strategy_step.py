@@ -6,19 +6,19 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from bert_blocks.batches.rows import Batch, GlobalBatch, Nest
+from bert_blocks.batches.rows import Batch, Nest
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.training.backends.tensorflow_step import TensorFlowRunner
-from keras_bert_blocks.training.cluster import Cluster
+from keras_bert_blocks.training.cluster import StrategyCluster
 from keras_bert_blocks.training.step import Logs, StepKind, T
 
 _TPU = tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy
 
 
 class StrategyRunner(TensorFlowRunner):
-    cluster: Cluster
+    cluster: StrategyCluster
 
-    def _needs_static_shapes(self) -> bool:
+    def needs_static_shapes(self) -> bool:
         return self.model.jit_compile or isinstance(self.cluster.strategy, _TPU)
 
     def check_scope(self) -> None:
@@ -43,12 +43,6 @@ class StrategyRunner(TensorFlowRunner):
             self.cluster.strategy.run(shift)
 
         shift_all()
-
-    def _execute(
-        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
-    ) -> tuple[Logs, Nest]:
-        with self.cluster.watching_peers():
-            return super()._execute(kind, global_batch, batches)
 
     def _on_replicas(self, kind: StepKind, batches: list[Batch]) -> tuple[Logs, Nest]:
         strategy = self.cluster.strategy

@@ -13,6 +13,7 @@ from keras_bert_blocks.training.step import (
     Gradients,
     Logs,
     Runner,
+    Step,
     StepKind,
     T,
     outside_scope,
@@ -54,27 +55,28 @@ class TensorFlowRunner(Runner):
         logs, outputs = self._on_replica(kind, batches[0])
         return logs, [outputs]
 
-    def _execute(
-        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
-    ) -> tuple[Logs, Nest]:
-        if self.model.run_eagerly:
-            return self._on_replicas(kind, map_arrays(tf.convert_to_tensor, batches))
-        arrays = [tf.constant(array) for array in tf.nest.flatten(batches) if array is not None]
-        return self._function(kind, global_batch, batches[0])(*arrays)
+    def to_device(self, batches: list[Batch]) -> list[Batch]:
+        return map_arrays(tf.constant, batches)
 
-    def _function(self, kind: StepKind, global_batch: GlobalBatch | None, batch: Batch) -> Any:
+    def _execute(self, step: Step) -> tuple[Logs, Nest]:
+        if self.model.run_eagerly:
+            return self._on_replicas(step.kind, step.batches)
+        tensors = [tensor for tensor in tf.nest.flatten(step.batches) if tensor is not None]
+        return self._function(step.kind, step.global_batch, step.batches[0])(*tensors)
+
+    def _function(self, kind: StepKind, global_batch: GlobalBatch, batch: Batch) -> Any:
         """Finds the traced function for batches like this one.
 
         Signatures leave out whatever may differ between workers: if one traced again by itself,
         its collectives would get new keys and every worker would wait for ever.
         """
-        specs = [] if global_batch is None else _specs(batch, global_batch)
+        specs = _specs(batch, global_batch)
         # The batch's nesting, with a string in the place of each array.
         layout = map_arrays(lambda array: f"{array.dtype} of rank {array.ndim}", batch)
         key = (
             kind,
             repr(layout),
-            tuple(specs) if global_batch and global_batch.size else None,
+            tuple(specs) if global_batch.size else None,
         )
         known, _, function = self._functions.get(key, (specs, None, None))
         if function is not None and all(map(tf.TensorSpec.is_subtype_of, specs, known)):
@@ -133,6 +135,5 @@ def _specs(batch: Batch, global_batch: GlobalBatch) -> list[tf.TensorSpec]:
                     if field == "x" and global_batch.rows.ragged
                     else 1
                 )
-                dtype = tf.string if array.dtype == object else array.dtype
-                specs.append(tf.TensorSpec([None] * free + [*array.shape[free:]], dtype))
+                specs.append(tf.TensorSpec([None] * free + [*array.shape[free:]], array.dtype))
     return specs

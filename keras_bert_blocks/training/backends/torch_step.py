@@ -1,14 +1,17 @@
 """The step on PyTorch."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 
 import keras
+import numpy as np
 import torch
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import Batch, GlobalBatch, Nest
-from keras_bert_blocks.layers.common import Tensor
-from keras_bert_blocks.training.step import Gradients, Logs, Runner, StepKind, T
+from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, checksum, map_arrays
+from keras_bert_blocks.layers.common import Tensor, values_unread
+from keras_bert_blocks.training.step import Gradients, Logs, Runner, Step, T
 
 
 class TorchRunner(Runner):
@@ -17,21 +20,39 @@ class TorchRunner(Runner):
             raise ValueError("On PyTorch this model trains on one device. For more, use JAX.")
         super().build(global_batch, training)
 
-    def _needs_static_shapes(self) -> bool:
+    def needs_static_shapes(self) -> bool:
         if self.model.jit_compile:
             checks.announce("On PyTorch the steps run eagerly, so `jit_compile` is not used.")
         return False
 
-    def _execute(
-        self, kind: StepKind, global_batch: GlobalBatch | None, batches: list[Batch]
-    ) -> tuple[Logs, Nest]:
+    def to_device(self, batches: list[Batch]) -> list[Batch]:
+        def copied(array: np.ndarray) -> Tensor:
+            with keras.device("cpu"):
+                tensor = keras.ops.convert_to_tensor(array)
+            if self._device.type != "cuda":
+                return tensor.to(self._device)
+            # From ordinary memory, the copy would wait for the step that is running.
+            return tensor.pin_memory().to(self._device, non_blocking=True)
+
+        return map_arrays(copied, batches)
+
+    @functools.cached_property
+    def _device(self) -> torch.device:
+        """That of the weights, since `keras.device` holds only for the thread that entered it."""
+        weights = self.model.weights
+        return weights[0].value.device if weights else keras.ops.zeros(()).device
+
+    def _execute(self, step: Step) -> tuple[Logs, Nest]:
+        batch, trains = step.global_batch, step.kind == "train"
         gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-        with torch.set_grad_enabled(kind == "train"), torch.random.fork_rng(gpus, kind == "train"):
-            if global_batch and kind == "train":
+        # Token ids were checked before they were batched. Another look would wait for the device.
+        unread = values_unread() if batch.rows.ragged else contextlib.nullcontext()
+        with torch.set_grad_enabled(trains), torch.random.fork_rng(gpus, trains), unread:
+            if trains:
                 # Keras's dropout draws from PyTorch's global generator, which no checkpoint holds.
-                updates = int(self.model.optimizer.iterations.numpy())
-                torch.manual_seed(hash((global_batch.seed, updates, self.pending_batches)))
-            logs, outputs = super()._execute(kind, global_batch, batches)
+                place = batch.offset, checksum([batch.indices]), self.pending_batches
+                torch.manual_seed(hash((batch.seed, place)))
+            logs, outputs = super()._execute(step)
         return {name: v.detach() if torch.is_tensor(v) else v for name, v in logs.items()}, outputs
 
     def _differentiate(self, function: Callable[[], tuple[Tensor, T]]) -> tuple[Gradients, T]:

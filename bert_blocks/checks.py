@@ -4,7 +4,7 @@ import difflib
 import inspect
 import numbers
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +12,23 @@ import numpy as np
 _PACKAGES = tuple(str(Path(__file__).parents[1] / n) for n in ("bert_blocks", "keras_bert_blocks"))
 
 
+def nearest(word: object, choices: Iterable[str]) -> str:
+    """A question that offers the choice which `word` is a slip or a part of, or else nothing.
+
+    A name that only starts alike, as `num_classes` and `num_layers` do, would mislead.
+    """
+    word, by_lowercase = str(word).lower(), {choice.lower(): choice for choice in choices}
+    found = difflib.get_close_matches(word, by_lowercase, n=1, cutoff=0.72)
+    wholes = [choice for choice in by_lowercase if len(word) > 2 and word in choice]
+    found = found or sorted(wholes, key=len)
+    return f"Did you mean {by_lowercase[found[0]]!r}?" if found else ""
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest choice, if one is near, and lists the rest."""
     choices = list(choices)
-    by_lowercase = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(str(word).lower(), by_lowercase, n=1, cutoff=0.5)
-    hint = f"Did you mean {by_lowercase[nearest[0]]!r}? " if nearest else ""
-    return f"{hint}Choose from: {', '.join(choices[:40])}{', ...' if len(choices) > 40 else '.'}"
+    listed = f"Choose from: {', '.join(choices[:40])}{', ...' if len(choices) > 40 else '.'}"
+    return f"{nearest(word, choices)} {listed}".lstrip()
 
 
 def counted(count: int, noun: str) -> str:
@@ -32,11 +42,15 @@ def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
         raise ValueError(f"Unknown `{name}` {value!r}. {suggest(value, map(str, choices))}")
 
 
-def check_keywords(names: Iterable[str], known: Iterable[str]) -> None:
+def check_keywords(
+    names: Iterable[str], known: Iterable[str], foreign: Mapping[str, str] | None = None
+) -> None:
+    """`foreign` says what to write here for each name that another library uses."""
     known = list(known)
     for name in names:
         if name not in known:
-            raise TypeError(f"Unknown setting `{name}`. {suggest(name, known)}")
+            hint = f"Here that is {foreign[name]}." if foreign and name in foreign else None
+            raise TypeError(f"Unknown setting `{name}`. {hint or suggest(name, known)}")
 
 
 def check_integer(name: str, value: object, minimum: int = 1) -> None:

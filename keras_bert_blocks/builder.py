@@ -23,6 +23,9 @@ from bert_blocks.text.new_tokens import check_new_tokens, with_tokens
 from bert_blocks.text.tags import TagScheme
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.backbones import Backbone, is_backbone
+from keras_bert_blocks.checkpoints.families import FAMILIES
+from keras_bert_blocks.checkpoints.google_files import find_prefix
+from keras_bert_blocks.checkpoints.google_reader import GoogleCheckpoint
 from keras_bert_blocks.checkpoints.growth import stored_sizes
 from keras_bert_blocks.checkpoints.limits import check_memory
 from keras_bert_blocks.checkpoints.reader import Checkpoint
@@ -31,6 +34,7 @@ from keras_bert_blocks.models import TASKS
 from keras_bert_blocks.models.classification import TextClassifier
 from keras_bert_blocks.models.embedding import TextEmbedder
 from keras_bert_blocks.models.encoder import BertEncoder, check_lora_rank
+from keras_bert_blocks.models.features import FeatureExtractor
 from keras_bert_blocks.models.generating import GeneratingModel
 from keras_bert_blocks.models.intent_slots import IntentSlotsModel
 from keras_bert_blocks.models.keras_file import load_keras_file
@@ -50,6 +54,17 @@ _ARGUMENTS = [
     *("task", "labels", "pretrained", "tokenizer", "max_length", "dtype", "revision"),
     *("lora_rank", "add_tokens", "values", "synonyms"),
 ]
+#: What other libraries call `build_bert`'s arguments.
+_FOREIGN_NAMES = {
+    **{key: f"`{ours}`" for ours, key in FAMILIES["albert"].settings.items()},
+    **dict.fromkeys(("num_classes", "n_classes", "num_labels", "classes", "id2label"), "`labels`"),
+    **dict.fromkeys(("max_len", "maxlen", "max_seq_length", "sequence_length"), "`max_length`"),
+    **dict.fromkeys(("learning_rate", "lr"), "`model.compile(learning_rate=...)`"),
+    **dict.fromkeys(("checkpoint_path", "config_path", "from_tf", "from_pt"), "told by `source`"),
+    **dict.fromkeys(("vocab_file", "vocab_path"), "`tokenizer`"),
+    "trainable": "`model.encoder.trainable`",
+    "load_weights": "`pretrained`",
+}
 
 Origin: TypeAlias = PathLike | BertConfig | keras.Model
 
@@ -101,9 +116,9 @@ def build_bert(
     """Builds a compiled Keras model that takes text.
 
     Args:
-        source: A preset (see `list_presets`), a Hugging Face Hub id, a checkpoint folder, a
-            `.keras` file, a `BertConfig`, a KerasHub backbone or a model of this package. The
-            weights of those last two are copied.
+        source: A preset (see `list_presets`), a Hugging Face Hub id, a checkpoint folder, the
+            prefix of one of Google's checkpoints, a `.keras` file, a `BertConfig`, a KerasHub
+            backbone, or a model or an encoder of this package. Weights are copied, not shared.
         task: `"encoder"`, `"classification"`, `"multi_label"`, `"regression"`,
             `"token_classification"`, `"intent_slots"`, `"question_answering"`, `"masked_lm"`,
             `"embedding"`, `"pretraining"`, `"causal_lm"`, `"seq2seq"`, or `"auto"` for the
@@ -139,7 +154,7 @@ def build_bert(
     """
     # Cheap checks come first, so that a typing mistake does not cost a download.
     checks.check_choice("task", task, [*TASKS, "auto"])
-    checks.check_keywords(overrides, [*FIELDS, *_OPTIONS, *_ARGUMENTS])
+    checks.check_keywords(overrides, [*FIELDS, *_OPTIONS, *_ARGUMENTS], _FOREIGN_NAMES)
     add_tokens = check_new_tokens(() if add_tokens is None else add_tokens)
     dtype = dtype if dtype == "auto" else keras.dtype_policies.get(dtype)
     origin = _open_source(source, pretrained, revision)
@@ -287,17 +302,23 @@ def _open_source(source: Origin, pretrained: bool, revision: str | None) -> Sour
         return Source("the config", source)
     if isinstance(source, TaskModel):
         return ModelSource(source, f"the model {source.name!r}")
+    if isinstance(source, BertEncoder):
+        whole = FeatureExtractor(source, tokenizer=source.known_tokenizer, compile=False)
+        return ModelSource(whole, f"the encoder {source.name!r}")
     if is_backbone(source):
         return Backbone(source)
     if not is_path:
         raise TypeError(
-            "`source` must be a preset's name, a Hub id, a path, a BertConfig or a model from "
-            f"`build_bert`. Received: {type(source).__name__}"
+            "`source` must be a preset's name, a Hub id, a path, a BertConfig, a model from "
+            "`build_bert`, or the BertEncoder inside a model of your own. "
+            f"Received: {type(source).__name__}"
         )
     if is_file:
         return ModelSource(load_keras_file(source, compile=False), str(source))
     if source in PRESETS and not pretrained:
         return Source(source, BertConfig.from_preset(source))
+    if source not in PRESETS and revision is None and (prefix := find_prefix(source)):
+        return GoogleCheckpoint(prefix)
     return Checkpoint(Repository(source, revision))
 
 

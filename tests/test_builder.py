@@ -96,3 +96,22 @@ def test_without_a_network_a_cached_model_works_and_another_says_why_not():
         server.shutdown()
     assert lines[:2] == [model.fill_mask("Paris is in [MASK].")[0][0].token, "256"]
     assert "not in the download cache. The Hub could not be reached" in lines[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [("num_classes", "`labels`"), ("hidden_size", "`hidden_dim`"), ("num_things", r"`\. Choose")],
+)
+def test_another_librarys_argument_gets_ours_and_not_a_lookalike(name, hint):
+    with pytest.raises(TypeError, match=hint):
+        build_bert("bert-tiny", **{name: 2})
+
+
+@pytest.mark.parametrize("path", ["models/my-brt", "a/b/c", "uncased/bert_model.ckpt", "a\\b"])
+def test_a_mistyped_path_is_not_sent_to_the_hub(path, tmp_path, monkeypatch):
+    (tmp_path / "models" / "my-bert").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: pytest.fail("It was sent."))
+    with pytest.raises(FileNotFoundError, match="There is no folder") as error:
+        build_bert(path)
+    assert ("Did you mean 'my-bert'" in str(error.value)) == path.startswith("models")

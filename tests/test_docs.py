@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import keras_bert_blocks
 from bert_blocks.cli import commands as cli
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, assert_close, run_python
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {name: getattr(keras_bert_blocks, name) for name in keras_bert_blocks.__all__}
@@ -71,6 +71,11 @@ def test_docstring(name, tmp_path):
 EXPECTED = {
     "custom_model.py": r"accuracy: (0\.9[5-9]|1\.0)",
     "bert_crf.py": r"John', 'B-PER'\), \('Miller', 'I-PER'.*'Los', 'B-LOC'\), \('Angeles', 'I-LOC'",
+    "own_models/classify_text.py": r"\['positive', 'negative'\]",
+    "own_models/numeric_columns.py": r"\[False  True False\]",
+    "own_models/two_heads.py": "refund True",
+    "own_models/multiple_choice.py": "The answer: blue",
+    "own_models/bilstm.py": "The topic: refund",
     "tasks/classification.py": "label='positive'",
     "tasks/multi_label.py": r"\['food', 'price'\]",
     "tasks/regression.py": "Seven minutes",
@@ -97,8 +102,19 @@ def test_every_task_has_an_example_that_is_run():
 def test_example(name, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [name])
     with contextlib.chdir(tmp_path):
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        names = runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert re.search(EXPECTED[name], capsys.readouterr().out)
+    if name.startswith("own_models"):
+        assert_padding_changes_nothing(names.get("scorer", names.get("model")), names["base"])
+
+
+def assert_padding_changes_nothing(model, base):
+    if not isinstance(model.input, dict):  # It takes strings, which are padded to the longest.
+        batches = (tf.constant(["Not bad.", other]) for other in ("", "so " * 20))
+    else:
+        others = {"amount": np.full((1, 1), 99.0)} if "amount" in model.input else {}
+        batches = (base.tokenizer("Not bad.", sequence_length=n) | others for n in (5, 25))
+    assert_close(*(keras.tree.map_structure(lambda x: x[0], model(x)) for x in batches))
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Fixed shapes to pack batches into, for compilers that make a program for each shape."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -110,20 +111,7 @@ def choose_grids(
         devices: How many share a grid's rows.
     """
     loads = [*loads, *_with_headroom(loads, roomy.width)]
-    widths = sorted(
-        {min(_coarse_width(load.longest), roomy.width) for load in loads}
-        | {_coarse_width(2 * load.longest) for load in loads}  # Wider rows fill more evenly.
-    )
-    needed = np.array([[_fewest_rows(load, width, devices) for load in loads] for width in widths])
-    counts = np.array([load.sequences for load in loads])
-    costs = {
-        Grid(rows, width, sequences): np.where(
-            (rows_needed <= rows) & (counts <= sequences), cost(rows, width), roomy.cost
-        )
-        for width, rows_needed in zip(widths, needed, strict=True)
-        for rows in np.unique(rows_needed[np.isfinite(rows_needed)]).astype(int).tolist()
-        for sequences in np.unique(counts).tolist()
-    }
+    costs = _candidates(loads, roomy, devices)
     usable = [g for g in known if g.cost < roomy.cost and g.sequences <= roomy.sequences]
     free = np.array(
         [min((grid.cost for grid in usable if grid.holds(x)), default=roomy.cost) for x in loads]
@@ -147,10 +135,30 @@ def choose_grids(
     return sorted({*chosen, *usable}, key=lambda grid: (grid.cost, grid))
 
 
+def _candidates(loads: Sequence[Load], roomy: Grid, devices: int) -> dict[Grid, np.ndarray]:
+    """The grids that just hold some step, and what each step would cost with each of them."""
+    widths = sorted(
+        {min(_coarse_width(load.longest), roomy.width) for load in loads}
+        | {_coarse_width(2 * load.longest) for load in loads}  # Wider rows fill more evenly.
+    )
+    counts, costs = np.array([load.sequences for load in loads]), {}
+    for width in widths:
+        needed = np.array([_fewest_rows(load, width, devices) for load in loads])
+        choices = np.unique(needed[np.isfinite(needed)]).astype(int), np.unique(counts)
+        for rows, sequences in itertools.product(*(each.tolist() for each in choices)):
+            fits = (needed <= rows) & (counts <= sequences)
+            costs[Grid(rows, width, sequences)] = np.where(fits, cost(rows, width), roomy.cost)
+    return costs
+
+
 def grid_for_one_batch(load: Load, width: int, devices: int = 1) -> Grid:
     """Calls on a few texts come in every size, so their rows go by powers of two."""
     rows = power_of_two(max(int(_fewest_rows(load, width, 1)), _FEWEST_ROWS_FOR_ONE_BATCH))
-    return Grid(min(multiple_of(devices, rows), load.sequences), width, load.sequences)
+    while True:  # More rows take fewer sequences each, so even those may not hold the batch.
+        grid = Grid(min(multiple_of(devices, rows), load.sequences), width, load.sequences)
+        if grid.holds(load):
+            return grid
+        rows *= 2
 
 
 def _coarse_width(length: int) -> int:

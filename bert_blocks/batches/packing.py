@@ -73,6 +73,7 @@ def pack(
         width = max(start + length for (_, start), length in zip(places, lengths, strict=True))
         width = round_up(width, 5) if few_shapes else width
     else:
+        assert rows is not None, "The grid does not hold these sequences."
         row_count, width = grid.rows, grid.width
 
     names = ("token_ids", "segment_ids", "position_ids", "sequence_ids", "padding_mask")

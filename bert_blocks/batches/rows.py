@@ -72,6 +72,9 @@ class Rows:
         """The tokens that the model reads for these rows, or infinity if that is not known."""
         return math.inf if self.lengths is None else int(self.lengths[indices].sum())
 
+    def fetch(self) -> None:
+        """Does any work for `collate` that runs a model, and so may not be on another thread."""
+
     def load(self, shares: list[np.ndarray], global_batch: GlobalBatch) -> Load:
         """For `ragged` rows: what a step needs of a grid. `shares` has every replica's rows."""
         raise NotImplementedError
@@ -158,6 +161,10 @@ class Batcher:
         enough = math.ceil(sample_length(self.batch_size) / 2 / (self._pass_length(False) or 1))
         batches = map(self.one_pass, range(max(min(passes, enough), 1)))
         return thinned(itertools.chain.from_iterable(batches))
+
+    def sampled_epoch(self) -> tuple[list[GlobalBatch], Iterator[GlobalBatch]]:
+        """A `sample`, and then `fixed_epoch`. A stream is started only once for the two."""
+        return self.sample(), self.fixed_epoch()
 
     def _repeat(self) -> Iterator[GlobalBatch]:
         for number in self._passes:

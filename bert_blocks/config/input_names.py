@@ -18,6 +18,14 @@ HUGGING_FACE_NAMES = {
     "decoder_input_ids": "decoder_token_ids",
     "decoder_attention_mask": "decoder_padding_mask",
 }
+#: Those of google-research/bert and of TF Hub's models.
+GOOGLE_NAMES = {
+    "input_word_ids": "token_ids",
+    "input_mask": "padding_mask",
+    "input_type_ids": "segment_ids",
+}
+#: `[B, L, L]`. Hugging Face gives this name to the padding mask too, so its rank decides.
+ATTENTION_MASK = "attention_mask"
 
 #: How the name of a `keras.Input` ends, in this and other libraries, for each input but the tokens.
 _NAME_ENDINGS = {
@@ -34,8 +42,8 @@ WRONG_ORDER = (
 def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Any]:
     """Returns a dict under this package's names, which may also be those in `extra`.
 
-    It takes bare token ids, a dict under our names or Hugging Face's, or a list of the token ids,
-    the padding mask and the segment ids.
+    It takes bare token ids, a dict under our names, Hugging Face's or Google's, or a list of the
+    token ids, the padding mask and the segment ids.
     """
     if is_list_of_inputs(inputs):
         if len(inputs) > 3:
@@ -46,18 +54,28 @@ def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Any]:
         return dict(zip(INPUT_NAMES, inputs, strict=False))
     if not isinstance(inputs, Mapping):
         return {"token_ids": inputs}
-    named: dict[Any, Any] = {
-        HUGGING_FACE_NAMES.get(name, name): value for name, value in inputs.items()
-    }
-    for name in named:
-        if name == TOKEN_EMBEDDINGS and name not in extra:
-            raise ValueError(f"Only a direct call of a model or its encoder takes {name!r}.")
+    named: dict[str, Any] = {}
+    for given, value in inputs.items():
+        name = (HUGGING_FACE_NAMES | GOOGLE_NAMES).get(given, given)
+        if given == ATTENTION_MASK and _rank(value) > _rank_of_ids(inputs):
+            name = ATTENTION_MASK
+        if name in named:
+            raise ValueError(f"The inputs give {name!r} twice, once as {given!r}. Leave one out.")
+        named[name] = value
+        if name in (TOKEN_EMBEDDINGS, ATTENTION_MASK) and name not in extra:
+            what = repr(name) if name == TOKEN_EMBEDDINGS else "an `attention_mask` [B, L, L]"
+            raise ValueError(f"Only a direct call of a model or its encoder takes {what}.")
         if name not in INPUT_NAMES + extra:
             choices = [*INPUT_NAMES, *list(HUGGING_FACE_NAMES)[:3]]
             raise ValueError(f"Unknown input {name!r}. {checks.suggest(name, choices)}")
     if "token_ids" not in named and TOKEN_EMBEDDINGS not in named:
         raise ValueError(f"The inputs need 'token_ids' or 'input_ids'. Received: {list(inputs)}")
     return named
+
+
+def _rank_of_ids(inputs: Mapping[str, object]) -> int:
+    names = ("token_ids", "input_ids", "input_word_ids")
+    return max([2, *(_rank(inputs[name]) for name in names if name in inputs)])
 
 
 def roles_from_names(names: Sequence[str]) -> list[str] | None:
@@ -100,7 +118,7 @@ def check_list_order(token_ids: Sequence[np.ndarray], padding_mask: Sequence[np.
 
 def is_list_of_inputs(inputs: Any) -> bool:
     """Whether it is a list of batches, as `[ids, mask]` is, rather than a list of rows."""
-    return isinstance(inputs, list | tuple) and _rank(inputs) == 3
+    return isinstance(inputs, list | tuple) and _rank(inputs) >= 3
 
 
 def _rank(value: Any) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, SignatureRunner
 
 from bert_blocks.quiet import quiet
+from bert_blocks.tasks.custom import TEXT_INPUTS, TOKEN_INPUTS, FurtherInput
 from bert_blocks.text.encoding import Encoding, pad
 
 Arrays = dict[str, np.ndarray]
@@ -45,6 +46,12 @@ class Runtime:
         self._worker = _Worker()
         details = self._run.get_input_details()
         self._shapes = {name: x["shape_signature"].tolist() for name, x in details.items()}
+        #: The inputs of a user's own model that no tokenizer makes.
+        self.further = {
+            name: FurtherInput(np.dtype(each["dtype"]).name, tuple(self._shapes[name][1:]))
+            for name, each in details.items()
+            if name not in (*TOKEN_INPUTS, *TEXT_INPUTS, "decoder_token_ids")
+        }
         width = self._shapes.get("token_ids", [-1])[-1]
         #: The one length that a static graph takes, or `None`.
         self.sequence_length: int | None = width if width > 0 else None
@@ -130,4 +137,10 @@ def as_inputs(encodings: list[Encoding], length: int | None = None) -> Arrays:
         "token_ids": pad([e.token_ids for e in encodings], 0, length),
         "padding_mask": pad(masks, 0, length),
         "segment_ids": pad(segments, 0, length),
+        **further_inputs(encodings),
     }
+
+
+def further_inputs(encodings: list[Encoding]) -> Arrays:
+    rows = [encoding.further or {} for encoding in encodings]
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -13,7 +13,7 @@ from bert_blocks.runtime.network import Network
 from bert_blocks.runtime.text_runtime import AnyLengthRuntime
 from bert_blocks.storage.atomic import PathLike
 from bert_blocks.tasks import TASKS
-from bert_blocks.tasks.custom import CustomTask, padded
+from bert_blocks.tasks.custom import CustomTask, padded, split_further, with_further
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.encoding import Encoding, pad
 from bert_blocks.text.tokenizer import Tokenizer
@@ -127,15 +127,19 @@ class TFLiteOwnModel(TFLiteModel):
     def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = 0) -> Any:
         """The model's outputs, nested as it gave them, for text or token ids.
 
+        A model with further inputs takes a dict, as in `{"text": texts, "price": prices}`.
         Each text is computed by itself, padded only to a fixed length. Outputs for each token are
         then padded with zeros to the longest. `verbose` has no effect.
         """
         runtime = self._network.runtime
-        inputs = self.text_task.encode(self.text_task.as_inputs(x))
+        x, columns = split_further(x, runtime.further)
+        inputs = with_further(self.text_task.encode(self.text_task.as_inputs(x)), columns)
         # Without inputs, one row is still run, to learn the shapes of the empty results.
         stand_in = [Encoding(np.zeros(self.max_length, "int32"))]
         if isinstance(runtime, AnyLengthRuntime):
             stand_in = self.text_task.encode(runtime.blank)
+        zeros = {name: np.zeros((1, *x.shape), x.dtype) for name, x in runtime.further.items()}
+        stand_in = with_further(stand_in, zeros)
         encodings = [padded(e, self.tokenizer, runtime.sequence_length) for e in inputs or stand_in]
         rows = self._network.run(encodings, batch_size, lambda row, outputs: outputs)
 

@@ -12,7 +12,7 @@ import numpy as np
 import tokenizers
 
 from bert_blocks.runtime.bundle import Settings
-from bert_blocks.runtime.interpreter import Arrays, Runtime
+from bert_blocks.runtime.interpreter import Arrays, Runtime, further_inputs
 from bert_blocks.tasks.shared.rejection import LABEL_OUTPUT
 from bert_blocks.text.encoding import KEEP, Encoding, Template
 from bert_blocks.text.inputs import Text
@@ -50,17 +50,17 @@ class TextRuntime(Runtime):
 
     def __init__(self, content: bytes, threads: int = 1) -> None:
         super().__init__(content, threads)
-        self._names = sorted(self._shapes)
+        self._names = sorted(self._shapes.keys() - self.further.keys())
         self.max_bytes: int = self._shapes["text"][0]
         self.blank = [("",) * len(self._names)]
 
-    def read(self, text: str | tuple[str, ...]) -> Arrays:
+    def read(self, text: str | tuple[str, ...], further: Arrays | None = None) -> Arrays:
         """The outputs for a text or a pair, of which only the start may fit the buffers."""
-        return self._read_bytes([utf8(part) for part in parts_of(text)])
+        return self._read_bytes([utf8(part) for part in parts_of(text)], further)
 
-    def read_tokens(self, parts: Sequence[np.ndarray]) -> Arrays:
+    def read_tokens(self, parts: Sequence[np.ndarray], further: Arrays | None = None) -> Arrays:
         """The outputs for the ids of a text, or of each text of a pair, without special tokens."""
-        return self._read_bytes([request(token_ids) for token_ids in parts])
+        return self._read_bytes([request(token_ids) for token_ids in parts], further)
 
     def list_tokens(self, text: str) -> np.ndarray:
         """A row for each of the text's first tokens: id, start, end, and its word's number."""
@@ -68,7 +68,8 @@ class TextRuntime(Runtime):
         rows = self._read_bytes(contents)[TOKENS_OUTPUT].T
         return rows[rows[:, _ID] >= 0]
 
-    def _read_bytes(self, contents: list[bytes]) -> Arrays:
+    def _read_bytes(self, contents: list[bytes], further: Arrays | None = None) -> Arrays:
+        """Without `further`, any such inputs are zeros, as when only the tokens are wanted."""
         if len(contents) != len(self._names):
             raise ValueError(
                 f"This file takes {'pairs' if len(self._names) == 2 else 'single texts'}. To "
@@ -76,7 +77,8 @@ class TextRuntime(Runtime):
             )
         size = self.max_bytes
         buffers = [np.frombuffer(data[:size].ljust(size, b"\0"), "uint8") for data in contents]
-        return self(dict(zip(self._names, buffers, strict=True)))
+        zeros = {name: np.zeros((1, *x.shape), x.dtype) for name, x in self.further.items()}
+        return self(dict(zip(self._names, buffers, strict=True)) | (further or zeros))
 
 
 class FileTokenizer(Tokenizer):
@@ -172,18 +174,20 @@ class AnyLengthRuntime(TextRuntime):
         self.tokenizer, self._settings = FileTokenizer(self, settings), settings
 
     def run(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
-        (row,) = encodings
+        (row,), further = encodings, further_inputs(encodings)
         if not isinstance(row, RawText):
             if (row.token_ids == _SPECIAL).sum() < self.tokenizer.template.size(pair=False):
                 raise ValueError(TAKES_NO_IDS)
-            outputs = self.read_tokens(self.tokenizer.text_ids(row))
+            outputs = self.read_tokens(self.tokenizer.text_ids(row), further)
         elif all(len(utf8(part)) < self.max_bytes for part in parts_of(row.text)):
-            outputs = self.read(row.text)
+            outputs = self.read(row.text, further)
             if outputs["truncated"]:
                 self.tokenizer.announce_truncation("A text was truncated")
         else:
             (parts,) = self.tokenizer.split([row.text])
-            outputs = self.read_tokens([x.token_ids for x in self.tokenizer.truncate(parts)])
+            outputs = self.read_tokens(
+                [x.token_ids for x in self.tokenizer.truncate(parts)], further
+            )
         return network_outputs(outputs, self._settings)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,10 @@ from bert_blocks import checks
 from bert_blocks.config.presets import OLD_NAMES, PRESETS
 from bert_blocks.storage.atomic import PathLike, atomic_path
 from bert_blocks.storage.damage import parse_json
+
+#: Before a Hub id, it says that no local path is meant.
+_HUB = "hf://"
+_FILE_SUFFIXES = (".ckpt", ".index", ".h5", ".bin", ".safetensors", ".json", ".txt", ".model")
 
 
 class Repository:
@@ -37,8 +42,10 @@ class Repository:
             return
         elif path.exists():
             raise ValueError(f"{source} is a file. Pass the folder that holds config.json.")
-        elif not isinstance(source, str) or source.startswith((".", "/", "~")):
-            raise FileNotFoundError(f"There is no folder {source}.")
+        elif isinstance(source, str) and source.startswith(_HUB):
+            self.name = source.removeprefix(_HUB)
+        elif not isinstance(source, str) or _is_path(source):
+            raise _no_folder(source)
         elif source in OLD_NAMES:
             self.name = OLD_NAMES[source]
         elif source.count("/") != 1:
@@ -80,6 +87,11 @@ class Repository:
             f"{reason} Check the name and the network, pass a local checkpoint folder, or use "
             "a preset with `pretrained=False`."
         )
+
+    @property
+    def folder(self) -> Path | None:
+        """Where the files are, unless they come from the Hub."""
+        return self._folder
 
     def has(self, name: str) -> bool:
         if Path(name).is_absolute() or ".." in Path(name).parts:
@@ -133,6 +145,26 @@ class Repository:
         """Returns a JSON file's content, which must be a `kind`, or `None` if it is absent."""
         path = self.find(name)
         return None if path is None else parse_json(path.read_bytes(), path, kind)
+
+
+def _is_path(source: str) -> bool:
+    """Whether a name that does not exist is a mistyped path, which must not be sent to the Hub."""
+    if source.startswith((".", "/", "~")) or "\\" in source or source.count("/") > 1:
+        return True
+    if source in (preset.repository for preset in PRESETS.values()):
+        return False
+    path = Path(source)
+    return ("/" in source and path.parent.is_dir()) or path.suffix.startswith(_FILE_SUFFIXES)
+
+
+def _no_folder(source: PathLike) -> FileNotFoundError:
+    path = Path(source).expanduser()
+    hints = []
+    if path.parent.is_dir():
+        hints.append(checks.nearest(path.name, (each.name for each in path.parent.iterdir())))
+    if isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+        hints.append(f"If it is a model on the Hub, write {_HUB}{source}.")
+    return FileNotFoundError(" ".join([f"There is no folder {source}.", *filter(None, hints)]))
 
 
 def _listing_path(snapshot: Path) -> Path:

@@ -16,7 +16,8 @@ class Encoding:
 
     `offsets` holds each token's start and end character and `word_ids` the word it belongs to;
     they are (0, 0) and -1 at special tokens. Inputs given as tensors may bring a `padding_mask`
-    with gaps, or their own `position_ids`.
+    with gaps, or their own `position_ids`. `further` has the text's values of a user's own model's
+    other inputs, for an export.
     """
 
     token_ids: np.ndarray
@@ -25,6 +26,7 @@ class Encoding:
     word_ids: np.ndarray | None = None
     padding_mask: np.ndarray | None = None
     position_ids: np.ndarray | None = None
+    further: dict[str, np.ndarray] | None = None
 
     @classmethod
     def from_backend(cls, encoded: tokenizers.Encoding, offsets: bool) -> "Encoding":

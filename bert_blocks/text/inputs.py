@@ -1,5 +1,7 @@
 """Turns the containers that users keep text in into checked lists."""
 
+import math
+import numbers
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -50,6 +52,19 @@ def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     return checked
 
 
+def as_pairs(firsts: object, seconds: object) -> list[tuple[object, object]]:
+    """Joins two strings, or two columns of texts, into pairs."""
+    sides = [
+        [side] if isinstance(side, str) else as_list(side, name)
+        for name, side in {"texts": firsts, "text_pairs": seconds}.items()
+    ]
+    if len(sides[0]) != len(sides[1]):
+        raise ValueError(
+            f"There are {len(sides[0])} texts but {len(sides[1])} `text_pairs`. Give one for each."
+        )
+    return list(zip(*sides, strict=True))
+
+
 def as_word_lists(rows: list[Any], name: str = "word_lists") -> list[list[str]]:
     checked = []
     for index, row in enumerate(rows):
@@ -63,11 +78,22 @@ def _as_text(row: Any, name: str, index: int) -> Text:
         return _as_string(row, name, index)
     if len(row) == 1:
         return _as_string(row[0], name, index)
+    if columns := [column for column, cell in enumerate(row) if _is_number(cell)]:
+        raise ValueError(
+            f"`{name}[{index}]` has the number {row[columns[0]]!r} in column {columns[0]}, but a "
+            "row is a text or a pair of texts. Pass only the columns of text. To learn from "
+            "numbers too, build your own model, as examples/own_models/numeric_columns.py does."
+        )
     if len(row) != 2:
         raise ValueError(
             f"`{name}[{index}]` has {len(row)} parts. Give a string or a (text, text) pair."
         )
     return _as_string(row[0], name, index), _as_string(row[1], name, index)
+
+
+def _is_number(value: object) -> bool:
+    """NaN does not count, since it is how a table marks a missing text."""
+    return isinstance(value, numbers.Real) and not math.isnan(value)
 
 
 def _as_string(value: Any, name: str, index: int) -> str:
@@ -77,10 +103,10 @@ def _as_string(value: Any, name: str, index: int) -> str:
         except UnicodeDecodeError as error:
             raise ValueError(f"`{name}[{index}]` is not UTF-8 ({error}). Decode it.") from error
     if not isinstance(value, str):
-        raise ValueError(
-            f"`{name}[{index}]` must be a string. Received: {value!r}. "
-            'Drop the rows with missing text, or fill them with "".'
-        )
+        remedy = 'Drop the rows with missing text, or fill them with "".'
+        if _is_number(value):
+            remedy = "Check that this is the column of texts. If so, convert it with `str`."
+        raise ValueError(f"`{name}[{index}]` must be a string. Received: {value!r}. {remedy}")
     if len(value) > MAX_CHARACTERS:
         raise ValueError(
             f"`{name}[{index}]` has {len(value):,} characters and the limit is "

@@ -3,18 +3,21 @@
 import contextlib
 import copy
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tokenizers
 
 from bert_blocks import checks
+from bert_blocks.config.presets import PRESETS
 from bert_blocks.storage.atomic import PathLike, atomic_path, join
 from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
+from bert_blocks.storage.single_file import VocabularyFile, vocabulary_in
 from bert_blocks.text.encoding import KEEP, Encoding, Template, pad, pair_lengths, shorten
-from bert_blocks.text.inputs import SURROGATES, Text, as_list, as_texts, as_word_lists
+from bert_blocks.text.inputs import SURROGATES, Text, as_list, as_pairs, as_texts, as_word_lists
 from bert_blocks.text.readability import MOSTLY, Alphabet, advice
 from bert_blocks.text.vocabulary_files import (
     check_numbering,
@@ -85,9 +88,20 @@ class Tokenizer:
         self._announced_scripts: set[str] = set()
 
     @classmethod
-    def from_pretrained(cls, source: PathLike, *, revision: str | None = None) -> "Tokenizer":
-        """Loads the tokenizer of a preset, a Hugging Face Hub id or a checkpoint folder."""
-        return cls.from_repository(Repository(source, revision))
+    def from_pretrained(
+        cls, source: PathLike, *, revision: str | None = None, lowercase: bool | None = None
+    ) -> "Tokenizer":
+        """Loads the tokenizer of a preset, a Hub id, a checkpoint folder or a vocabulary file.
+
+        Args:
+            source: A file may be a WordPiece vocab.txt, a SentencePiece .model or a tokenizer.json.
+            revision: A branch, tag or commit on the Hub.
+            lowercase: Google's `do_lower_case`, for WordPiece and SentencePiece. The default is
+                what the source's settings say, or else whether the vocabulary lacks capitals.
+        """
+        is_file = source not in PRESETS and (path := Path(source).expanduser()).is_file()
+        repository = VocabularyFile(path) if is_file else Repository(source, revision)
+        return cls.from_repository(repository, lowercase)
 
     @classmethod
     def train(
@@ -154,9 +168,12 @@ class Tokenizer:
         return {"tokenizer.json": whole, "tokenizer_config.json": settings}
 
     @classmethod
-    def from_repository(cls, repository: Repository) -> "Tokenizer":
+    def from_repository(cls, repository: Repository, lowercase: bool | None = None) -> "Tokenizer":
+        if repository.folder and not isinstance(repository, VocabularyFile):
+            path = vocabulary_in(repository.folder)
+            repository = VocabularyFile(path) if path else repository
         with reading(f"the tokenizer's settings in {repository.name}"):
-            backend, settings = read_tokenizer(repository)
+            backend, settings = read_tokenizer(repository, lowercase)
         with reading(f"the tokenizer of {repository.name}", anything=True):
             return cls(backend, **settings)
 
@@ -262,7 +279,9 @@ class Tokenizer:
     def __call__(
         self,
         texts: Any,
+        text_pairs: str | Iterable[object] | None = None,
         *,
+        sequence_length: int | None = None,
         return_offsets: bool = False,
         is_split_into_words: bool = False,
         return_word_ids: bool = False,
@@ -271,6 +290,8 @@ class Tokenizer:
 
         Args:
             texts: A string, a pair of strings, or a list of either.
+            text_pairs: The second text of each pair, if `texts` holds the first ones.
+            sequence_length: The length to pad to, and to truncate to if it is below `max_length`.
             return_offsets: Adds `offsets` `[B, L, 2]`: each token's start and end character, in
                 its text, or in its word if words were given.
             is_split_into_words: Whether each text is a list of words rather than a string.
@@ -280,16 +301,30 @@ class Tokenizer:
         Returns:
             `token_ids`, `padding_mask` and `segment_ids`, as int32 `[B, L]`.
         """
+        if text_pairs is not None:
+            texts = as_pairs(texts, text_pairs)
+        cutter = self
+        if sequence_length is not None:
+            checks.check_integer("sequence_length", sequence_length, self.template.size(False) + 1)
+            if (
+                sequence_length < self.max_length
+            ):  # Cutting is then asked for, and needs no warning.
+                cutter = self.limited(sequence_length, announce=self._announces)
+                cutter._announced_truncation = True
         if is_split_into_words:
             split = _split_word_lists(self.backend, texts)
-            encodings = [self.template.join(*self.truncate(parts)) for parts in split]
+            encodings = [self.template.join(*cutter.truncate(parts)) for parts in split]
         else:
-            encodings = self.encode(as_texts(texts), offsets=return_offsets or return_word_ids)
-        batch = self.pad(encodings)
+            encodings = cutter.encode(as_texts(texts), offsets=return_offsets or return_word_ids)
+        batch = self.pad(encodings, sequence_length)
 
         def stacked(arrays: list[np.ndarray | None], filler: int, empty: list[int]) -> np.ndarray:
             rows = list(map(np.asarray, arrays))
-            return pad(rows, filler, left=self.pads_left) if rows else np.zeros(empty, "int32")
+            return (
+                pad(rows, filler, sequence_length, self.pads_left)
+                if rows
+                else np.zeros(empty, "int32")
+            )
 
         if return_offsets:
             batch["offsets"] = stacked([e.offsets for e in encodings], 0, empty=[0, 0, 2])

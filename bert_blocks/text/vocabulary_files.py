@@ -26,10 +26,14 @@ _MAX_UNUSED_IDS = 1_000_000
 _NO_LIMIT = 1_000_000  # transformers writes a huge number when it does not know the length.
 
 
-def read_tokenizer(repository: Repository) -> tuple[tokenizers.Tokenizer, Settings]:
+def read_tokenizer(
+    repository: Repository, lowercase: bool | None = None
+) -> tuple[tokenizers.Tokenizer, Settings]:
     """Returns the backend and the other arguments of `Tokenizer`."""
     model = repository.read_json("config.json") or {}
     settings = tokenizer_settings.read_settings(repository, model)
+    if lowercase is not None:
+        settings["do_lower_case"] = lowercase
     if whole := repository.find("tokenizer.json"):
         backend = _parse(whole, lambda file: tokenizers.Tokenizer.from_file(str(file)))
         if backend.truncation:

@@ -22,6 +22,7 @@ from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints import limits, sentence_transformers
 from keras_bert_blocks.checkpoints import settings as translate
 from keras_bert_blocks.checkpoints.families import FAMILIES
+from keras_bert_blocks.checkpoints.families.family import Family, Settings
 from keras_bert_blocks.checkpoints.source import (
     LabelOrder,
     Source,
@@ -41,8 +42,9 @@ class Checkpoint(Source):
     """A folder or Hub repository. Only `open` fetches its weights, if it declares its family."""
 
     def __init__(self, repository: Repository) -> None:
+        self._repository = repository
         with reading(f"the settings of {repository.name}"):
-            settings = translate.read_settings(repository)
+            settings = self._read_settings()
             super().__init__(repository.name, translate.to_config(settings, repository.name))
             self._declared_task, self.labels = translate.find_task(settings)
             self._has_dense_module = translate.is_mean_pooled(settings)
@@ -50,15 +52,24 @@ class Checkpoint(Source):
                 self.task = EmbeddingTask
             elif self._declared_task:
                 self.task = self._declared_task
-        self._repository = repository
-        family = FAMILIES[self.config.family]
-        self._family = dataclasses.replace(family, **family.variant(settings))
+        self._family = self._table(settings)
         if self._has_dense_module or settings.get(self._family.pooling or "") == "mean":
             self.pooling = "mean"
         self._settings = settings
         self._tensors: Tensors = {}
         self._read: set[str] = set()
         self._lowercase = False
+
+    def _read_settings(self) -> Settings:
+        return translate.read_settings(self._repository)
+
+    def _table(self, settings: Settings) -> Family:
+        family = FAMILIES[self.config.family]
+        return dataclasses.replace(family, **family.variant(settings))
+
+    def _open_tensors(self) -> Tensors:
+        """By name, without the family's prefix."""
+        return open_tensors(self._repository, self._family.prefix)
 
     def settings(self, task: type[Task]) -> dict[str, Any]:
         if task.output_kind == "vector" or (task is self.task and not self._declared_task):
@@ -122,7 +133,7 @@ class Checkpoint(Source):
         return SourceRecord(record, fits_weights=False)
 
     def open(self, config: BertConfig, labels: int) -> None:
-        self._tensors = open_tensors(self._repository, self._family.prefix)
+        self._tensors = self._open_tensors()
         values = sum(tensor.size for tensor in self._tensors.values())
         limits.check_stored(self.name, config, labels, values, blocks=len(self._tensors) // 4)
         for copy, original in self._family.copies.items():
@@ -156,6 +167,13 @@ class Checkpoint(Source):
     def _names(self, weight: str, head: str | None) -> list[str]:
         names = self._family.tensor_names(weight, head)
         return [name.removeprefix(self._family.prefix) for name in names]
+
+    def describe(self, weight: str, head: str | None) -> str:
+        names = self._family.tensor_names(weight, head)
+        absent = [
+            name for name in names if name.removeprefix(self._family.prefix) not in self._tensors
+        ]
+        return f"`{weight}`" + "".join(f" (its `{name}`)" for name in (absent or names)[:1])
 
     def read(self, weight: str, head: str | None) -> np.ndarray | None:
         if self._has_dense_module and weight.startswith("head/"):
@@ -208,11 +226,14 @@ class Checkpoint(Source):
         unread = [name for name in unread if not re.fullmatch(family.buffers, name)]
         inside = list(filter(_INSIDE_ENCODER.match, unread))
         if inside and not reshaped:
-            raise ValueError(
-                f"{self.name} has {len(inside)} encoder tensors that its config.json does not "
-                f"account for, such as `{inside[0]}`. Check that the two belong together."
-            )
+            raise self._unaccounted(inside)
         announce_unused(self.name, unread + self._unknown_head())
+
+    def _unaccounted(self, names: list[str]) -> ValueError:
+        return ValueError(
+            f"{self.name} has {len(names)} encoder tensors that its {self.config_file} does not "
+            f"account for, such as `{names[0]}`. Check that the two belong together."
+        )
 
     def _unknown_head(self) -> list[str]:
         """The tensors of a head that no task here has, such as one for multiple choice."""

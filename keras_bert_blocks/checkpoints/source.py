@@ -39,6 +39,9 @@ class SourceRecord(NamedTuple):
 class Source:
     """An architecture without weights. Subclasses add a tokenizer, a task and weights."""
 
+    #: Where a checkpoint keeps its architecture, for errors.
+    config_file = "config.json"
+
     def __init__(self, name: str, config: BertConfig) -> None:
         self.name = name
         self.config = config
@@ -67,6 +70,10 @@ class Source:
         """The values for one of our weights, or `None`. `head` is the kind of head to use."""
         return None
 
+    def describe(self, weight: str, head: str | None) -> str:
+        """One of our weights as an error names it, with any name that the source has for it."""
+        return f"`{weight}`"
+
     def check_leftovers(self, reshaped: bool) -> None:
         """Accounts for what was not read. `reshaped` means that the user changed the config."""
 
@@ -91,16 +98,17 @@ class Source:
             values = grow(name, values)
             if values.shape != tuple(weight.shape):
                 raise ValueError(
-                    f"{self.name} does not fit the model: `{name}` has the shape {values.shape} "
-                    f"there and {tuple(weight.shape)} here. Check that its config.json belongs "
-                    "with its weights, and that no override changes a size."
+                    f"{self.name} does not fit the model: {self.describe(name, head)} has the "
+                    f"shape {values.shape} there and {tuple(weight.shape)} here. Check that its "
+                    f"{self.config_file} belongs with its weights, and that no override changes a "
+                    "size."
                 )
             if order := orders.get(name.partition("/output_dense/")[0]):
                 values = values[..., order]
             # The backend transposes several times faster than NumPy.
             is_transposed = values.ndim == 2 and not values.flags.c_contiguous
             weight.assign(keras.ops.transpose(values.T) if is_transposed else values)
-        self._check_missing(model, missing, list(weights))
+        self._check_missing(model, missing, list(weights), head)
         stored = stored_sizes(self.config, model.config, bool(self.new_tokens))
         self.check_leftovers(reshaped=stored != self.config)
         grow.announce(self.name, trains_tables=not model.encoder.lora_rank)
@@ -123,7 +131,9 @@ class Source:
         else:  # The model compares the record's own stamp with its weights.
             model.fit_record = record
 
-    def _check_missing(self, model: TaskModel, missing: list[str], names: list[str]) -> None:
+    def _check_missing(
+        self, model: TaskModel, missing: list[str], names: list[str], head: str | None
+    ) -> None:
         """A head or a pooler may be absent as a whole. Nothing else may."""
         fresh = []
         for part in ("pooler", *model.head_names):
@@ -133,8 +143,9 @@ class Source:
                 fresh.append(part)
         if missing:
             raise ValueError(
-                f"{self.name} lacks {len(missing)} of the model's weights, such as `{missing[0]}`. "
-                "Check that the checkpoint is whole, and that no override adds to the model."
+                f"{self.name} lacks {len(missing)} of the model's weights, such as "
+                f"{self.describe(missing[0], head)}. Check that the checkpoint is whole, that its "
+                f"{self.config_file} belongs with it, and that no override adds to the model."
             )
         if "head" in fresh:
             hint = f" Its own head has the labels {self.labels}." if self.labels else ""

@@ -15,8 +15,11 @@ import safetensors
 
 from bert_blocks.storage.damage import reading
 from bert_blocks.storage.hub import Repository
+from keras_bert_blocks.checkpoints.keras_h5 import open_datasets
 
 WEIGHTS_FILE = "model.safetensors"
+#: In order of preference.
+WEIGHT_FILES = (WEIGHTS_FILE, "pytorch_model.bin", "tf_model.h5")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,10 +44,16 @@ Tensors = dict[str, StoredTensor]
 
 def open_tensors(repository: Repository, prefix: str) -> Tensors:
     """Returns the tensors by name, without the family's prefix and with today's names for norms."""
-    for name, open_file in ((WEIGHTS_FILE, _safetensors), ("pytorch_model.bin", _pytorch)):
-        if not repository.has(name) and not repository.has(f"{name}.index.json"):
+
+    def has(name: str) -> bool:
+        return repository.has(name) or repository.has(f"{name}.index.json")
+
+    for name, open_file in zip(WEIGHT_FILES, (_safetensors, _pytorch, _keras_h5), strict=True):
+        if not has(name):
             continue
         if open_file is _pytorch and importlib.util.find_spec("torch") is None:
+            if has(WEIGHT_FILES[-1]):
+                continue
             raise OSError(
                 f"{repository.name} only has {name}, which needs PyTorch to be read safely. "
                 "Run `pip install torch`, or use a copy with model.safetensors."
@@ -54,8 +63,8 @@ def open_tensors(repository: Repository, prefix: str) -> Tensors:
             tensors |= open_file(path)
         return {_modern(name.removeprefix(prefix)): tensor for name, tensor in tensors.items()}
     raise FileNotFoundError(
-        f"{repository.name} has no model.safetensors or pytorch_model.bin, whole or sharded. "
-        "If you are offline, its weights have not been downloaded yet."
+        f"{repository.name} has no model.safetensors or pytorch_model.bin, nor a tf_model.h5, "
+        "whole or sharded. If you are offline, its weights have not been downloaded yet."
     )
 
 
@@ -108,6 +117,10 @@ def _pytorch(path: Path) -> Tensors:
             f"{path} is truncated or holds more than tensors ({type(error).__name__}), so it was "
             "not loaded. Download it again, or use a copy with model.safetensors."
         ) from error
+
+
+def _keras_h5(path: Path) -> Tensors:
+    return {name: StoredTensor(path, x.shape, x.read) for name, x in open_datasets(path).items()}
 
 
 def file_stamp(path: Path) -> np.ndarray:

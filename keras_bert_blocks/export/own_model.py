@@ -1,36 +1,39 @@
-"""A user's own Keras model on token inputs, presented to the exports as a task's model is."""
+"""A user's own Keras model, presented to the exports as a task's model is."""
 
 import contextlib
 import copy
 import dataclasses
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
 from bert_blocks.runtime.network import Limits
-from bert_blocks.tasks.custom import CustomTask
+from bert_blocks.tasks.custom import TEXT_INPUTS, TOKEN_INPUTS, Columns, CustomTask, FurtherInput
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.text.tokenizer import Tokenizer
+from keras_bert_blocks.export.own_inputs import read_inputs
+from keras_bert_blocks.graph_tokenizer.layer import TokenizerLayer, giving_tokens
 from keras_bert_blocks.layers import PositionEmbedding
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.layers.lora import adapted_layers, merged
-from keras_bert_blocks.models.encoder import BertEncoder
-from keras_bert_blocks.training.distributed_model import DistributedModel
 
-_INPUTS = ("token_ids", "padding_mask", "segment_ids")
-# The first pattern that matches an input's name gives its role. `None` is for inputs that no
-# tokenizer can supply, which are refused.
-_ROLES = {
-    "position|decoder|sequence_ids": None,
-    "mask": "padding_mask",
-    "segment|type": "segment_ids",
-    r"token|word|(\b|_)ids?\b": "token_ids",
-}
-_UNNAMED = re.compile(r"((input_layer|keras_tensor)(_\d+)?)?")
 _USUAL_LENGTH = 512
+#: Model-written, with the kinds of thing that cleaning a text removes or rewrites.
+_CHANGEABLE = [
+    "the end",
+    "a<br />b",
+    "It's 10/10!",
+    " Café\tZoë\n",
+    "http://a.org",
+    "@zoe #late 😀",
+]
+_ONE_TOKENIZER_LAYER = (
+    "An export has one tokenizer, so the model's strings must go straight into one call of one "
+    "`TokenizerLayer`, and nowhere else. Clean the texts before they reach the model, or use "
+    "Keras's `model.export`."
+)
 
 
 class OwnModel:
@@ -38,7 +41,10 @@ class OwnModel:
 
     Attributes:
         text_task: Its `export_inputs` are those of `token_ids`, `padding_mask` and
-            `segment_ids` that the model takes.
+            `segment_ids` that the model takes. A `TokenizerLayer` in the model is given all three
+            in place of its own.
+        further: The model's other inputs.
+        further_samples: Values of those to check an export on.
         fixed_length: The only length that it takes, or `None`.
     """
 
@@ -54,14 +60,23 @@ class OwnModel:
                 "Keras has quantized this model. Export the original: `export_tflite` takes "
                 "`quantization`."
             )
-        self._structure, self._roles, (batch, length) = _read_inputs(model)
-        task.export_inputs = tuple(name for name in _INPUTS if name in self._roles)
+        layer = self._tokenizer_layer(tokenizer)
+        self._inputs = inputs = read_inputs(model, layer is not None)
+        self.further = inputs.further
+        self.further_samples = {name: _made_up(each) for name, each in self.further.items()}
+        self.fit_record = FitRecord()
+        if layer:
+            tokenizer = layer.tokenizer
+            is_pair = TEXT_INPUTS[1] in inputs.roles or inputs.shape[1:] == (2,)
+            task.text_signatures = {"serving_default": TEXT_INPUTS[: 1 + is_pair]}
+            self.fit_record.export_defaults = {"inputs": "text"}
+        else:
+            task.export_inputs = tuple(name for name in TOKEN_INPUTS if name in inputs.roles)
         #: In a `float32_copy`, the TensorFlow variables that it computes with.
         self.values: list[Any] = []
         #: The model's own variables that those stand for.
         self.variables: list[keras.Variable] = []
         self.labels = None
-        self.fit_record = FitRecord()
         #: Once it has been run, the model's nest of outputs with a name in place of each.
         self.output_names: Any = None
 
@@ -72,12 +87,7 @@ class OwnModel:
             decoder_start_token_id=0,
         )
         probe = self.float32_copy()
-        # A model that was built by calling it remembers that batch's length, though it may take
-        # others, so another length is tried. A Sequential model would run it even if it was
-        # declared with `Input((length,))`, which shows in its lack of a batch size.
-        is_declared = isinstance(model, keras.Sequential) and batch is None
-        is_fixed = length and (is_declared or probe.error_at(length - 1 or 2))
-        self.fixed_length = length if is_fixed else None
+        self.fixed_length = layer.sequence_length if layer else probe._only_length()
         if self.fixed_length:
             self.config = dataclasses.replace(self.config, max_sequence_length=self.fixed_length)
         limit = self.config.max_sequence_length
@@ -93,6 +103,62 @@ class OwnModel:
             ) from error
         self.options = {"long_text": tokenizer.keep if tokenizer else "head"}
         self.options["outputs"] = probe.output_names
+        if layer:
+            probe._check_layer_reads_inputs(layer)
+
+    def _tokenizer_layer(self, tokenizer: Tokenizer | None) -> TokenizerLayer | None:
+        layers = [layer for layer in self._layers if isinstance(layer, TokenizerLayer)]
+        if len(layers) > 1:
+            raise ValueError(_ONE_TOKENIZER_LAYER)
+        if (
+            layers
+            and tokenizer
+            and tokenizer.backend.to_str() != layers[0].tokenizer.backend.to_str()
+        ):
+            raise ValueError("The model's `TokenizerLayer` has another tokenizer. Leave yours out.")
+        return layers[0] if layers else None
+
+    def _only_length(self) -> int | None:
+        """A model that was built by calling it remembers that length, though it may take others.
+
+        So another is tried. A Sequential model would run it even if it was declared with
+        `Input((length,))`, which shows in its lack of a batch size.
+        """
+        batch, length = self._inputs.shape
+        is_declared = isinstance(self.model, keras.Sequential) and batch is None
+        return length if length and (is_declared or self.error_at(length - 1 or 2)) else None
+
+    def _check_layer_reads_inputs(self, layer: TokenizerLayer) -> None:
+        """Refuses a model that does more with its strings than tokenize them, once."""
+        import tensorflow as tf
+
+        is_pair = self.text_task.needs_pairs
+        pairs = list(zip(_CHANGEABLE, _CHANGEABLE[::-1], strict=True))
+        lengths = map(len, layer.tokenizer.limited(_USUAL_LENGTH, announce=False).encode(pairs))
+        if not layer.sequence_length:  # The layer may give more tokens than the model takes.
+            fitting = zip(pairs, lengths, strict=True)
+            pairs = [pair for pair, length in fitting if length <= self.max_length] or [("a", "")]
+        texts = [tf.constant(column) for column in zip(*pairs, strict=True)][: 1 + is_pair]
+        further = self.further_for(len(pairs))
+        found = self.serve({**layer(tuple(texts) if is_pair else texts[0]), **further})
+        for name, expected in self._run(self._as_strings(texts) | further).items():
+            if found[name].shape != expected.shape or not np.allclose(
+                found[name], expected, atol=1e-4
+            ):
+                raise ValueError(_ONE_TOKENIZER_LAYER)
+
+    def _as_strings(self, texts: list[Tensor]) -> dict[str, Tensor]:
+        """One or two columns `[B]` of strings, in the shapes that the model takes."""
+        import tensorflow as tf
+
+        if self._inputs.shape[1:] == (2,):
+            return {TEXT_INPUTS[0]: tf.stack([texts[0], texts[-1]], axis=1)}
+        shape = [-1, *self._inputs.shape[1:]]
+        return {name: tf.reshape(x, shape) for name, x in zip(TEXT_INPUTS, texts, strict=False)}
+
+    def further_for(self, count: int) -> Columns:
+        """So many rows of `further_samples`, which are repeated if need be."""
+        return {name: x[np.arange(count) % len(x)] for name, x in self.further_samples.items()}
 
     def _sizes(self, attribute: str, kind: type = keras.Layer) -> list[int]:
         """The values of an integer attribute, in all the layers that have it."""
@@ -119,7 +185,8 @@ class OwnModel:
     def error_at(self, length: int) -> Exception | None:
         """What the model raises for inputs of this length, if anything."""
         try:
-            outputs = self.serve({name: np.ones((2, length), "int32") for name in _INPUTS})
+            tokens = {name: np.ones((2, length), "int32") for name in TOKEN_INPUTS}
+            outputs = self.serve(tokens | self.further_for(2))
         except Exception as error:  # The user's own code may raise anything.
             return error
         for name, values in outputs.items():
@@ -161,15 +228,37 @@ class OwnModel:
                 scope.add_update(update)
             yield
 
-    def serve(self, inputs: dict[str, Any]) -> dict[str, Tensor]:
-        tensors = [keras.ops.convert_to_tensor(inputs[role]) for role in self._roles]
+    def serve(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Takes the tokens and the further inputs, by name."""
+        import tensorflow as tf
+
+        if not self._inputs.takes_strings:
+            return self._run(inputs)
+        tokens = {name: tf.convert_to_tensor(inputs[name]) for name in TOKEN_INPUTS}
+        unread = tf.fill(tf.shape(tokens["token_ids"])[:1], "")
+        with giving_tokens(tokens):
+            return self._run({**inputs, **self._as_strings([unread, unread])})
+
+    def _run(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        tensors = [keras.ops.convert_to_tensor(inputs[role]) for role in self._inputs.roles]
         with self._in_float32():
             outputs = self.model(
-                keras.tree.pack_sequence_as(self._structure, tensors), training=False
+                keras.tree.pack_sequence_as(self._inputs.structure, tensors), training=False
             )
         named = {_name(path): _as_float32(x) for path, x in keras.tree.flatten_with_path(outputs)}
         self.output_names = keras.tree.pack_sequence_as(outputs, list(named))
         return named
+
+
+def _made_up(wanted: FurtherInput) -> np.ndarray:
+    """Values that any layer takes: positive numbers, and the first two rows of any table."""
+    random, shape = np.random.default_rng(0), (16, *wanted.shape)
+    values = (
+        random.uniform(0.5, 2, shape)
+        if wanted.dtype == "float32"
+        else random.integers(2, size=shape)
+    )
+    return values.astype(wanted.dtype)
 
 
 def _as_float32(x: Tensor) -> Tensor:
@@ -180,49 +269,3 @@ def _name(path: tuple[Any, ...]) -> str:
     """A dict's outputs keep their keys. The others are `output`, or `output_0` and so on."""
     parts = path if path and isinstance(path[0], str) else ("output", *path)
     return "_".join(map(str, parts))
-
-
-def _read_inputs(model: keras.Model) -> tuple[Any, list[str], Any]:
-    """The nest that the model takes, what each of its leaves is, and their shape."""
-    structure = _declared_inputs(model)
-    leaves = keras.tree.flatten_with_path(structure)
-    roles = []
-    for place, (path, tensor) in enumerate(leaves):
-        name = path[-1] if path and isinstance(path[-1], str) else tensor.name
-        role = next((role for key, role in _ROLES.items() if re.search(key, name.lower())), None)
-        if len(leaves) == 1 or (_UNNAMED.fullmatch(name) and place < len(_INPUTS)):
-            role = _INPUTS[place]
-        if role is None or role in roles or len(tensor.shape) != 2 or tensor.dtype == "string":
-            raise ValueError(
-                f"Cannot tell how to make the model's input {name!r} ({tensor.dtype}, shape "
-                f"{tensor.shape}) from a tokenizer's. The inputs must be `[batch, length]` and "
-                f"named {', '.join(_INPUTS)}, or unnamed and in that order. For other inputs, "
-                "use Keras's `model.export`."
-            )
-        roles.append(role)
-    if "token_ids" not in roles:
-        raise ValueError(f"The model takes {' and '.join(roles)}, but no input named token_ids.")
-    return structure, roles, leaves[0][1].shape
-
-
-def _declared_inputs(model: keras.Model) -> Any:
-    if isinstance(model, BertEncoder):  # It is built for the ids alone, and reads all three.
-        return {name: keras.KerasTensor((None, None)) for name in _INPUTS}
-    graph = (model.graph or model) if isinstance(model, DistributedModel) else model
-    with contextlib.suppress(AttributeError, ValueError):  # A subclassed model has none.
-        inputs = graph.inputs
-        return inputs[0] if isinstance(graph, keras.Sequential) else graph.input
-    if not model.built or not (shapes := (model.get_build_config() or {}).get("input_shape")):
-        raise ValueError(
-            "The model has not been called yet, so its inputs are unknown. Call it once, with "
-            "the inputs as its one argument, and export it again."
-        )
-    return _as_tensors(shapes)
-
-
-def _as_tensors(shapes: Any) -> Any:
-    if isinstance(shapes, Mapping):
-        return {name: _as_tensors(shape) for name, shape in shapes.items()}
-    if all(size is None or isinstance(size, int) for size in shapes):
-        return keras.KerasTensor(tuple(shapes), "int32")
-    return [_as_tensors(shape) for shape in shapes]

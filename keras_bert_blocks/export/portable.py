@@ -1,10 +1,14 @@
 """A model from `build_bert`, or one of the user's own, as the exports take it."""
 
 import os
+from collections.abc import Mapping
 
 import keras
 
 from bert_blocks.storage.atomic import PathLike
+from bert_blocks.tasks.custom import FurtherInput, split_further, with_further
+from bert_blocks.tasks.shared.types import UserData
+from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.own_model import OwnModel
 from keras_bert_blocks.models import TaskModel
@@ -25,7 +29,7 @@ def as_exportable(model: keras.Model, tokenizer: Tokenizer | PathLike | None) ->
     """Checks an export's `model` and `tokenizer`, and wraps a model that is the user's own."""
     if not isinstance(model, keras.Model):
         raise TypeError(
-            "`model` must come from `build_bert`, or be a Keras model on token ids. "
+            "`model` must come from `build_bert`, or be a Keras model on token ids or strings. "
             f"Received: {type(model).__name__}"
         )
     if keras.backend.backend() != "tensorflow":
@@ -60,3 +64,23 @@ def as_exportable(model: keras.Model, tokenizer: Tokenizer | PathLike | None) ->
 def fixed_length(model: Exportable) -> int | None:
     """The only length that the model takes, or `None` if it takes any."""
     return model.fixed_length if isinstance(model, OwnModel) else None
+
+
+def further_inputs(model: Exportable) -> dict[str, FurtherInput]:
+    """The inputs that no tokenizer makes. Only a model of the user's own has any."""
+    return model.further if isinstance(model, OwnModel) else {}
+
+
+def take_further_samples(model: Exportable, samples: UserData) -> UserData:
+    """Returns the texts of `sample_texts`. In a dict, it may bring the further inputs too."""
+    if not (isinstance(model, OwnModel) and isinstance(samples, Mapping)):
+        return samples
+    texts, columns = split_further(samples, model.further)
+    model.further_samples |= {name: column for name, column in columns.items() if len(column)}
+    return texts
+
+
+def with_further_samples(model: Exportable, encodings: list[Encoding]) -> list[Encoding]:
+    if not isinstance(model, OwnModel):
+        return encodings
+    return with_further(encodings, model.further_for(len(encodings)))

@@ -16,7 +16,14 @@ from bert_blocks.text.inputs import Text, as_texts
 from bert_blocks.text.spans import EntityRule, parts_of, utf8
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.export.own_model import OwnModel
-from keras_bert_blocks.export.portable import AWKWARD, Exportable, as_exportable, fixed_length
+from keras_bert_blocks.export.portable import (
+    AWKWARD,
+    Exportable,
+    as_exportable,
+    fixed_length,
+    further_inputs,
+    take_further_samples,
+)
 from keras_bert_blocks.graph_tokenizer.tokenizing import assemble
 from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.models.keras_export import on_chief
@@ -43,12 +50,14 @@ def export_saved_model(
     is cut, or read in windows, as the model's `long_text` says.
 
     Args:
-        model: A model from `build_bert`, or any Keras model on token inputs.
+        model: A model from `build_bert`, or any Keras model on token inputs, or on strings that
+            go into a `TokenizerLayer`. Each signature also takes such a model's further inputs.
         path: The folder to write, or a URL that `tf.io.gfile` takes. An earlier SavedModel there
             is replaced.
         raw_text: Whether to tokenize in the graph, which then also gives entities and answers as
             spans of the text. The default is to do so where it is possible.
         sample_texts: Texts of your own to check the export on, beside the built-in ones.
+            With further inputs, it may be a dict of `text` and their values.
         tokenizer: For a model of your own, its `Tokenizer`, or a name or folder to load it from.
 
     Example:
@@ -59,8 +68,9 @@ def export_saved_model(
     """
     path = check_destination(path)
     check_replaceable(path, "saved_model.pb", "a SavedModel")
-    samples = [] if sample_texts is None else as_texts(sample_texts, "sample_texts")
     source = as_exportable(model, tokenizer)
+    sample_texts = take_further_samples(source, sample_texts)
+    samples = [] if sample_texts is None else as_texts(sample_texts, "sample_texts")
 
     def export() -> None:
         copy = source.float32_copy()
@@ -156,21 +166,24 @@ def _signatures(model: Exportable, reader: "Reader | None") -> dict[str, Any]:
 
     from keras_bert_blocks.export.windows import serve_in_windows
 
-    task, length = model.text_task, fixed_length(model)
+    task, length, further = model.text_task, fixed_length(model), further_inputs(model)
 
     def signature(function: Any, names: tuple[str, ...], shape: list[Any], dtype: str) -> Any:
         specs = [tf.TensorSpec(shape, dtype, name) for name in names]
+        specs += [tf.TensorSpec([None, *x.shape], x.dtype, name) for name, x in further.items()]
         return tf.function(function, input_signature=specs, autograph=False).get_concrete_function()
 
     def forward(*tensors: Tensor) -> dict[str, Tensor]:
-        served = model.serve(dict(zip(task.export_inputs, tensors, strict=True)))
+        served = model.serve(dict(zip((*task.export_inputs, *further), tensors, strict=True)))
         return _with_labels(model, served)
 
     # The one function that holds the model, so that the file has one copy of its graph.
     from_tokens = signature(forward, task.export_inputs, [None, length], "int32")
 
-    def from_text(*texts: Tensor) -> dict[str, Tensor]:
+    def from_text(*tensors: Tensor) -> dict[str, Tensor]:
         assert reader is not None
+        count = len(tensors) - len(further)
+        texts, others = tensors[:count], tensors[count:]
         if task.options["long_text"] == "windows":
             tokens, outputs = serve_in_windows(task, reader, from_tokens, texts)
             outputs = _with_labels(model, outputs)
@@ -178,7 +191,7 @@ def _signatures(model: Exportable, reader: "Reader | None") -> dict[str, Any]:
             batch = assemble(reader.tokens.ids, task.need_tokenizer(), len(texts) == 2, length)
             known = reader(texts, batch, length)
             tokens = {name: known[batch.inputs[name]] for name in task.export_inputs}
-            outputs = from_tokens(*tokens.values())
+            outputs = from_tokens(*tokens.values(), *others)
             if task.span_rule:
                 outputs |= reader.spans(task.span_rule, batch, known, outputs, texts[-1])
         if isinstance(task.span_rule, EntityRule):
@@ -198,6 +211,8 @@ def _verify(loaded: Any, model: Exportable, reader: "Reader | None") -> None:
     import tensorflow as tf
 
     def compare(signature: str, inputs: dict[str, Any], tokens: dict[str, np.ndarray]) -> None:
+        others = model.further_for(len(tokens["token_ids"])) if isinstance(model, OwnModel) else {}
+        inputs, tokens = inputs | others, tokens | others
         found = loaded.signatures[signature](**{k: tf.constant(v) for k, v in inputs.items()})
         rule = model.text_task.span_rule
         for name, expected in model.serve(tokens).items():

@@ -1,5 +1,8 @@
 """The tokenizer as a Keras layer."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +20,20 @@ if TYPE_CHECKING:  # Other backends import TensorFlow only when a layer is made.
 _ASSET = "tokenizer.json"
 # Stands for the tokenizer while a file loads: Keras makes the layer before it reads the assets.
 _FROM_ASSETS: Any = object()
+
+_given_tokens: contextvars.ContextVar[Mapping[str, Tensor] | None] = contextvars.ContextVar(
+    "given_tokens", default=None
+)
+
+
+@contextlib.contextmanager
+def giving_tokens(tokens: Mapping[str, Tensor]) -> Iterator[None]:
+    """Inside it, a `TokenizerLayer` returns `tokens`, so an export can bring its own tokenizer."""
+    token = _given_tokens.set(tokens)
+    try:
+        yield
+    finally:
+        _given_tokens.reset(token)
 
 
 @serializable
@@ -86,6 +103,8 @@ class TokenizerLayer(keras.layers.Layer):
     def call(self, texts: Any) -> dict[str, Tensor]:
         import tensorflow as tf
 
+        if (given := _given_tokens.get()) is not None:
+            return dict(given)
         if self._reader is None:
             raise ValueError(
                 "This TokenizerLayer was made from a config, which holds no vocabulary, and its "

@@ -96,7 +96,11 @@ class HardwareCheck:
 
 
 def _on_cpu() -> contextlib.AbstractContextManager[object]:
-    return keras.device("cpu:0")
+    if keras.backend.backend() != "jax":
+        return keras.device("cpu:0")
+    import jax
+
+    return jax.default_device(jax.local_devices(backend="cpu")[0])  # In a pod, 0 is the chief's.
 
 
 def _attempt(check: str, action: Callable[[], _Verdict]) -> Finding:

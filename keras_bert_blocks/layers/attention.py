@@ -180,7 +180,7 @@ class MultiHeadSelfAttention(TracedBlock):
         # Models with a window or rotary positions are made for long rows, where tiles pay. Others
         # stop at a few hundred tokens, and keep the simpler graph.
         is_made_for_long_rows = self.attention_window or self.rotary_base
-        fuses = not returns_weights and can_fuse(self.dropout, training)
+        fuses = not returns_weights and can_fuse(self.compute_dtype, self.dropout, training)
         may_tile = not returns_weights and visibility.attention_mask is None
         if is_made_for_long_rows and may_tile and not (fuses and is_short(visibility)):
             return TiledScorer(*parts, training)

@@ -212,7 +212,14 @@ def with_picked_mask(outputs: Tensor, mask: Tensor | None, positions: Tensor | N
     if mask is None or positions is None:
         return outputs
     picked = pick_positions(mask[:, :, None], positions)[:, :, 0]
-    return _WithMask(autocast=False)([outputs, picked])
+    return with_mask(outputs, picked)
+
+
+def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns `x` with `mask` as its Keras mask, which ops drop."""
+    if mask is None:
+        return x
+    return _WithMask(name="with_mask", autocast=False)([x, ops.cast(mask, "bool")])
 
 
 def in_float32(outputs: Any) -> Any:

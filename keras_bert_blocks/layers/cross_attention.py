@@ -92,7 +92,11 @@ class CrossAttention(TracedBlock):
             context_mask = first_given(context_mask, cached_mask(cache, context, context_mask))
         query, key, value = self._project(inputs, context, cache or KeyValueCache())
         mask = all_of(real_keys(context_mask), attention_mask)
-        if cache is None and not return_attention_scores and can_fuse(self.dropout, training):
+        if (
+            cache is None
+            and not return_attention_scores
+            and can_fuse(self.compute_dtype, self.dropout, training)
+        ):
             mixed, weights = attend_fused(query, key, value, mask), None
         else:
             weights = masked_softmax(dot_products(query, key), mask)

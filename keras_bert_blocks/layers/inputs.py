@@ -7,16 +7,46 @@ from keras import ops
 
 from bert_blocks import checks
 from bert_blocks.config.input_names import (
+    GOOGLE_NAMES,
+    HUGGING_FACE_NAMES,
+    INPUT_NAMES,
     WRONG_ORDER,
     check_list_order,
     holds_text,
     is_list_of_inputs,
     roles_from_names,
+    standard_inputs,
 )
 from keras_bert_blocks.layers.common import Tensor, known_values
 
 #: Token ids, a list that starts with them, or a dict of inputs by name.
 Inputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
+_KEYWORDS = {*INPUT_NAMES, *HUGGING_FACE_NAMES, *HUGGING_FACE_NAMES.values(), *GOOGLE_NAMES}
+
+
+def with_keywords(
+    inputs: Inputs | None, positional: tuple[Tensor, ...], keywords: dict[str, Tensor]
+) -> tuple[Inputs, dict[str, Tensor]]:
+    """Gathers a call's tensors, however they are passed, into one `Inputs`.
+
+    Args:
+        inputs: The first argument, if there is one.
+        positional: The later ones: the padding mask and the segment ids.
+        keywords: All the call's keywords. Those that name no input are returned.
+    """
+    given = {name: x for name, x in keywords.items() if name in _KEYWORDS and x is not None}
+    others = {name: value for name, value in keywords.items() if name not in _KEYWORDS}
+    if positional:
+        if isinstance(inputs, Mapping) or is_list_of_inputs(inputs):
+            raise TypeError("After a dict or a list of inputs, pass the other arguments by name.")
+        inputs = [inputs, *positional]
+    if inputs is None or not given:
+        return given if inputs is None else inputs, others
+    inputs = checked_inputs(inputs, masks_zero=True)
+    named = inputs if isinstance(inputs, Mapping) else standard_inputs(inputs)
+    if twice := named.keys() & given.keys():
+        raise ValueError(f"The inputs give {twice.pop()!r} twice. Leave one out.")
+    return {**named, **given}, others
 
 
 def checked_inputs(inputs: Inputs, masks_zero: bool = False) -> Inputs:
@@ -62,10 +92,12 @@ def check_order(inputs: Inputs, training: bool | None) -> None:
     if not isinstance(inputs, Sequence) or not is_list_of_inputs(inputs) or len(inputs) < 2:
         return
     token_ids, padding_mask = inputs[:2]
+    if ops.ndim(token_ids) != ops.ndim(padding_mask):
+        raise ValueError(f"{WRONG_ORDER} A mask [B, L, L] goes by the name `attention_mask`.")
     ids, mask = known_values(token_ids), known_values(padding_mask)
     if ids is not None and mask is not None:
         if ids.size and ids.shape == mask.shape:
-            check_list_order(list(ids), list(mask))
+            check_list_order(*(list(x.reshape(-1, x.shape[-1])) for x in (ids, mask)))
     elif keras.backend.standardize_dtype(padding_mask.dtype) == "bool":
         return  # Neither segment ids nor token ids are booleans.
     elif keras.backend.backend() == "tensorflow":
@@ -87,7 +119,7 @@ def _assert_order_in_graph(token_ids: Tensor, padding_mask: Tensor) -> None:
     hides_several_ids = ops.any(is_hidden & (ids < largest_hidden))
     # Segment ids start with 0, so as a mask they hide the start of every row. Padding on the left
     # may too, but all that it hides is one id, whereas a text has several.
-    second_is_segment_ids = ops.all(ops.not_equal(mask[:, :1], 1)) & hides_several_ids
+    second_is_segment_ids = ops.all(ops.not_equal(mask[..., :1], 1)) & hides_several_ids
     # Only a mask has nothing above 1, so here the mask came first and the token ids second.
     are_swapped = (ops.max(ids) <= 1) & (ops.max(mask) > 1)
     # The raw op, because `tf.debugging.Assert` adds a branch, which converters would have to keep.

@@ -8,8 +8,15 @@ import keras
 from keras import ops
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest, map_arrays
 from bert_blocks.config.bert_config import FIELDS, BertConfig
-from bert_blocks.config.input_names import INPUT_NAMES, TOKEN_EMBEDDINGS, standard_inputs
+from bert_blocks.config.input_names import (
+    ATTENTION_MASK,
+    INPUT_NAMES,
+    TOKEN_EMBEDDINGS,
+    standard_inputs,
+)
+from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.layers import (
     BertEmbeddings,
     KeyValueCache,
@@ -19,21 +26,25 @@ from keras_bert_blocks.layers import (
 )
 from keras_bert_blocks.layers.common import (
     Block,
+    Size,
     Tensor,
     about_to_load,
     named_weights,
     pick_positions,
     serializable,
+    with_mask,
 )
 from keras_bert_blocks.layers.depths import set_depth
-from keras_bert_blocks.layers.inputs import Inputs, check_order, checked_inputs
+from keras_bert_blocks.layers.inputs import Inputs, check_order, checked_inputs, with_keywords
 from keras_bert_blocks.layers.lora import add_adapters, freeze_all_but_adapters
+from keras_bert_blocks.layers.masks import all_of
 from keras_bert_blocks.layers.stack import Stack, StackOutputs
 from keras_bert_blocks.layers.transformer_decoder import DecoderEmbeddings, TransformerDecoder
 from keras_bert_blocks.layers.variants.mobilebert import TrigramEmbeddings
 from keras_bert_blocks.models.outline import outline
 from keras_bert_blocks.training.backends import agree_before_building
 from keras_bert_blocks.training.precision import fastest_policy
+from keras_bert_blocks.training.step import current_batch
 
 #: A model's inputs, under the names in `INPUT_NAMES` and `BertEncoder.extra_inputs`.
 NamedInputs = dict[str, Tensor]
@@ -58,7 +69,12 @@ class BertEncoder(keras.Model):
             a decoder, its inputs have the same names after `decoder_`. With XLNet's blocks,
             there may be the `memory`, `permutation_mask` and `target_positions` of
             `RelativeEncoder`. A dict's `token_embeddings` `[B, L, E]` take the place of the
-            token table's rows, and then it needs no `token_ids`.
+            token table's rows, and then it needs no `token_ids`. Ids may have more leading axes,
+            as in `[B, choices, L]`, and the outputs then have them too.
+        padding_mask, segment_ids: Any of the dict's entries may be a keyword instead, under these
+            names, Hugging Face's or Google's. So `encoder(**tokenizer(texts))` works.
+        attention_mask: Optional `[B, L, L]`, true where a query (axis 1) may read a key (axis 2).
+            With the shape of the ids, it is the `padding_mask`, as in transformers.
         output_positions: Optional `[B, P]`. The last layer computes only these positions, and
             there is no `pooled_output`.
         return_hidden_states: Adds `hidden_states`, the embeddings and each layer's output.
@@ -98,6 +114,8 @@ class BertEncoder(keras.Model):
         self.config = config
         self.lora_rank = lora_rank and int(lora_rank)
         self.supports_masking = True
+        #: That of the model that it was made for, which `build_bert(encoder)` takes over.
+        self.known_tokenizer: Tokenizer | None = None
         self.build({"token_ids": (None, None)})
         self.trainable = trainable
 
@@ -162,7 +180,9 @@ class BertEncoder(keras.Model):
     ) -> NamedInputs:
         """Turns any form of `inputs` into a dict, which may also have the names in `extra`."""
         check_order(inputs, training)
-        named = standard_inputs(inputs, (*extra, *self.extra_inputs, TOKEN_EMBEDDINGS))
+        named = standard_inputs(
+            inputs, (*extra, *self.extra_inputs, TOKEN_EMBEDDINGS, ATTENTION_MASK)
+        )
         if (vectors := named.get(TOKEN_EMBEDDINGS)) is None:
             return named
         width = self.embeddings.token_embedding.table_width
@@ -178,8 +198,11 @@ class BertEncoder(keras.Model):
         made_up = ops.full(ops.shape(vectors)[:2], self.config.position_offset + 1, "int32")
         return {"token_ids": made_up, **named}
 
-    def __call__(self, inputs: Inputs, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        return super().__call__(checked_inputs(inputs), *args, **kwargs)
+    def __call__(
+        self, inputs: Inputs | None = None, *tensors: Tensor, **kwargs: Any
+    ) -> dict[str, Tensor]:
+        inputs, kwargs = with_keywords(inputs, tensors, kwargs)
+        return super().__call__(checked_inputs(inputs), **kwargs)
 
     def call(
         self,
@@ -192,6 +215,11 @@ class BertEncoder(keras.Model):
         few_outputs: bool = False,
     ) -> dict[str, Tensor]:
         named = self.named_inputs(inputs, training=training)
+        leading = ops.shape(named["token_ids"])[:-1]
+        if len(leading) > 1:
+            if cache is not None or "memory" in named:
+                raise ValueError("With a `cache` or a `memory`, the ids must be [batch, length].")
+            named, output_positions = _with_one_batch_axis((named, output_positions), len(leading))
         wanted: dict[str, Any] = {
             "output_positions": output_positions,
             "return_hidden_states": return_hidden_states,
@@ -212,6 +240,10 @@ class BertEncoder(keras.Model):
         outputs = dict(zip(names, results if len(names) > 1 else [results], strict=True))
         if output_positions is None and "target_positions" not in named:
             outputs["pooled_output"] = self.pool(outputs["sequence_output"], mask)
+        if len(leading) > 1:
+            outputs = _with_leading_axes(
+                outputs, leading, mask if output_positions is None else None
+            )
         return outputs
 
     def encode(
@@ -241,16 +273,32 @@ class BertEncoder(keras.Model):
         if self.config.block == "xlnet":
             for name in ("segment_ids", "memory", "target_positions"):
                 arguments[name] = inputs.get(name)
-            arguments["attention_mask"] = inputs.get("permutation_mask")
+            arguments["attention_mask"] = all_of(
+                inputs.get("permutation_mask"), inputs.get(ATTENTION_MASK)
+            )
         else:
+            arguments["attention_mask"] = inputs.get(ATTENTION_MASK)
             arguments["position_ids"] = tokens.get("position_ids")
         # The embeddings attach the padding mask to `x` as its Keras mask.
         x = self.embeddings(
             tokens, token_embeddings=inputs.get(TOKEN_EMBEDDINGS), training=training
         )
+        if training and not current_batch.is_running:
+            x = self._touching_pooler(x, tokens.get("padding_mask"))
         return (stack or self.transformer)(
             x, sequence_ids=tokens.get("sequence_ids"), training=training, **arguments
         )
+
+    def _touching_pooler(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """Adds a zero that depends on the pooler's weights.
+
+        Most models read only `sequence_output`, and Keras's optimizers warn of weights that have
+        no gradient. Now those have a gradient of zero, as JAX gives them in any case.
+        """
+        if self.pooler is None or not self.pooler.trainable_weights:
+            return x
+        firsts = [ops.ravel(weight)[0] for weight in self.pooler.trainable_weights]
+        return with_mask(x + ops.cast(0 * sum(firsts), x.dtype), mask)
 
     def _decoder_inputs(self, inputs: NamedInputs) -> NamedInputs:
         """The `decoder_` inputs without that prefix, or else the encoder's, one place later."""
@@ -373,6 +421,23 @@ class BertEncoder(keras.Model):
         for name, weight in named_weights(encoder).items():
             weight.trainable = name not in frozen
         return encoder
+
+
+def _with_one_batch_axis(inputs: Nest, axes: int) -> Nest:
+    """Merges the first `axes` axes of each tensor."""
+    return map_arrays(lambda x: ops.reshape(x, (-1, *ops.shape(x)[axes:])), inputs)
+
+
+def _with_leading_axes(
+    outputs: dict[str, Tensor], leading: tuple[Size, ...], mask: Tensor | None
+) -> dict[str, Tensor]:
+    """Undoes `_with_one_batch_axis`. `mask` is the merged one, for the tokens' vectors."""
+
+    def split(x: Tensor) -> Tensor:
+        return ops.reshape(x, (*leading, *ops.shape(x)[1:]))
+
+    outputs, mask = map_arrays(split, (outputs, mask))
+    return outputs | {"sequence_output": with_mask(outputs["sequence_output"], mask)}
 
 
 def _make(

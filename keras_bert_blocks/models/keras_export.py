@@ -77,7 +77,8 @@ def export_with_keras(
                 keras.Model.export(source, str(local), format, talks, signature, **options)
 
     if keras.backend.backend() != "tensorflow":
-        export(model.float32_copy() if model.encoder.lora_rank else model)
+        source = model.float32_copy() if model.encoder.lora_rank else model
+        model.cluster.on_chief(lambda: export(source))
         return
     import tensorflow as tf
 

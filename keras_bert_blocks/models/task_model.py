@@ -31,7 +31,7 @@ from keras_bert_blocks.checkpoints.source import model_weights
 from keras_bert_blocks.checkpoints.writer import save_pretrained
 from keras_bert_blocks.graph_tokenizer.layer import tokenize
 from keras_bert_blocks.layers.common import Tensor, as_rows, in_float32
-from keras_bert_blocks.layers.inputs import checked_inputs
+from keras_bert_blocks.layers.inputs import checked_inputs, with_keywords
 from keras_bert_blocks.models.auto.fitting import SYMBOLS_APART, fit_task_model
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.auto.tag_tuner import TagTuner
@@ -186,6 +186,15 @@ class TaskModel(DistributedModel):
         return self.encoder.config
 
     @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self._tokenizer
+
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer | None) -> None:
+        self._tokenizer = tokenizer
+        self.encoder.known_tokenizer = tokenizer or self.encoder.known_tokenizer
+
+    @property
     def threshold(self) -> float | None:
         """Only a classifier has one."""
         return None
@@ -211,9 +220,10 @@ class TaskModel(DistributedModel):
         """The layer above the encoder, if any. `settings` are its name, dtype and initializer."""
         return None
 
-    def __call__(self, inputs: Nest, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Nest = None, *args: Any, **kwargs: Any) -> Any:
         if holds_text(inputs):
             inputs = tokenize(self.text_task.need_tokenizer(), inputs)
+        inputs, kwargs = with_keywords(inputs, (), kwargs)
         return super().__call__(checked_inputs(inputs), *args, **kwargs)
 
     def call(self, inputs: Nest, training: bool | None = None) -> Nest:
@@ -223,6 +233,11 @@ class TaskModel(DistributedModel):
     def _read(self, inputs: Nest, training: bool | None) -> tuple[Tensor, Tensor | None, bool]:
         """The states that the head reads, their mask, and whether the batch was packed."""
         inputs = self.encoder.named_inputs(inputs, READ_INPUTS, training)
+        if len(shape := inputs["token_ids"].shape) != 2:
+            raise ValueError(
+                f"The token ids must be [batch, length]. Received: {tuple(shape)}. Reshape them to "
+                "that, or call `model.encoder`, which takes more leading axes."
+            )
         positions, index = (inputs.pop(name, None) for name in READ_INPUTS)
         mask = inputs.get("padding_mask")
         if index is None and self.reads_summary:

@@ -88,6 +88,10 @@ class TeacherRows(WrappedRows):
         super().__init__(rows)
         self._heads, self._has_states, self._ask = source.pair.heads, source.has_states, ask
 
+    def fetch(self) -> None:
+        if self._ask is not None:
+            self._ask()
+
     def collate(self, indices: np.ndarray, global_batch: GlobalBatch) -> Batch:
         x, *columns = self.rows.collate(indices, global_batch)
         targets, weights, real = map(self._by_head, columns)

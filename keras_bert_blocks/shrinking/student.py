@@ -102,7 +102,7 @@ def make_student(
         return chosen, student.get_weights()
 
     # The machines of a cluster may round differently, and their students must be the same.
-    SELECTIONS[student], weights = teacher.cluster.on_chief(choose)
+    SELECTIONS[student], weights = teacher.cluster.decided_by_chief(choose)
     student.set_weights(weights)
     return student
 

@@ -86,8 +86,8 @@ def _replacements(callback: Callback, cluster: OneProcess) -> dict[str, Any]:
     restore = callback.on_train_begin
 
     def restore_in_turn(logs: Any = None) -> None:
-        cluster.on_chief(lambda: restore(logs))
-        if not cluster.is_chief:
+        cluster.decided_by_chief(lambda: restore(logs))
+        if not (cluster.is_chief or cluster.computes_together):
             restore(logs)
 
     save = callback._save_model

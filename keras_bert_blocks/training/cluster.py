@@ -28,6 +28,8 @@ class OneProcess:
     default_batch_size = 32
     is_chief = True
     is_multi_worker = False
+    #: Whether all the workers must take part whenever one makes or assigns a variable.
+    computes_together = False
 
     def __init__(self) -> None:
         self.distribution = keras.distribution.distribution()
@@ -45,6 +47,13 @@ class OneProcess:
 
     def on_chief(self, action: Callable[[], T]) -> T:
         return action()
+
+    def decided_by_chief(self, action: Callable[[], T]) -> T:
+        """As `on_chief`, for an action that writes no file but may make or assign variables."""
+        if not self.computes_together:
+            return self.on_chief(action)
+        result = action()
+        return self.on_chief(lambda: result)
 
     def check_data(self, batch_size: int, rows: Rows | None = None) -> None:
         """Refuses data that the replicas cannot share."""

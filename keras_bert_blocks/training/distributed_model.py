@@ -66,6 +66,7 @@ class DistributedModel(keras.Model):
         self.graph = graph or None
         if self.graph is not None:
             self.output_names = self.graph.output_names
+            self.inputs, self.outputs = self.graph.inputs, self.graph.outputs
             self.built = True
 
     @property
@@ -81,8 +82,17 @@ class DistributedModel(keras.Model):
             raise NotImplementedError("Pass `inputs` and `outputs`, or define `call`.")
         return self.graph(inputs, training=training)
 
-    def get_layer(self, name: str | None = None, index: int | None = None) -> keras.Layer:
-        return keras.Model.get_layer(self.graph or self, name, index)
+    @property
+    def input(self) -> Nest:
+        return super().input if self.graph is None else self.graph.input
+
+    @property
+    def output(self) -> Nest:
+        return super().output if self.graph is None else self.graph.output
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        return super().layers if self.graph is None else self.graph.layers
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """As in Keras. A model made from `inputs` and `outputs` lists their layers."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator, Iterable
+from typing import Self
 
 import numpy as np
 
@@ -24,50 +25,54 @@ class Feeder:
     step's shape then depends only on its own rows, so all workers choose the same one.
 
     Args:
-        passes: How many passes over the data the run makes.
+        sample: Batches like the run's. Only a runner that `needs_static_shapes` uses them.
         reuses_shapes: Whether the shapes of the model's earlier runs may serve. Shapes decide
             which units dropout hides, so a run that may be resumed does without them.
     """
 
     def __init__(
-        self,
+        self, runner: Runner, kind: StepKind, sample: list[GlobalBatch], reuses_shapes: bool = True
+    ) -> None:
+        self._runner, self._kind, self._cluster = runner, kind, runner.cluster
+        self._grids: list[Grid] = []
+        sample = [batch for batch in sample if batch.rows.ragged and not batch.is_alone]
+        #: A stream's batches may differ in size, and all are filled out to the sample's largest.
+        self._least_size = max(map(self._own_size, sample), default=0)
+        if sample:
+            self._grids = self._plan(list(map(self._with_size, sample)), reuses_shapes)
+
+    @classmethod
+    def after_building(
+        cls,
         runner: Runner,
         kind: StepKind,
         batcher: Batcher,
         passes: int = 1,
         reuses_shapes: bool = True,
-    ) -> None:
-        self._runner, self._kind, self._cluster = runner, kind, runner.cluster
-        self._grids: list[Grid] = []
-        self._planned_size = 0
+    ) -> Self:
+        """For steps with targets. One look at the data serves to build the model and to plan."""
         sample = batcher.sample(passes) if runner.needs_static_shapes() else []
-        if kind != "predict":
-            runner.build(sample[0] if sample else batcher.peek(), training=kind == "train")
-        self._plan([x for x in sample if x.rows.ragged and not x.is_alone], reuses_shapes)
+        runner.build(sample[0] if sample else batcher.peek(), training=kind == "train")
+        return cls(runner, kind, sample, reuses_shapes)
 
-    def _plan(self, sample: list[GlobalBatch], reuses_shapes: bool) -> None:
-        if not sample:
-            return
-        self._planned_size = max(map(self._size, sample))
-        sample = list(map(self._sized, sample))
+    def _plan(self, sample: list[GlobalBatch], reuses_shapes: bool) -> list[Grid]:
         loads = [batch.rows.load(self._shares(batch), batch) for batch in sample]
         roomy = max((batch.rows.roomy_grid(batch) for batch in sample), key=lambda grid: grid.cost)
-        known = self._runner.compiled_grids[self._kind, self._planned_size]
-        devices = self._cluster.devices_a_replica
-        self._grids = choose_grids(loads, roomy, [*known] if reuses_shapes else [], devices)
+        known = self._runner.compiled_grids[self._kind, self._least_size] if reuses_shapes else ()
+        return choose_grids(loads, roomy, [*known], self._cluster.devices_a_replica)
 
-    def _size(self, batch: GlobalBatch) -> int:
-        """The rows of each replica's static batch. Calls on a few texts come in every size."""
+    def _own_size(self, batch: GlobalBatch) -> int:
+        """The examples in each replica's full batch. Calls on a few texts come in every size."""
         is_small_call = batch.is_alone and batch.rows.ragged
         size = power_of_two(batch.batch_size) if is_small_call else batch.batch_size
         size = math.ceil(size / self._cluster.replica_count)
         return multiple_of(self._cluster.devices_a_replica, size)
 
-    def _sized(self, batch: GlobalBatch) -> GlobalBatch:
+    def _with_size(self, batch: GlobalBatch) -> GlobalBatch:
         batch = batch._replace(replica_count=self._cluster.replica_count)
         if not self._runner.fills_batches(batch.rows):
             return batch
-        return batch._replace(size=max(self._size(batch), self._planned_size))
+        return batch._replace(size=max(self._own_size(batch), self._least_size))
 
     def _shares(self, batch: GlobalBatch) -> list[np.ndarray]:
         """Every replica's rows. Dealt in turn from the longest down, they are about as long."""
@@ -89,7 +94,7 @@ class Feeder:
 
     def prepare(self, batch: GlobalBatch) -> Step:
         """Collates each local replica's share, and starts copying it to the device."""
-        batch = self._sized(batch)
+        batch = self._with_size(batch)
         if batch.size and batch.rows.ragged:
             batch = batch._replace(grid=self._grid(batch))
         shares = batch.shares
@@ -103,4 +108,9 @@ class Feeder:
 
     def ahead(self, batches: Iterable[GlobalBatch]) -> Generator[Step, None, None]:
         """Yields the steps. While the caller runs one, another thread prepares the next."""
-        return one_ahead(self.prepare, batches)
+        return one_ahead(self.prepare, map(_fetched, batches))
+
+
+def _fetched(batch: GlobalBatch) -> GlobalBatch:
+    batch.rows.fetch()
+    return batch

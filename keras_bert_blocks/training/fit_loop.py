@@ -57,7 +57,7 @@ class FitLoop:
         seed = cluster.on_chief(lambda: random.getrandbits(31))
         self.progress = start = Progress(seed, self.epochs.start)
         steps = self.batcher.steps(count=True)
-        self.feeder = Feeder(
+        self.feeder = Feeder.after_building(
             self.trainer.runner,
             "train",
             self.batcher,

@@ -26,7 +26,7 @@ def evaluate(
 ) -> Logs:
     """Returns the compiled metrics, and the figures of `scorer` if there is one."""
     model, results = runner.model, _Results(runner.cluster)
-    feeder = Feeder(runner, "score" if scorer else "test", batcher)
+    feeder = Feeder.after_building(runner, "score" if scorer else "test", batcher)
     callbacks = callback_list(
         model, runner.cluster, given_callbacks, verbose, epochs=1, steps=batcher.steps()
     )
@@ -62,12 +62,15 @@ def predict(
     """Returns one result for each example."""
     model, results = runner.model, _Results(runner.cluster)
     # A user's callback or stream may count on each batch ending before the next one begins.
+    # Only to plan fixed shapes is a stream read ahead.
     in_turn = bool(given_callbacks) or not isinstance(batcher, MemoryBatcher)
     callbacks = callback_list(
         model, runner.cluster, given_callbacks, verbose, epochs=1, steps=batcher.steps()
     )
 
-    feeder, batches = Feeder(runner, "predict", batcher), batcher.fixed_epoch()
+    is_static = runner.needs_static_shapes()
+    sample, batches = batcher.sampled_epoch() if is_static else ([], batcher.fixed_epoch())
+    feeder = Feeder(runner, "predict", sample)
 
     def begin() -> Iterator[Step]:
         for number, step in enumerate(

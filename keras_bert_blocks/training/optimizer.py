@@ -38,6 +38,8 @@ def create_optimizer(
     layer_decay: float | None = None,
     gradient_accumulation_steps: int | None = None,
     algorithm: str = "adamw",
+    use_ema: bool = False,
+    ema_momentum: float = 0.99,
 ) -> keras.optimizers.Optimizer:
     """AdamW with warm-up, linear decay and clipping, and no weight decay on biases and norms.
 
@@ -52,6 +54,8 @@ def create_optimizer(
         gradient_accumulation_steps: Batches that make one update.
         algorithm: `"adamw"`, or `"lamb"` for pretraining on large batches, as ALBERT was. LAMB
             scales each matrix's step to the matrix, and wants a rate some ten times higher.
+        use_ema: Whether `fit` ends by giving each weight its moving average, as in Keras.
+        ema_momentum: The share of that average that each update keeps.
 
     Example:
 
@@ -68,6 +72,8 @@ def create_optimizer(
         weight_decay=weight_decay,
         global_clipnorm=clip_norm,
         gradient_accumulation_steps=gradient_accumulation_steps,
+        use_ema=use_ema,
+        ema_momentum=ema_momentum,
     )
 
 

@@ -61,6 +61,8 @@ class _CurrentBatch(threading.local):
     mask: Nest = None
     #: With several loss terms, each one's count of real rows over all the replicas.
     totals: dict[str, Tensor] | None = None
+    #: Whether one of our steps is running, which passes over the weights that the loss ignores.
+    is_running = False
 
 
 current_batch = _CurrentBatch()
@@ -211,7 +213,7 @@ class Runner:
         if kind == "predict":
             return {}, self._compiled(lambda: model.predict_step((batch.x,)))
         data = keras.utils.pack_x_y_sample_weight(*batch[:3])
-        current_batch.mask = batch.mask
+        current_batch.mask, current_batch.is_running = batch.mask, True
         if isinstance(batch.mask, dict):  # `SeveralLosses` needs each term's count of real rows.
             counts = {name: ops.sum(ops.cast(real, "float32")) for name, real in batch.mask.items()}
             current_batch.totals = self._sum_over_replicas(counts)
@@ -221,6 +223,7 @@ class Runner:
             return (model.train_step if kind == "train" else model.test_step)(data), ()
         finally:
             current_batch.mask = current_batch.totals = None
+            current_batch.is_running = False
 
     def train_step(self, data: Nest) -> Logs:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)

@@ -80,14 +80,15 @@ class StreamBatcher(Batcher):
 
     def sample(self, passes: int = 1) -> list[GlobalBatch]:
         """Starts the stream once, as `peek` does, since each start moves its shuffling on."""
-        sample: list[GlobalBatch] = []
+        # What is read from a generator beyond the run's own steps would be lost to its owner.
+        most = self.step_limit * passes if self.step_limit and self.is_one_shot else None
         with self._rewinding():
-            for batch in self.fixed_epoch():
-                sample.append(batch)
-                is_enough = len(sample) >= sample_length(batch.batch_size)
-                if is_enough or self._survey or not batch.rows.ragged:
-                    break
-        return self._survey or sample
+            first = _first_batches(itertools.islice(self.one_pass(), 1 if self._survey else most))
+        return self._survey or first
+
+    def sampled_epoch(self) -> tuple[list[GlobalBatch], Iterator[GlobalBatch]]:
+        sample = _first_batches(rest := self.fixed_epoch())
+        return sample, itertools.chain(sample, rest)
 
     @contextlib.contextmanager
     def _rewinding(self) -> Iterator[None]:
@@ -127,11 +128,25 @@ class StreamBatcher(Batcher):
         # Long texts may become several batches. Reading them all also finds a bad one now,
         # rather than hours into training.
         if count and not self.is_one_shot and (self._length is None or self.peek().rows.ragged):
-            counter = itertools.count()
-            batches = zip(self.one_pass(), counter, strict=False)
-            self._survey = thinned(batch for batch, _ in batches if batch.rows.ragged)
-            return next(counter)
+            total = 0
+
+            def counted() -> Iterator[GlobalBatch]:
+                nonlocal total
+                for batch in self.one_pass():
+                    total += 1
+                    if batch.rows.ragged:
+                        yield batch
+
+            self._survey = thinned(counted())
+            return total
         return self._length
+
+
+def _first_batches(batches: Iterator[GlobalBatch]) -> list[GlobalBatch]:
+    """Enough to plan shapes on. Plain arrays, which may be large, need no plan."""
+    first = list(itertools.islice(batches, 1))
+    more = sample_length(first[0].batch_size) - 1 if first and first[0].rows.ragged else 0
+    return [*first, *itertools.islice(batches, more)]
 
 
 def shared_elements(

@@ -235,7 +235,7 @@ class Trainer:
         batcher = self.batcher(source, "fit", data, ONE_BATCH, None, class_weight)
         with self._training():
             batcher.seed = update_count(self.model.optimizer)
-            step = Feeder(self.runner, "train", batcher).prepare(batcher.peek())
+            step = Feeder.after_building(self.runner, "train", batcher).prepare(batcher.peek())
             self.model.reset_metrics()
             return loops.as_python(self.runner.run(step)[0])
 

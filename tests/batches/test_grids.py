@@ -1,10 +1,10 @@
 import collections
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from bert_blocks.batches.grids import Grid, Load, choose_grids
+from bert_blocks.batches.grids import Grid, Load, choose_grids, grid_for_one_batch
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=16)
 
@@ -47,3 +47,9 @@ def test_grids_that_are_compiled_already_serve_similar_data():
     roomy = Grid(32, 512, 32)
     known = choose_grids(sentences(0), roomy, [])
     assert choose_grids(sentences(1, count=20), roomy, known) == known
+
+
+@given(st.lists(st.sampled_from([8, 60, 128]), min_size=17, max_size=32))
+@example([128] * 12 + [8] * 18)
+def test_one_batch_fits_its_grid(lengths):
+    assert grid_for_one_batch(Load(32, [lengths]), 128).deal(lengths) is not None

@@ -161,7 +161,7 @@ def test_a_model_whose_export_differs_is_caught(tmp_path):
 
 
 def with_extra_input():
-    inputs = [ids(), keras.Input((3,), name="features")]
+    inputs = [ids(), keras.Input((None, 3), name="features")]
     return keras.Model(inputs, [keras.layers.Embedding(99, 2)(inputs[0]), 2 * inputs[1]])
 
 

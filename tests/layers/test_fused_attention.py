@@ -42,7 +42,8 @@ def test_fused_attention_equals_plain(settings, arguments, fused_calls):
     expected, _ = layer(X, return_attention_scores=True, **arguments)
     assert not fused_calls
     found = layer(X, **arguments)
-    assert len(fused_calls) == FUSES
+    lacks_kernel = keras.backend.backend() == "jax" and settings.get("dtype") == "mixed_float16"
+    assert len(fused_calls) == (FUSES and not lacks_kernel)
     outputs = (keras.ops.cast(each, "float32") for each in (found, expected))
     assert_close(*outputs, 0.1 if "dtype" in settings else 1e-5)
 

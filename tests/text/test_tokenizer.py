@@ -123,3 +123,36 @@ def test_pairs_are_cut_as_the_tokenizers_library_cuts_them(first, second, budget
     backend.enable_truncation(budget + 3)
     parts = backend.encode("a " * first, "a " * second).sequence_ids
     assert pair_lengths(first, second, budget) == (parts.count(0), parts.count(1))
+
+
+@pytest.mark.parametrize(
+    ("lowercase", "expected"), [(None, ["the", "film"]), (False, ["[UNK]", "film"])]
+)
+def test_a_vocabulary_file_of_any_name_is_a_source(lowercase, expected, tmp_path):
+    tiny_tokenizer().save_pretrained(tmp_path)  # Another tokenizer's files must not win.
+    (path := tmp_path / "vocab_chinese.txt").write_text("\r\n".join([*VOCABULARY, "extra"]))
+    tokenizer = Tokenizer.from_pretrained(str(path), lowercase=lowercase)
+    assert tokenizer.tokenize("The film extra") == [*expected, "extra"]
+
+
+def test_two_lists_are_pairs_and_a_length_pads_and_cuts():
+    firsts, seconds = ["the film was very good", "a"], ["who ?", "bob"]
+    found = tiny_tokenizer()(firsts, seconds, sequence_length=8, return_word_ids=True)
+    reference = tiny_tokenizer().backend
+    reference.enable_truncation(8)
+    reference.enable_padding(length=8)
+    expected = reference.encode_batch(list(zip(firsts, seconds, strict=True)))
+    assert found["token_ids"].tolist() == [each.ids for each in expected]
+    assert found["segment_ids"].tolist() == [each.type_ids for each in expected]
+    assert found["word_ids"].shape == found["padding_mask"].shape == (2, 8)
+    with pytest.raises(ValueError, match="2 texts but 1 `text_pairs`"):
+        tiny_tokenizer()(firsts, seconds[:1])
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [(["good", 3.5], r"number 3\.5 in column 1"), (["good", float("nan")], "missing text")],
+)
+def test_a_column_of_numbers_is_told_from_missing_text(row, message):
+    with pytest.raises(ValueError, match=message):
+        tiny_tokenizer()([row])

@@ -67,6 +67,5 @@ def everything():
 
 
 if __name__ == "__main__":
-    assert "DataParallel" in refusal(tiny_model)
     keras.distribution.set_distribution(keras.distribution.DataParallel())
     (folder / f"result-{index}.pickle").write_bytes(pickle.dumps(globals()[job]()))

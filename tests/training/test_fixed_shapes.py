@@ -22,7 +22,7 @@ def steps_of(model, x, y=None, batch_size=None, epochs=1):
     model.compile(jit_compile=True)
     trainer = model.trainer
     batcher = trainer.batcher(model.data_source, "fit", Columns(x, y), batch_size, shuffle=True)
-    feeder = Feeder(trainer.runner, "train", batcher, epochs)
+    feeder = Feeder.after_building(trainer.runner, "train", batcher, epochs)
     return [step for _ in range(epochs) for step in feeder.ahead(batcher.training_epoch())]
 
 
@@ -68,6 +68,13 @@ def test_every_task_packs_into_a_few_shapes(task):
     steps = steps_of(tiny_model(task, num_layers=1), *examples(task, 400), 32, epochs=2)
     assert len(shapes_of(steps)) <= 4
     assert real_share(steps) > 0.7
+
+
+def test_a_dataset_that_can_be_read_only_once_is_predicted_whole(monkeypatch):
+    monkeypatch.setattr(Runner, "needs_static_shapes", lambda self: True)
+    texts, spec = iter(examples("classification", 7)[0]), tf.TensorSpec((), "string")
+    dataset = tf.data.Dataset.from_generator(lambda: texts, output_signature=spec)
+    assert len(tiny_model(num_layers=1).predict(dataset.batch(2), verbose=0)) == 7
 
 
 def test_a_generator_that_reuses_its_array_is_read_rightly():

@@ -59,6 +59,8 @@ class Family:
     pooling: str | None = None
     #: The starts of the tensors that every head has, and which a new head therefore keeps.
     in_every_head: tuple[str, ...] = ()
+    #: Its name for a layer's weight, given its name for the layer and ours for the weight.
+    name_in_layer: Callable[[str, str], str] = lambda layer, x: f"{layer}.{_LEAVES.get(x, x)}"
 
     def join(self, weight: str, names: list[str], parts: Parts) -> np.ndarray:
         """Makes one of our weights from the tensors that hold it."""
@@ -87,14 +89,16 @@ class Family:
         layer, _, leaf = pattern.rpartition("/")
         for table, prefix in ((self.heads.get(head or "", {}), ""), (self.encoder, self.prefix)):
             if pattern in table or layer in table:
-                name = table.get(pattern) or f"{table[layer]}.{_LEAVES.get(leaf, leaf)}"
+                name = table.get(pattern) or self.name_in_layer(table[layer], leaf)
                 name = prefix + name.format(*numbers)
                 fused = re.search(r"\((.*)\)", name)
                 return [name.replace(fused[0], p) for p in fused[1].split("|")] if fused else [name]
         return []
 
 
-def block(root: str, stack: str = "transformer", **names: str) -> dict[str, str]:
+def block(
+    root: str, stack: str = "transformer", separator: str = ".", **names: str
+) -> dict[str, str]:
     ours = {
         "qkv": "attention/query_key_value",
         "attention_output": "attention/output_dense",
@@ -105,7 +109,8 @@ def block(root: str, stack: str = "transformer", **names: str) -> dict[str, str]
         "output_norm": "feed_forward_norm",
     }
     return {
-        f"{stack}/block_{{}}/{ours.get(key, key)}": f"{root}.{name}" for key, name in names.items()
+        f"{stack}/block_{{}}/{ours.get(key, key)}": root + separator + name
+        for key, name in names.items()
     }
 
 

@@ -5,7 +5,7 @@ import re
 from bert_blocks.quiet import quiet
 from bert_blocks.tasks.custom import CustomTask
 from bert_blocks.tasks.shared.familiarity import OUTPUT as FAMILIARITY
-from keras_bert_blocks.export.portable import Exportable
+from keras_bert_blocks.export.portable import Exportable, further_inputs
 from keras_bert_blocks.export.tflite.graph import Graph
 from keras_bert_blocks.export.tflite.simplify import simplify
 from keras_bert_blocks.layers.common import Tensor
@@ -31,9 +31,11 @@ def convert(
     from tensorflow.lite.python.convert_phase import ConverterError
 
     names: list[str] = []
+    further = further_inputs(model)
+    input_names = [*model.text_task.export_inputs, *further]
 
     def serve(*tensors: Tensor) -> list[Tensor]:
-        inputs = dict(zip(model.text_task.export_inputs, tensors, strict=True))
+        inputs = dict(zip(input_names, tensors, strict=True))
         if not takes_text and sequence_length is None and cuts_in_graph(model):
             inputs = _truncated(inputs, model)
         if takes_text and not isinstance(model.text_task, CustomTask):
@@ -54,6 +56,7 @@ def convert(
 
     shape = [1 if takes_text or sequence_length else None, sequence_length]
     specs = [tf.TensorSpec(shape, "int32", name) for name in model.text_task.export_inputs]
+    specs += [tf.TensorSpec([shape[0], *x.shape], x.dtype, name) for name, x in further.items()]
     with without_loops():
         function = tf.function(
             serve, input_signature=specs, autograph=False
@@ -73,7 +76,7 @@ def convert(
             ) from error
     ends = zip(
         graph.main.inputs + graph.main.outputs,
-        [*model.text_task.export_inputs, *names],
+        [*input_names, *names],
         strict=True,
     )
     for number, name in ends:

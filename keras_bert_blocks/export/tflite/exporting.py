@@ -20,7 +20,13 @@ from bert_blocks.storage.atomic import (
 )
 from bert_blocks.tasks.shared.labels import plain_labels
 from bert_blocks.text.tokenizer import Tokenizer
-from keras_bert_blocks.export.portable import Exportable, as_exportable, fixed_length
+from keras_bert_blocks.export.portable import (
+    Exportable,
+    as_exportable,
+    fixed_length,
+    take_further_samples,
+    with_further_samples,
+)
 from keras_bert_blocks.export.tflite import samples
 from keras_bert_blocks.export.tflite.convert import convert, cuts_in_graph
 from keras_bert_blocks.export.tflite.gpu import suit_gpu
@@ -114,7 +120,8 @@ def export_tflite(
     """Writes one file of builtin ops, with the tokenizer and labels inside, after checking it.
 
     Args:
-        model: A model from `build_bert`, or any Keras model on token inputs. It is not changed.
+        model: A model from `build_bert`, or any Keras model on token inputs, or on strings that
+            go into a `TokenizerLayer`. The file takes such a model's further inputs last.
         path: The file to write, or a URL that `tf.io.gfile` takes. If the export fails, an
             earlier file there is left as it was.
         quantization: `None` or `"float32"`, `"float16"` for half the size, `"int8"` for a
@@ -124,12 +131,13 @@ def export_tflite(
         inputs: With `"text"`, the graph takes UTF-8 bytes, tokenizes them and decodes spans, and
             the label names are also written to `NAME.labels.json`. It takes pairs if the task
             needs them, or `sample_texts` or the last `fit` had them. MediaPipe needs `"ids"`.
-            `"auto"` is `"text"` for a model from `shrink`, and otherwise `"ids"`.
+            `"auto"` is `"text"` for a model from `shrink` or on strings, and otherwise `"ids"`.
         sequence_length: Fixes the inputs at `[1, sequence_length]`, as a phone's GPU needs. By
             default they take any batch size and length, which is much faster on a CPU. A file
             that takes text reads at most this many tokens.
         sample_texts: Texts like those that the file will see. Half calibrate int8 or int4, and
             the other half check the result. The default is a few built-in English sentences.
+            With further inputs, it may be a dict of `text` and their values.
         tokenizer: For a model of your own, its `Tokenizer`, or a name or folder to load it from.
 
     Returns:
@@ -165,7 +173,7 @@ def export_tflite(
     if sequence_length is not None:
         _check_length(source, sequence_length)
     length = fixed_length(source) if sequence_length is None else int(sequence_length)
-    texts = samples.checked_texts(source, sample_texts)
+    texts = samples.checked_texts(source, take_further_samples(source, sample_texts))
 
     def export() -> tuple[TFLiteReport, list[str]]:
         copy = source.float32_copy()
@@ -252,7 +260,7 @@ def _export(
     if quantization == "float16":
         to_float16(graph)
     elif not is_exact:
-        to_integers(graph, quantization, file.sample.calibration)
+        to_integers(graph, quantization, with_further_samples(file.model, file.sample.calibration))
     if isinstance(file, IdsFile) and file.padded_length:
         suit_gpu(graph, has_integer_weights=quantization in ("int8", "int4"))
     runtime = file.write(graph, path, is_exact)

@@ -45,7 +45,9 @@ def describe(
     subgraph = {
         2: [
             {0: name, 1: meaning, 3: _FEATURES}
-            for name, meaning in map(_INPUTS.__getitem__, inputs)
+            for name, meaning in (
+                _INPUTS.get(name, (name, "As the model takes it.")) for name in inputs
+            )
         ],
         3: [
             {0: name, 3: _FEATURES} | ({6: [{0: file, 2: _LABELS[file]}]} if file else {})

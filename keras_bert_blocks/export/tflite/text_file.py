@@ -9,7 +9,7 @@ from typing import Any
 
 from bert_blocks import checks
 from bert_blocks.runtime import bundle
-from bert_blocks.runtime.interpreter import Arrays, Runtime
+from bert_blocks.runtime.interpreter import Arrays, Runtime, further_inputs
 from bert_blocks.runtime.network import Network
 from bert_blocks.runtime.text_runtime import TextRuntime, network_outputs
 from bert_blocks.tasks import Task
@@ -200,7 +200,9 @@ class _FromStrings(TextRuntime):
 
     def run(self, encodings: list[Encoding], targets: list[Encoding] | None = None) -> Arrays:
         (encoding,) = encodings
-        return network_outputs(self.read(self._texts[_key(encoding)]), self._settings)
+        return network_outputs(
+            self.read(self._texts[_key(encoding)], further_inputs(encodings)), self._settings
+        )
 
 
 def _key(encoding: Encoding) -> bytes:

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bert_blocks.runtime.text_runtime import ADDED_OUTPUTS, LISTED_TOKENS, MARKER, TOKENS_OUTPUT
+from bert_blocks.tasks.custom import TOKEN_INPUTS
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.rejection import LABEL_OUTPUT
 from bert_blocks.text.spans import SpanRule
@@ -93,8 +94,13 @@ class TextInput:
         )
         inner, graph.operators[:] = list(graph.operators), []
         writer = self._start(graph, self.max_bytes)
+        graph.main.inputs += [number for name, number in inputs.items() if name not in TOKEN_INPUTS]
         used = {number for operator in inner for number in operator.inputs}
-        inputs = {name: number for name, number in inputs.items() if number in used}
+        inputs = {
+            name: number
+            for name, number in inputs.items()
+            if number in used and name in TOKEN_INPUTS
+        }
         fed = writer.write([self.batch.inputs[name] for name in inputs])
         renumbered = dict(zip(inputs.values(), fed, strict=True))
         for operator in inner:

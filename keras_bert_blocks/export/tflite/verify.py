@@ -9,7 +9,7 @@ from bert_blocks.runtime.interpreter import Arrays, Runtime, as_inputs
 from bert_blocks.tasks.custom import CustomTask, padded
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.text.encoding import Encoding
-from keras_bert_blocks.export.portable import Exportable
+from keras_bert_blocks.export.portable import Exportable, further_inputs, with_further_samples
 
 _TOLERANCE = 1e-3
 _PER_TOKEN = ("logits", "token_logits", "start_logits", "end_logits", "sequence_output")
@@ -45,7 +45,7 @@ class Reference:
             inputs = as_inputs(batch)
             inputs = {
                 name: inputs.get(name, inputs["token_ids"])
-                for name in model.text_task.export_inputs
+                for name in (*model.text_task.export_inputs, *further_inputs(model))
             }
             outputs = {name: x.numpy() for name, x in model.serve(inputs).items()}
             self.expected += [self._unpadded(outputs, row, len(e)) for row, e in enumerate(batch)]
@@ -142,7 +142,8 @@ class OwnReference(Reference):
     _tokens_per_batch = 1
 
     def __init__(self, model: Exportable, encodings: list[Encoding], length: int | None) -> None:
-        super().__init__(model, [padded(e, model.tokenizer, length) for e in encodings])
+        encodings = [padded(each, model.tokenizer, length) for each in encodings]
+        super().__init__(model, with_further_samples(model, encodings))
 
     def _agreement(self, results: list[tuple[str, np.ndarray, np.ndarray]]) -> list[float | None]:
         return [None, None]

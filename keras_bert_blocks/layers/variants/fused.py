@@ -9,10 +9,18 @@ from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.layers.masks import Visibility
 from keras_bert_blocks.layers.scoring import Scorer
 
+_AMPERE = 8
 
-def can_fuse(dropout_rate: float, training: bool | None) -> bool:
+
+def can_fuse(dtype: str, dropout_rate: float, training: bool | None) -> bool:
     """Keras's op has no dropout. On TensorFlow, where exports are made, it has no kernel either."""
-    return keras.backend.backend() in ("jax", "torch") and not (training and dropout_rate)
+    backend = keras.backend.backend()
+    if backend not in ("jax", "torch") or (training and dropout_rate):
+        return False
+    if backend == "torch" or dtype not in ("float16", "bfloat16"):
+        return True
+    # JAX asks for products that other devices refuse, and only when the step is compiled.
+    return _has_cudnn_attention() or (dtype == "bfloat16" and not _gpu_generation())
 
 
 class FusedScorer(Scorer):
@@ -47,10 +55,21 @@ def _may_use_flash(*lengths: object) -> bool:
     cuDNN's refuses odd lengths only in the backward pass, when it is too late to choose another.
     The TPU's gives every row the first row's mask. XLA fuses the rest as it sees fit.
     """
-    return _has_gpu() and all(isinstance(length, int) and length % 2 == 0 for length in lengths)
+    return _has_cudnn_attention() and all(
+        isinstance(length, int) and length % 2 == 0 for length in lengths
+    )
+
+
+def _has_cudnn_attention() -> bool:
+    return keras.backend.backend() == "jax" and _gpu_generation() >= _AMPERE
 
 
 @functools.cache
-def _has_gpu() -> bool:
-    is_jax = keras.backend.backend() == "jax"
-    return is_jax and keras.distribution.list_devices()[0].startswith("gpu")
+def _gpu_generation() -> int:
+    """On JAX: NVIDIA's major compute capability, 1 for another maker's GPU, or 0 without a GPU."""
+    import jax
+
+    if (device := jax.local_devices()[0]).platform != "gpu":
+        return 0
+    major = str(device.compute_capability).partition(".")[0]
+    return int(major) if major.isdecimal() else 1

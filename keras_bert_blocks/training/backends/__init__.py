@@ -25,7 +25,7 @@ def current_cluster() -> OneProcess:
     """The devices and workers that a model which is made now belongs to."""
     if _BACKEND == "tensorflow" and tf.distribute.has_strategy():
         return StrategyCluster(tf.distribute.get_strategy())
-    if _BACKEND == "jax" and jax.process_count() > 1:
+    if _BACKEND == "jax" and jax.process_count() > 1 and keras.distribution.distribution():
         return jax_cluster.JaxCluster()
     return OneProcess()
 

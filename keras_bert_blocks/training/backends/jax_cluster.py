@@ -22,13 +22,14 @@ class JaxCluster(Workers):
     So there is one replica, as in a single process, and XLA divides its work.
     """
 
+    computes_together = True
+
     def __init__(self) -> None:
         super().__init__()
         if not isinstance(self.distribution, keras.distribution.DataParallel):
             raise ValueError(
                 f"JAX has {jax.process_count()} processes, which train together only under "
-                "`keras.distribution.set_distribution(keras.distribution.DataParallel())`. Call "
-                "that before you build the model."
+                f"`keras.distribution.DataParallel`. Received: {type(self.distribution).__name__}"
             )
         self.is_chief = jax.process_index() == 0
         self.is_multi_worker = True

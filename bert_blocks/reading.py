@@ -1,6 +1,7 @@
 """Reads a data file for a task, or finds the task that the file suits."""
 
 import codecs
+import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +9,9 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from bert_blocks.batches.rows import Nest
 from bert_blocks.checks import announce
+from bert_blocks.files import sheets
 from bert_blocks.files.columns import NAME_LABEL, SPANS, Columns, holds_words
 from bert_blocks.files.examples import Examples, with_negatives
 from bert_blocks.files.formats import open_records, tidies_text
@@ -27,6 +30,7 @@ from bert_blocks.tasks import (
     TaggingTask,
     Task,
 )
+from bert_blocks.tasks.shared.joining import joined
 from bert_blocks.tasks.shared.labels import label_lists
 from bert_blocks.tasks.shared.whole_text import WholeTextTask
 from bert_blocks.text.tags import TagScheme
@@ -39,7 +43,7 @@ _WITHOUT_SLOTS = {with_slots: without for without, with_slots in _WITH_SLOTS.ite
 
 
 def read_examples(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     task: str | None = None,
     text: str | Sequence[str] | None = None,
@@ -57,6 +61,7 @@ def read_examples(
 
     Args:
         path: The file, a project's folder, or "-" for one text on each line of standard input.
+            Several are read as one, such as the examples and a sheet from `bert-blocks suggest`.
         task: The task to read the targets for. By default, the one that the data suits.
         text: The text column, or two columns for pairs. By default it is found by its name.
             Without a header, the columns are named "column 1", "column 2" and so on.
@@ -79,6 +84,36 @@ def read_examples(
         model = build_bert("albert-base", task=examples.task, labels=examples.labels)
         model.fit(examples.inputs, examples.targets)
     """
+    paths: list[Nest] = list(path) if isinstance(path, list | tuple) and path else [path]
+    parts = [_read_one(paths[0], task, text, label, encoding, markup, lists, language)]
+    for other in paths[1:]:
+        if _is_sheet(other):
+            # A sheet shows whether it marks slots. Otherwise, its labels may look like numbers.
+            own_task = None if parts[0].task == IntentSlotsTask.name else parts[0].task
+            parts.append(_read_one(other, own_task, sheets.TEXT, sheets.LABEL))
+        else:
+            parts.append(_read_one(other, task, text, label, encoding, markup, None, language))
+    return parts[0] if len(parts) == 1 else joined(parts, list(map(str, paths)))
+
+
+def _is_sheet(path: str | os.PathLike[str]) -> bool:
+    """Whether `suggest` wrote it. Then it has its own columns, whatever the first file's are."""
+    with contextlib.suppress(ValueError):  # Reading it as any other file will say what is wrong.
+        records = _without_warnings(partial(_open, os.fspath(path), _UNKNOWN, [], None, None))
+        return any(map(sheets.is_sheet, islice(records, 1)))
+    return False
+
+
+def _read_one(
+    path: str | os.PathLike[str],
+    task: str | None,
+    text: str | Sequence[str] | None,
+    label: str | Sequence[str] | None,
+    encoding: str | None = None,
+    markup: bool | None = None,
+    lists: str | os.PathLike[str] | None = None,
+    language: str | None = None,
+) -> Examples:
     source, given, text = _check_arguments(path, task, text, encoding, markup)
     label = _names("label", label)
     if len(label) > 1 and given and given.is_labelled and not given.takes_label_columns:
@@ -91,6 +126,8 @@ def read_examples(
     project = opened if isinstance(opened, Project) else Project(source, may_have_markup=True)
     if not (records := list(opened)):
         raise ValueError(f"{source}: there are no examples in it. Check the path and the file.")
+    is_sheet = sheets.is_sheet(records[0])
+    records = sheets.filled_rows(records, source) if is_sheet else records
 
     # JSON records may differ, and the first need not have every field.
     names = dict.fromkeys(name for record in records for name in record.names)
@@ -126,6 +163,7 @@ def read_examples(
     if not given and _needs_verbatim(source, found, records[0], text):
         with warnings.catch_warnings(action="ignore"):  # The first reading has warned already.
             records = list(_open(source, found, named, encoding, language))
+            records = sheets.filled_rows(records, source) if is_sheet else records
             if len(label) == 1:
                 has_lists = found.has_list_targets and not adds_slots
                 records = annotated_records(records, label[0], has_lists)

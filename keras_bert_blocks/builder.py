@@ -18,6 +18,7 @@ from bert_blocks.tasks import check_task
 from bert_blocks.tasks.classification import ClassificationTask
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import label_lists, label_names
+from bert_blocks.tasks.shared.new_labels import NEW
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.new_tokens import check_new_tokens, with_tokens
 from bert_blocks.text.tags import TagScheme
@@ -125,7 +126,8 @@ def build_bert(
             source's own.
         labels: The names, or a count. For `"intent_slots"`, a dict of `"intents"` and `"slots"`.
             The source's head is kept if they are left out, are its own names in any order or
-            case, or are as many as its unnamed outputs.
+            case, or are as many as its unnamed outputs. With further names beside its own, it is
+            kept too, and `fit` teaches it those.
         pretrained: `False` gives random weights. With a preset it needs no network, and so
             brings no tokenizer.
         tokenizer: A `Tokenizer`, or where to load one from, in place of the source's.
@@ -218,6 +220,7 @@ def build_bert(
         record.intent_slots, record.values, record.synonyms = {}, {}, {}
     elif record.intent_slots or record.values:
         _rename_slots(record, origin.labels, model.labels, label_orders)
+    _note_new_labels(model, origin, label_orders if use_head and loads_weights else None)
     if not use_head or model.text_task.none_label != earlier_none_label:
         record.forget_rejection()
     if isinstance(classifier := model.text_task.parts[0], ClassificationTask):
@@ -226,10 +229,31 @@ def build_bert(
     return model
 
 
+def _note_new_labels(model: TaskModel, origin: Source, orders: list[LabelOrder] | None) -> None:
+    """`orders` is `None` if the source's heads were not kept."""
+    record = model.fit_record
+    if orders is None:
+        record.untaught = {}
+        return
+    for head, names, order in zip(
+        model.head_names, label_lists(model.labels), orders, strict=False
+    ):
+        if new := [name for name, column in zip(names, order or (), strict=False) if column == NEW]:
+            record.untaught[head] = [*record.untaught.get(head, ()), *new]
+            checks.announce(
+                f"The labels {new} are new to {origin.name}, so it gives only its old answers "
+                "until it is trained on them."
+            )
+
+
 def _rename_slots(record: FitRecord, old: Nest, new: Nest, orders: list[LabelOrder]) -> None:
     """A kept head's labels may be spelt anew, and the record must then use the new names."""
     renamed = [
-        dict(zip([before[n] for n in order] if order else before, after, strict=True))
+        {
+            before[n]: name
+            for n, name in zip(order or range(len(after)), after, strict=True)
+            if n != NEW
+        }
         for before, after, order in zip_longest(label_lists(old), label_lists(new), orders)
     ]
     intents, tags = renamed if len(renamed) == 2 else ({}, renamed[0])
@@ -334,24 +358,27 @@ def _match_head(
     if labels is None:
         return True, origin.labels, []
     if not isinstance(origin.labels, dict):
-        fits, names, order = _match_labels(labels, origin.labels or ["0"])
+        fits, names, order = _match_labels(
+            labels, origin.labels or ["0"], task.output_kind != "values"
+        )
         return fits, names, [order]
     labels = TASKS[task.name].check_labels(labels)
-    matches = [_match_labels(labels[part], own) for part, own in origin.labels.items()]
+    matches = [_match_labels(labels[part], own, True) for part, own in origin.labels.items()]
     if not all(fits for fits, _, _ in matches):
         return False, labels, []
     return True, labels, [order for _, _, order in matches]
 
 
-def _match_labels(labels: Nest, own: list[str]) -> tuple[bool, list[str], LabelOrder]:
+def _match_labels(
+    labels: Nest, own: list[str], may_add: bool
+) -> tuple[bool, list[str], LabelOrder]:
     names = label_names(labels)
-    if len(names) != len(own):
-        return False, names, None
     if not isinstance(labels, Iterable):  # A count.
-        return True, own, None
-    for spell in (str, str.casefold):
-        wanted, found = list(map(spell, names)), list(map(spell, own))
-        if len(set(found)) == len(found) and set(wanted) == set(found):
-            return True, names, [found.index(name) for name in wanted]
-    unnamed = all(re.fullmatch(rf"(LABEL_)?{index}", name) for index, name in enumerate(own))
-    return unnamed, names, None
+        return (True, own, None) if len(names) == len(own) else (False, names, None)
+    is_unnamed = all(re.fullmatch(rf"(LABEL_)?{index}", name) for index, name in enumerate(own))
+    if len(names) == len(own) or (may_add and len(names) > len(own)):
+        for spell in (str, str.casefold):
+            wanted, columns = list(map(spell, names)), {spell(x): n for n, x in enumerate(own)}
+            if len(columns) == len(own) and all(wanted.count(name) == 1 for name in columns):
+                return True, names, [columns.get(name, NEW) for name in wanted]
+    return is_unnamed and len(names) == len(own), names, None

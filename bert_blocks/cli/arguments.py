@@ -42,7 +42,7 @@ def _add_run_options(add: _AddArgument, must_shrink: bool) -> None:
         help="shrink the model until its .tflite file, which takes text, is at most this large",
     )
     add("--quantization", choices=_QUANTIZATIONS, help="of the shrunk weights (default: int4)")
-    add("--unlabelled", metavar="FILE", help="more texts for the shrunk model to learn from")
+    add("--unlabelled", metavar="FILE", help="messages without labels, to learn from too")
     add("--steps", type=int, metavar="N", help="of shrinking (default: by the data's size)")
     add("--validation", metavar="FILE", help="examples to score on")
     add(
@@ -73,7 +73,8 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=purpose)
         sub.add_argument("--json", action="store_true", help="print results as JSON")
         if model_help:
-            sub.add_argument("model", help=model_help)
+            for model in ("old", "new") if name == "compare" else ("model",):
+                sub.add_argument(model, help=model_help)
             sub.add_argument(
                 "--task",
                 choices=TASKS,
@@ -104,19 +105,22 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="CODE",
                 help="which of a Dialogflow agent's, or all",
             )
-        if name in ("train", "evaluate"):
+        if name in ("train", "evaluate", "compare"):
             sub.add_argument(
                 "--none-label", metavar="LABEL", help="the label of the texts to turn away"
             )
-        if reads and name != "predict":
+        if name == "train":
+            sub.add_argument("data", nargs="+", help=f"{_DATA_HELP}; or several")
+        elif reads and name != "predict":
             sub.add_argument("data", help=_DATA_HELP)
+        if reads and name not in ("predict", "suggest"):
             sub.add_argument(
                 "--label",
                 action="append",
                 metavar="COLUMN",
                 help="the label column; repeat it for 0/1 columns, or for intents and then slots",
             )
-        if reads and name != "shrink":
+        if reads and name not in ("shrink", "suggest", "compare"):
             sub.add_argument(
                 "--batch-size", type=int, metavar="N", help="examples in a step (default: 32)"
             )
@@ -157,6 +161,16 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a .csv, .tsv or .jsonl file (default: CSV on standard output)",
     )
+    runnable = f"{_MODEL_HELP}, or a .tflite file"
+    add = command("suggest", "Write a sheet of the messages most worth labelling.", runnable, True)
+    add("-o", "--output", metavar="FILE", help="a new .csv or .tsv (default: standard output)")
+    add("--count", type=int, default=100, metavar="N", help="of messages (default: 100)")
+    add = command("compare", "List the messages that a new model fixes and breaks.", runnable, True)
+    add(
+        "--fail-on-regression",
+        action="store_true",
+        help="exit with status 1 if it breaks more messages than it fixes",
+    )
     add = command(
         "export", "Write a TFLite file or a SavedModel, checked against the model.", _MODEL_HELP
     )
@@ -187,6 +201,9 @@ def _parser() -> argparse.ArgumentParser:
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
+    # If an option follows the second data file, argparse takes that file for the output.
+    while arguments.command == "train" and rest and not rest[0].startswith("-"):
+        arguments.data, arguments.output = [*arguments.data, arguments.output], rest.pop(0)
     # argparse gives up on an optional positional argument that comes after an option.
     if arguments.command == "predict" and arguments.data == "-" and rest and rest[0][:2] != "--":
         arguments.data = rest.pop(0)

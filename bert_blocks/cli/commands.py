@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TextIO
 
+from bert_blocks.cli import feedback
 from bert_blocks.cli.arguments import parse
 from bert_blocks.cli.common import choose_none_label, read, reading_options, say, show
 from bert_blocks.cli.result_rows import result_row
@@ -159,6 +160,17 @@ def _predict(arguments: argparse.Namespace, results: TextIO) -> None:
             write_table(batches(), results, "\t" if suffix == ".tsv" else ",")
 
 
+def _suggest(arguments: argparse.Namespace, results: TextIO) -> None:
+    feedback.check_sheet(arguments)
+    feedback.suggest(_open(arguments).text_task, arguments, results)
+
+
+def _compare(arguments: argparse.Namespace, results: TextIO) -> None:
+    names = arguments.old, arguments.new
+    old, new = (_open(argparse.Namespace(**vars(arguments), model=name)) for name in names)
+    feedback.compare(old.text_task, new.text_task, arguments, results)
+
+
 def _demo(arguments: argparse.Namespace, results: TextIO) -> None:
     from bert_blocks.cli import demo  # Imported late, as `http.server` is slow to load.
 
@@ -171,6 +183,8 @@ _COMMANDS: dict[str, Callable[[argparse.Namespace, TextIO], None]] = {
     "shrink": lambda *arguments: _with_keras().shrink(*arguments),
     "evaluate": _evaluate,
     "predict": _predict,
+    "suggest": _suggest,
+    "compare": _compare,
     "export": lambda *arguments: _with_keras().export(*arguments),
     "check": lambda *arguments: _with_keras().check(*arguments),
     "demo": _demo,

@@ -36,7 +36,7 @@ def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def read(
-    path: str, task: str | None, arguments: argparse.Namespace, lists: str | None = None
+    path: str | list[str], task: str | None, arguments: argparse.Namespace, lists: str | None = None
 ) -> Examples:
     options = reading_options(arguments)
     return read_examples(path, task=task, label=arguments.label, lists=lists, **options)

@@ -12,8 +12,9 @@ from typing import Any, TextIO
 import keras
 
 from bert_blocks import checks
+from bert_blocks.batches.rows import Nest
 from bert_blocks.cli.common import choose_none_label, read, reading_options, say, show
-from bert_blocks.files.examples import PairWithNegatives
+from bert_blocks.files.examples import Examples, PairWithNegatives
 from bert_blocks.reading import iter_inputs
 from bert_blocks.storage.atomic import PathLike, check_destination, join
 from bert_blocks.tasks import TASKS, EmbeddingTask, FeaturesTask
@@ -53,8 +54,8 @@ def build(
 
 def train(arguments: argparse.Namespace, results: TextIO) -> None:
     shrinks = arguments.megabytes is not None
-    if not shrinks and (arguments.quantization or arguments.unlabelled or arguments.steps):
-        raise ValueError("--quantization, --unlabelled and --steps need --megabytes.")
+    if not shrinks and (arguments.quantization or arguments.steps):
+        raise ValueError("--quantization and --steps need --megabytes.")
     is_file = shrinks or arguments.output.endswith(".keras")
     if not is_file:
         if Path(arguments.output).suffix in (".tflite", ".h5"):
@@ -71,7 +72,7 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
         examples = dataclasses.replace(examples, task=EmbeddingTask.name)
     if examples.task == FeaturesTask.name:
         raise ValueError(
-            f"{arguments.data} has no labels. Name their column with --label, or learn from the "
+            f"{arguments.data[0]} has no labels. Name their column with --label, or learn from the "
             "text alone with --task masked_lm or, for pairs, --task embedding."
         )
     held_out = arguments.validation and read(arguments.validation, examples.task, arguments)
@@ -79,12 +80,14 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
     keras.utils.set_random_seed(arguments.seed)
     with get_strategy().scope(), warnings.catch_warnings():
         # A model without a head needs no warning that its new one is untrained: training is next.
-        warnings.filterwarnings("ignore", "The .* head on .* predictions.$")
-        # A model whose labels cover those of the data keeps them all, and so keeps its head.
-        own = own_labels(arguments.model, examples.task)
-        lists = zip(label_lists(examples.labels), label_lists(own), strict=False)
-        covered = own and all(set(needed) <= {*known, none_label} for needed, known in lists)
-        model = build(arguments, examples.task, own if covered else examples.labels, none_label)
+        warnings.filterwarnings("ignore", "The .* head on .* predictions.$|The labels .* are new")
+        labels = _labels_to_train(own_labels(arguments.model, examples.task), examples, none_label)
+        model = build(arguments, examples.task, labels, none_label)
+    # A classifier learns from unlabelled messages itself. For other tasks, only its student does.
+    can_guess = model.text_task.has_classes and arguments.epochs in (None, "auto")
+    if arguments.unlabelled and not (can_guess or shrinks):
+        raise ValueError("--unlabelled needs --megabytes, or a classifier with automatic epochs.")
+    unlabelled = _read_unlabelled(arguments, model) if can_guess else None
     if not is_file:
         check_heads(model)
     if arguments.learning_rate is not None:
@@ -100,6 +103,7 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
         validation_data=held_out or None,
         class_weight="balanced" if arguments.balanced else None,
         checkpoint_dir=arguments.checkpoint_dir,
+        unlabelled=unlabelled,
     ).history
     if shrinks:  # It is planned again, since training has taught the tokenizer the data's emoji.
         job = _plan_shrinking(arguments, model, examples, held_out)
@@ -109,6 +113,30 @@ def train(arguments: argparse.Namespace, results: TextIO) -> None:
     (model.save if is_file else model.save_pretrained)(arguments.output)
     last = {name: values[-1] for name, values in history.items()}
     show({"saved": arguments.output, **last}, arguments, results)
+
+
+def _labels_to_train(own: Nest, examples: Examples, none_label: str | None) -> Nest:
+    """A model keeps its labels, and so its head, unless the data is for another job."""
+    if not (own and examples.labels) or TASKS[examples.task].output_kind == "values":
+        return own if own and examples.labels in (own, None) else examples.labels
+    known, needed = label_lists(own), label_lists(examples.labels)
+    first = set(needed[0]) - {none_label, "O"}
+    if all({*each} <= {*old, none_label} for each, old in zip(needed, known, strict=True)):
+        return own
+    if len(first) > 1 and first.isdisjoint(known[0]):
+        return examples.labels
+    lists = [list(dict.fromkeys(old + each)) for old, each in zip(known, needed, strict=True)]
+    return dict(zip(own, lists, strict=True)) if isinstance(own, dict) else lists[0]
+
+
+def _read_unlabelled(arguments: argparse.Namespace, model: TaskModel) -> list[Nest] | None:
+    if not arguments.unlabelled:
+        return None
+    text = None if arguments.unlabelled.endswith(".txt") else arguments.text
+    found = iter_inputs(
+        arguments.unlabelled, task=model.task, text=text, encoding=arguments.encoding
+    )
+    return list(found)
 
 
 def _verbosity() -> int:
@@ -147,12 +175,7 @@ def _plan_shrinking(
         check_destination(join(arguments.checkpoint_dir, "step"))
     if arguments.steps is not None:
         checks.check_integer("--steps", arguments.steps)
-    more = None
-    if arguments.unlabelled:
-        has_columns = not arguments.unlabelled.endswith(".txt")
-        columns = {"text": arguments.text if has_columns else None, "encoding": arguments.encoding}
-        more = list(iter_inputs(arguments.unlabelled, task=model.task, **columns))
-    data = examples, None, more, held_out or None
+    data = examples, None, _read_unlabelled(arguments, model), held_out or None
     return Shrinking(model, data, arguments.megabytes, arguments.quantization or "int4")
 
 

@@ -27,7 +27,10 @@ def report_lines(figures: dict[str, Any]) -> Iterator[str]:
                 rows = zip(labels, table.tolist(), strict=True)
                 yield from _aligned(["", *labels], [[label, *counts] for label, counts in rows])
         elif table:
-            if len(table) > _MOST_ROWS:
+            if len(table) > _MOST_ROWS and "f1" not in table[0]:
+                name += f" (the first {_MOST_ROWS} of {len(table):,}; --json has all)"
+                table = table[:_MOST_ROWS]
+            elif len(table) > _MOST_ROWS:
                 name += f" (the {_MOST_ROWS} of {len(table):,} with the lowest F1; --json has all)"
                 table = sorted(table, key=lambda row: (row["f1"], -row["support"]))[:_MOST_ROWS]
             yield f"\n{name}:"

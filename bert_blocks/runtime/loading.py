@@ -80,6 +80,7 @@ class TFLiteModel:
     answer = _text_method("answer")
     classify = _text_method("classify")
     embed = _text_method("embed")
+    explain = _text_method("explain")
     fill_mask = _text_method("fill_mask")
     follows = _text_method("follows")
     generate = _text_method("generate")
@@ -87,6 +88,7 @@ class TFLiteModel:
     report = _text_method("report")
     tag = _text_method("tag")
     tag_words = _text_method("tag_words")
+    texts_to_label = _text_method("texts_to_label")
     zero_shot = _text_method("zero_shot")
 
     def __init__(self, network: Network, tokenizer: Tokenizer | None) -> None:

@@ -92,6 +92,9 @@ class Network:
         means = [float(of_windows.mean()) for of_windows in rows.by_example(shares)]
         return list(zip(results, means, strict=True))
 
+    def infer_vectors(self, rows: TokenRows) -> None:
+        return None
+
     def run(
         self, encodings: list[Encoding], batch_size: int | None, finish: Callable[[int, Arrays], T]
     ) -> dict[int, T]:

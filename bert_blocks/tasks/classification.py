@@ -3,27 +3,28 @@
 import copy
 import dataclasses
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
+from bert_blocks import display
 from bert_blocks.batches.rows import Nest
 from bert_blocks.files import label_cells
 from bert_blocks.files.records import Record, show
 from bert_blocks.files.values import as_label, only_item, unpack
 from bert_blocks.tasks.multi_label import MultiLabelClassification
-from bert_blocks.tasks.shared import rejection, reports, scores
+from bert_blocks.tasks.shared import explaining, rejection, reports, scores, suggesting
 from bert_blocks.tasks.shared.labels import LabelIndex, as_classes, finite_numbers, label_names
 from bert_blocks.tasks.shared.reports import Report
-from bert_blocks.tasks.shared.task import softmax
+from bert_blocks.tasks.shared.task import Task, softmax
 from bert_blocks.tasks.shared.types import ClassWeight, Inputs, UserData
 from bert_blocks.tasks.shared.whole_text import Scores, WholeTextTask, named_scores
 from bert_blocks.text.inputs import Text, as_texts, is_one_text
 
 
 @dataclasses.dataclass(frozen=True)
-class Classification:
+class Classification(display.Shown):
     """The likeliest label, its probability, and the probability of every label.
 
     `familiarity` is the estimated share of new in-scope texts that look less like the training
@@ -38,8 +39,61 @@ class Classification:
     familiarity: float | None = None
     accepted: bool = True
 
+    def as_row(self) -> display.Row:
+        row = {"label": self.label, "score": self.score, "accepted": self.accepted}
+        return row if self.familiarity is None else row | {"familiarity": self.familiarity}
 
-class ClassificationTask(WholeTextTask):
+
+class ClassifiesTexts(Task):
+    """What a task gains from having a `classify` that gives each text one label."""
+
+    classify: Callable[..., Any]
+
+    def explain(self, text: str, label: str | None = None) -> explaining.Explanation:
+        """How much each word counts for the answer, or for another `label`.
+
+        Returns:
+            A list with each word's `text`, `start`, `end` and `weight`: how far the label's
+            log-odds fall when the word is left out. A notebook shows it as coloured text.
+        """
+
+        def measure(texts: list[str]) -> list[Mapping[str, float]]:
+            return [explaining.class_log_odds(each.scores) for each in self.classify(texts)]
+
+        return explaining.explain(text, label, measure)
+
+    def texts_to_label(self, texts: UserData, count: int) -> list[int]:
+        """The indices of the `count` texts whose labels would teach the model most, best first.
+
+        Groups of similar texts that it turns away come first, since each may be a missing label,
+        and then the texts that it is least sure of. Blanks, near copies and texts that it was
+        trained on are left out, so there may be fewer.
+        """
+        return [each.number for each in self.suggestions(texts, count)]
+
+    def suggestions(self, texts: UserData, count: int) -> list[suggesting.Suggestion]:
+        """As `texts_to_label`, with the group that each text stands for."""
+        inputs = self.as_inputs(self.inputs_only(texts))
+        if inputs and not isinstance(inputs[0], str | list):
+            raise ValueError(
+                "Texts to label are chosen among single texts, not pairs or token ids."
+            )
+        strings = [each if isinstance(each, str) else " ".join(each) for each in inputs]
+
+        def embed(texts: list[str]) -> np.ndarray | None:
+            return self.model.infer_vectors(self.prediction_rows(texts))
+
+        is_labelled = self.model.fit_record.has_trained_on(inputs)
+        return suggesting.suggest(strings, self.classify(strings), is_labelled, count, embed)
+
+    def guessed_targets(self, inputs: Inputs, classes: np.ndarray, like: Nest) -> list[Nest]:
+        """Targets that give the inputs these classes, in the form of the target `like`."""
+        if np.size(like) > 1:
+            return list(np.eye(len(self.labels), dtype="float32")[classes])
+        return [self.labels[number] for number in classes]
+
+
+class ClassificationTask(ClassifiesTexts, WholeTextTask):
     name = "classification"
     export_output, export_activation, label_output = "scores", "softmax", "label"
     output_kind, problem_type = "classes", "single_label_classification"
@@ -95,7 +149,7 @@ class ClassificationTask(WholeTextTask):
         """Returns a `Classification` for a text or pair, or a list of them for a list."""
         rows = self.prediction_rows(self.as_inputs(texts))
         results = [self.decode(*found) for found in self.model.infer_familiar(rows, batch_size)]
-        return results[0] if is_one_text(texts) else results
+        return results[0] if is_one_text(texts) else display.Results(results)
 
     def decode(self, logits: np.ndarray, familiarity: float | None) -> Classification:
         labels = self.answer_labels

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, overload
 
 import numpy as np
 
+from bert_blocks import display
 from bert_blocks.batches.rows import Batch, GlobalBatch, Nest, checksum, fill
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
 from bert_blocks.files.columns import SLOT_COLUMNS, SPANS, TAGS, Columns, holds_words
@@ -15,7 +16,7 @@ from bert_blocks.files.label_cells import Targets
 from bert_blocks.files.marked_texts import are_texts_with_names, marked_spans
 from bert_blocks.files.records import Record, key
 from bert_blocks.files.values import unpack
-from bert_blocks.tasks.classification import Classification, ClassificationTask
+from bert_blocks.tasks.classification import Classification, ClassificationTask, ClassifiesTexts
 from bert_blocks.tasks.shared.labels import LabelIndex
 from bert_blocks.tasks.shared.rejection import Judged
 from bert_blocks.tasks.shared.task import Model, Task
@@ -38,6 +39,9 @@ class Parse(Classification):
     """The intent, as a `Classification`, and the `Entity` in each slot."""
 
     entities: list[Entity] = dataclasses.field(kw_only=True)
+
+    def as_row(self) -> display.Row:
+        return {**super().as_row(), "entities": [f"{x.label}: {x.value}" for x in self.entities]}
 
 
 class IntentSlotRows(SequenceRows):
@@ -139,7 +143,7 @@ class SlotTagging(TaggingTask):
         return IntentSlotRows(words, intents, weights, restrict)
 
 
-class IntentSlotsTask(Task):
+class IntentSlotsTask(ClassifiesTexts):
     """Classification and tagging on one encoder. A target is `(intent, tags or spans)`."""
 
     name = "intent_slots"
@@ -224,7 +228,7 @@ class IntentSlotsTask(Task):
             Parse(**vars(intent), entities=self.slots.entities(document, logits))
             for intent, document, logits in self._run(texts, batch_size)
         ]
-        return parses[0] if isinstance(texts, str) else parses
+        return parses[0] if isinstance(texts, str) else display.Results(parses)
 
     @overload
     def classify(self: Any, texts: str, *, batch_size: int | None = None) -> Classification: ...
@@ -235,7 +239,7 @@ class IntentSlotsTask(Task):
     def classify(self, texts: Any, *, batch_size: int | None = None) -> Any:
         """As `parse`, without the entities."""
         intents = [intent for intent, _, _ in self._run(texts, batch_size)]
-        return intents[0] if isinstance(texts, str) else intents
+        return intents[0] if isinstance(texts, str) else display.Results(intents)
 
     def _run(self, texts: Any, batch_size: int | None) -> list[tuple[Classification, Any, Any]]:
         """Each text's intent, its document, and the logits of its words."""
@@ -249,6 +253,14 @@ class IntentSlotsTask(Task):
 
     def _as_text_inputs(self, x: Any) -> list[Any]:
         return as_texts_or_words(x)
+
+    def guessed_targets(self, inputs: Inputs, classes: np.ndarray, like: Nest) -> list[Nest]:
+        """The slots are those that the model finds now, so it goes on finding them."""
+        if isinstance(inputs[0], list):
+            slots = self.tag_words(inputs)
+        else:
+            slots = [[(x.start, x.end, x.label) for x in found] for found in self.tag(inputs)]
+        return list(zip(super().guessed_targets(inputs, classes, like[0]), slots, strict=True))
 
     def name_example(self, label: str, words: str, like: tuple[Any, Any]) -> Any:
         if isinstance(like[0], list):

@@ -6,7 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from bert_blocks import checks
+from bert_blocks import checks, display
 from bert_blocks.batches.rows import Nest
 from bert_blocks.files import label_cells
 from bert_blocks.files.columns import Columns
@@ -21,11 +21,14 @@ from bert_blocks.text.inputs import Text
 
 
 @dataclasses.dataclass(frozen=True)
-class MultiLabelClassification:
+class MultiLabelClassification(display.Shown):
     """The labels that apply, likeliest first, and the probability of every label."""
 
     labels: list[str]
     scores: Scores = Scores()  # noqa: RUF009
+
+    def as_row(self) -> display.Row:
+        return {"labels": self.labels, "scores": [self.scores[label] for label in self.labels]}
 
 
 class MultiLabelTask(WholeTextTask):

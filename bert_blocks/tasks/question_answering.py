@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, overload
 
 import numpy as np
 
-from bert_blocks import checks
+from bert_blocks import checks, display
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
 from bert_blocks.files.columns import ANSWERS, NAME_TEXT, QUESTION_AND_CONTEXT, Columns
 from bert_blocks.files.label_cells import Targets
@@ -26,13 +26,16 @@ PADDING_LOGIT = -1e4
 
 
 @dataclasses.dataclass(frozen=True)
-class Answer:
+class Answer(display.Shown):
     """`text` is `context[start:end]`. It is empty if the context holds no answer."""
 
     text: str
     start: int
     end: int
     score: float
+
+    def as_row(self) -> display.Row:
+        return dataclasses.asdict(self)
 
 
 class _Passage(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, overload
 
 import numpy as np
 
-from bert_blocks import checks
+from bert_blocks import checks, display
 from bert_blocks.batches.token_rows import PositionRows, TokenRows
 from bert_blocks.files import label_cells
 from bert_blocks.files.columns import SPANS, Columns, holds_words
@@ -193,7 +193,8 @@ class TaggingTask(TagFileRules, Task):
         if strings and not isinstance(strings[0], str):
             raise ValueError("`tag` takes strings. For lists of words, use `tag_words`.")
         documents = self.read(strings)
-        results = list(map(self.entities, documents, self.word_logits(documents, batch_size)))
+        found = map(self.entities, documents, self.word_logits(documents, batch_size))
+        results = list(map(display.Results, found))
         return results[0] if isinstance(texts, str) else results
 
     def word_logits(self, documents: list[Document], batch_size: int | None) -> list[np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bert_blocks import display
 from bert_blocks.text.encoding import Encoding
 from bert_blocks.text.inputs import as_list
 from bert_blocks.text.tags import Chunk
@@ -15,7 +16,7 @@ from bert_blocks.text.words import Words, find_words
 
 
 @dataclasses.dataclass(frozen=True)
-class Entity:
+class Entity(display.Shown):
     """`text` is `your_string[start:end]`, and `score` the mean probability of its words' tags.
 
     `value` is the canonical value if the text is one of the model's synonyms, and else the text.
@@ -31,6 +32,9 @@ class Entity:
     def __post_init__(self) -> None:
         if not self.value:
             object.__setattr__(self, "value", self.text)
+
+    def as_row(self) -> display.Row:
+        return dataclasses.asdict(self)
 
 
 class Document(NamedTuple):

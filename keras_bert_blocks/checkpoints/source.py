@@ -15,6 +15,7 @@ from bert_blocks.config.bert_config import BertConfig
 from bert_blocks.tasks.features import FeaturesTask
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import plain_labels
+from bert_blocks.tasks.shared.new_labels import in_new_order
 from bert_blocks.tasks.shared.task import Task
 from bert_blocks.text.tokenizer import Tokenizer
 from keras_bert_blocks.checkpoints.growth import Growth, stored_sizes
@@ -24,7 +25,7 @@ from keras_bert_blocks.layers.lora import merged
 if TYPE_CHECKING:
     from keras_bert_blocks.models.task_model import TaskModel
 
-#: The source's column for each of a new head's labels, or `None` if they keep their places.
+#: The source's column, or `NEW`, for each of a head's labels. `None` if they keep their places.
 LabelOrder = list[int] | None
 TOKEN_TABLE = "embeddings/token_embedding/embeddings"
 _ONLY_FOR_TRAINING = ("dropout", "attention_dropout", "head_dropout", "recompute")
@@ -96,6 +97,9 @@ class Source:
                 missing.append(name)
                 continue
             values = grow(name, values)
+            order = orders.get(name.partition("/output_dense/")[0])
+            if order and values.shape[-1] == max(order) + 1:
+                values = in_new_order(values, order)
             if values.shape != tuple(weight.shape):
                 raise ValueError(
                     f"{self.name} does not fit the model: {self.describe(name, head)} has the "
@@ -103,8 +107,6 @@ class Source:
                     f"{self.config_file} belongs with its weights, and that no override changes a "
                     "size."
                 )
-            if order := orders.get(name.partition("/output_dense/")[0]):
-                values = values[..., order]
             # The backend transposes several times faster than NumPy.
             is_transposed = values.ndim == 2 and not values.flags.c_contiguous
             weight.assign(keras.ops.transpose(values.T) if is_transposed else values)

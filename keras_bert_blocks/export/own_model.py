@@ -104,7 +104,7 @@ class OwnModel:
         self.options = {"long_text": tokenizer.keep if tokenizer else "head"}
         self.options["outputs"] = probe.output_names
         if layer:
-            probe._check_layer_reads_inputs(layer)
+            probe._check_layer_reads_inputs(layer, self.max_length)
 
     def _tokenizer_layer(self, tokenizer: Tokenizer | None) -> TokenizerLayer | None:
         layers = [layer for layer in self._layers if isinstance(layer, TokenizerLayer)]
@@ -128,7 +128,7 @@ class OwnModel:
         is_declared = isinstance(self.model, keras.Sequential) and batch is None
         return length if length and (is_declared or self.error_at(length - 1 or 2)) else None
 
-    def _check_layer_reads_inputs(self, layer: TokenizerLayer) -> None:
+    def _check_layer_reads_inputs(self, layer: TokenizerLayer, most_tokens: int) -> None:
         """Refuses a model that does more with its strings than tokenize them, once."""
         import tensorflow as tf
 
@@ -137,7 +137,7 @@ class OwnModel:
         lengths = map(len, layer.tokenizer.limited(_USUAL_LENGTH, announce=False).encode(pairs))
         if not layer.sequence_length:  # The layer may give more tokens than the model takes.
             fitting = zip(pairs, lengths, strict=True)
-            pairs = [pair for pair, length in fitting if length <= self.max_length] or [("a", "")]
+            pairs = [pair for pair, length in fitting if length <= most_tokens] or [("a", "")]
         texts = [tf.constant(column) for column in zip(*pairs, strict=True)][: 1 + is_pair]
         further = self.further_for(len(pairs))
         found = self.serve({**layer(tuple(texts) if is_pair else texts[0]), **further})

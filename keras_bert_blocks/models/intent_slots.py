@@ -85,7 +85,7 @@ class IntentSlotsModel(SeveralLosses, RejectingModel):
         return {"scores": named.pop("scores"), "logits": outputs[SLOTS], **named}
 
     def tag_tuner(self) -> TagTuner:
-        return TagTuner(self.text_task.slots, self.slot_head.output_dense)
+        return TagTuner(self.text_task.slots, self.slot_head.output_dense, "slot_head")
 
     def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

@@ -9,11 +9,13 @@ from keras import ops
 from bert_blocks import checks
 from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.token_rows import TokenRows
+from bert_blocks.tasks.classification import ClassifiesTexts
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.rejection import USUAL_THRESHOLD
 from bert_blocks.tasks.shared.task import softmax
 from bert_blocks.tasks.shared.types import ClassWeight, Purpose
 from keras_bert_blocks.layers.common import Tensor
+from keras_bert_blocks.models.task_model import from_task
 from keras_bert_blocks.models.text_source import TextSource
 from keras_bert_blocks.models.whole_text import WholeTextModel
 from keras_bert_blocks.training.data_source import Columns, Scorer
@@ -27,6 +29,9 @@ class RejectingModel(WholeTextModel):
     probability of all the other classes stands in for it. A graph gives that as its `familiarity`
     output, but results do not, since it is not a share of texts.
     """
+
+    explain = from_task(ClassifiesTexts.explain)  # type: ignore[assignment]
+    texts_to_label = from_task(ClassifiesTexts.texts_to_label)
 
     @property
     def threshold(self) -> float:

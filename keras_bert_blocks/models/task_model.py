@@ -289,6 +289,10 @@ class TaskModel(DistributedModel):
         """As `infer`, with each example's familiarity. Only a classifier has one."""
         return [(result, None) for result in self.infer(rows, batch_size)]
 
+    def infer_vectors(self, rows: TokenRows) -> np.ndarray | None:
+        """What a whole-text head reads for each example."""
+        return None
+
     # Compiling and fitting
 
     def default_loss(self) -> keras.Loss | None:

@@ -27,7 +27,7 @@ class TokenClassifier(TaskModel):
         return DenseHead(len(self.text_task.labels), head_dropout(self.config), **settings)
 
     def tag_tuner(self) -> TagTuner:
-        return TagTuner(self.text_task, self.head.output_dense)
+        return TagTuner(self.text_task, self.head.output_dense, "head")
 
     def default_loss(self) -> keras.Loss:
         return keras.losses.SparseCategoricalCrossentropy(from_logits=True)

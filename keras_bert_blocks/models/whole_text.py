@@ -9,17 +9,18 @@ from keras import ops
 from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.token_rows import WITH_SUMMARY, SummaryRows, TokenRows
 from bert_blocks.tasks.shared import familiarity
-from bert_blocks.tasks.shared.whole_text import MEAN_LENGTH
+from bert_blocks.tasks.shared.whole_text import MEAN_LENGTH, WholeTextTask
 from keras_bert_blocks.layers.common import Tensor, in_float32
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.dense_head import DenseHead, head_dropout, hidden_layer
-from keras_bert_blocks.models.task_model import TaskModel
+from keras_bert_blocks.models.task_model import TaskModel, from_task
 
 
 class WholeTextModel(TaskModel):
     """The pooled summary token or the mean of all the tokens, and then an output layer."""
 
     label_use = "required"
+    explain = from_task(WholeTextTask.explain)
 
     @property
     def reads_summary(self) -> bool:  # type: ignore[override]
@@ -73,6 +74,9 @@ class WholeTextModel(TaskModel):
         """Each example's result, and what the output layer read for each of its windows."""
         asking = SummaryRows(self.data_source.shaped(rows, "predict"))
         return self.trainer.infer(asking, batch_size)
+
+    def infer_vectors(self, rows: TokenRows) -> np.ndarray:
+        return np.stack([windows.mean(axis=0) for _, windows in self.infer_summaries(rows, None)])
 
     def infer_familiar(
         self, rows: TokenRows, batch_size: int | None

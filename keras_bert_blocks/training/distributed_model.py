@@ -143,6 +143,7 @@ class DistributedModel(keras.Model):
         *,
         checkpoint_dir: PathLike | None = None,
         checkpoint_every: int | None = None,
+        unlabelled: Nest = None,
     ) -> keras.callbacks.History:
         """As `keras.Model.fit`. A model from `build_bert` also warns if it has learnt too little.
 
@@ -154,6 +155,8 @@ class DistributedModel(keras.Model):
             checkpoint_dir: A folder to save to after each epoch. If it already holds a checkpoint
                 of this run, training goes on from there.
             checkpoint_every: Also save every this many steps.
+            unlabelled: For a classifier or a model of intents, with `epochs="auto"`: messages
+                without labels, such as an app's log. It learns from those that seem in scope.
         """
         arguments = FitArguments(
             data=Columns(x, y, sample_weight),
@@ -172,6 +175,7 @@ class DistributedModel(keras.Model):
             validation_freq=validation_freq,
             checkpoint_dir=checkpoint_dir,
             checkpoint_every=checkpoint_every,
+            unlabelled=unlabelled,
         )
         return self._fit(arguments)
 

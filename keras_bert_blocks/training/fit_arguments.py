@@ -35,6 +35,7 @@ class FitArguments:
     validation_freq: int | list[int]
     checkpoint_dir: PathLike | None
     checkpoint_every: int | None
+    unlabelled: Nest = None
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

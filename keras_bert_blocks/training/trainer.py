@@ -193,6 +193,10 @@ class Trainer:
         epochs, class_weight = arguments.epochs, arguments.class_weight
         if isinstance(epochs, str):
             raise ValueError(f"Only a model from `build_bert` takes `epochs={epochs!r}`.")
+        if arguments.unlabelled is not None:
+            raise ValueError(
+                '`unlabelled` is for a classifier from `build_bert`, with `epochs="auto"`.'
+            )
         if isinstance(class_weight, str):
             raise ValueError(f"Only a classifier takes `class_weight={class_weight!r}`.")
         checks.check_integer("epochs", epochs, minimum=0)

@@ -48,7 +48,8 @@ def test_a_pair_of_strings_and_further_inputs_pass_through_both_exports(tmp_path
     inputs = {"first": text("first"), "second": text("second")}
     tokens = TokenizerLayer(tiny_tokenizer(), sequence_length=14)(tuple(inputs.values()))
     model = with_further_inputs(inputs, pooled(tokens))
-    expected = model({"first": tf.constant(TEXTS), "second": tf.constant(TEXTS[::-1]), **FURTHER})
+    columns = {"first": TEXTS, "second": TEXTS[::-1], **FURTHER}
+    expected = model({name: tf.constant(column) for name, column in columns.items()})
     given = {"text": TEXTS, "text_pair": TEXTS[::-1], **FURTHER}
     assert_close(served(export_saved_model(model, tmp_path / "m"), **given), expected, 1e-4)
     lite = load_tflite(export_tflite(model, tmp_path / "m.tflite", sample_texts=given).path)

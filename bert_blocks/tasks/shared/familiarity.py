@@ -43,12 +43,13 @@ class Familiarity:
         return shares * [self.readable[ids].any() for ids in sequences]
 
     def adapted(self, label_order: list[int] | None, vocabulary_size: int) -> "Familiarity":
-        """For a copy of the model whose labels are in another order, or which has added tokens."""
-        order, readable = label_order or slice(None), self.readable
+        """For a copy of the model with other labels, or added tokens. A new label has no centre."""
+        order, readable = label_order or slice(len(self.centres)), self.readable
         if readable is not None:
             readable = np.pad(readable, (0, vocabulary_size - len(readable)), constant_values=1)
-        counts = None if self.counts is None else self.counts[order]
-        return Familiarity(self.centres[order], self.distances, counts, readable)
+        counts = None if self.counts is None else np.pad(self.counts, (0, 1))[order]
+        centres = np.pad(self.centres, [(0, 1), (0, 0)])[order]  # A new label's number is -1.
+        return Familiarity(centres, self.distances, counts, readable)
 
 
 def readable_tokens(tokenizer: Tokenizer, sequences: list[np.ndarray], size: int) -> np.ndarray:

@@ -47,6 +47,8 @@ class FitRecord:
     #: The user's threshold for a model with a none label and no `familiarity`, which is compared
     #: with the probability of the other labels. Neither threshold means anything as the other.
     probability_threshold: float | None = None
+    #: By the name of a head, the labels that it has been given since it was last trained.
+    untaught: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     #: For each intent that it has been taught, the types of slot that came with it.
     intent_slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     #: For each type of slot, the listed values that an automatic fit swaps into its examples.
@@ -96,6 +98,7 @@ class FitRecord:
             trained=set(self.trained),
             held_out=set(self.held_out),
             intent_slots=dict(self.intent_slots),
+            untaught=dict(self.untaught),
             values=dict(self.values),
             synonyms=dict(self.synonyms),
         )
@@ -123,6 +126,7 @@ class FitRecord:
             "threshold_examples": self.threshold_examples,
             "probability_threshold": self.probability_threshold,
             "intent_slots": self.intent_slots,
+            "untaught": self.untaught,
             "values": self.values,
             "synonyms": self.synonyms,
         }

@@ -68,7 +68,8 @@ class LabelIndex:
         if (index := self._indices.get(_name(label))) is None:
             raise ValueError(
                 f"{where} is {label!r}, which is not one of the model's labels. "
-                f"{checks.suggest(_name(label), self.names)}"
+                f"{checks.suggest(_name(label), self.names)} To add it, pass the model and the "
+                'longer list to `build_bert`, with `task="auto"`.'
             )
         return index
 

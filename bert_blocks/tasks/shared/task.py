@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from bert_blocks import checks
+from bert_blocks import checks, display
 from bert_blocks.batches.rows import Nest
 from bert_blocks.batches.tensors import InputLimits, as_encodings, is_encoded, is_tokenized
 from bert_blocks.batches.token_rows import TokenRows
@@ -68,6 +68,9 @@ class Model(Protocol):
 
     def infer_familiar(self, rows: TokenRows, batch_size: int | None) -> list[tuple[Nest, Nest]]:
         """For a classifier: each example's result, and its familiarity or `None`."""
+
+    def infer_vectors(self, rows: TokenRows) -> np.ndarray | None:
+        """For a classifier: what its output layer reads for each example. A file does not tell."""
 
 
 class Task(FileRules):
@@ -224,7 +227,7 @@ class Task(FileRules):
         """Predicts and decodes a list of texts, or a single one."""
         rows = self.prediction_rows(self.as_inputs(texts))
         results = [decode(result) for result in self.model.infer(rows, batch_size)]
-        return results[0] if is_one_text(texts) else results
+        return results[0] if is_one_text(texts) else display.Results(results)
 
     def report(
         self,
@@ -260,7 +263,8 @@ class Task(FileRules):
         else:
             found, shares = zip(*self.model.infer_familiar(rows, batch_size), strict=True)
             results, figures, tables = self.judge(list(found), list(shares), truth)
-        return self.score(results, truth) | figures | tables | self.details(results, truth, inputs)
+        details = self.details(results, truth, inputs)
+        return display.Figures(self.score(results, truth) | figures | tables | details)
 
     def with_none_label(self, none_label: str) -> "Task":
         """The same task, for scoring data in which that label marks the texts to turn away."""

@@ -8,6 +8,7 @@ import numpy as np
 from bert_blocks import checks
 from bert_blocks.batches.rows import Nest, take_rows
 from bert_blocks.batches.token_rows import SequenceRows, TokenRows
+from bert_blocks.tasks.shared import explaining
 from bert_blocks.tasks.shared.task import ALL_SHAPES, CAUSAL, TEXTS_AND_PAIRS, Task, owners_of
 from bert_blocks.tasks.shared.types import ClassWeight, Inputs, Purpose, Targets, Weights
 from bert_blocks.text.encoding import Encoding
@@ -55,6 +56,20 @@ class WholeTextTask(Task):
             return with_slips(text[0], rng), with_slips(text[1], rng)
 
         return [retyped(text) if rng.random() < _CARELESS_TEXTS else text for text in x], y
+
+    def explain(self, text: str, label: str | None = None) -> explaining.Explanation:
+        """How much each word counts for a label's logit, or for a number.
+
+        Returns:
+            A list with each word's `text`, `start`, `end` and `weight`: how far the output falls
+            when the word is left out. By default that is the largest output.
+        """
+        names = list(self.labels or ["value"])
+
+        def by_name(outputs: np.ndarray) -> dict[str, float]:
+            return dict(zip(names, outputs.tolist(), strict=True))
+
+        return explaining.explain(text, label, lambda texts: self.for_each(texts, None, by_name))
 
     def note_fitted(self, inputs: Inputs) -> None:
         if inputs and not isinstance(inputs[0], Encoding):

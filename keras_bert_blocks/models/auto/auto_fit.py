@@ -16,7 +16,7 @@ import keras
 import numpy as np
 
 from bert_blocks import checks
-from bert_blocks.batches.rows import take_rows
+from bert_blocks.batches.rows import Nest, checksum, take_rows
 from bert_blocks.storage import atomic
 from bert_blocks.storage.damage import parse_json
 from bert_blocks.tasks.shared.fit_record import FitRecord
@@ -24,13 +24,14 @@ from bert_blocks.text.encoding import Encoding
 from keras_bert_blocks.models.auto import diagnosis, holding_out
 from keras_bert_blocks.models.auto.calibration import Calibrator, Findings, Trial
 from keras_bert_blocks.models.auto.class_balance import ClassBalance
-from keras_bert_blocks.models.auto.evidence import Evidence, choose_evidence
+from keras_bert_blocks.models.auto.evidence import ENOUGH_COVERAGE, Evidence, choose_evidence
 from keras_bert_blocks.models.auto.freezing import freezing, table_to_freeze
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
 from keras_bert_blocks.models.auto.holding_out import ENOUGH_TO_MEASURE, MANY_EXAMPLES
 from keras_bert_blocks.models.auto.in_memory import in_memory, joined
 from keras_bert_blocks.models.auto.plan import StopWhenDone, make_plan
 from keras_bert_blocks.models.auto.tag_tuner import TagTuner
+from keras_bert_blocks.models.auto.unlabelled import SelfTraining, check_unlabelled
 from keras_bert_blocks.models.recipe import Recipe
 from keras_bert_blocks.models.text_source import TextSource
 from keras_bert_blocks.training.any_optimizer import peak_rate
@@ -70,6 +71,9 @@ class AutoFit:
         self.cluster = self.model.cluster
         self.remarks: list[str] = []
         self.data = in_memory(self.model.data_source, self.cluster, arguments.data)
+        self.unlabelled = (
+            None if arguments.unlabelled is None else check_unlabelled(arguments.unlabelled, head)
+        )
         self.plan = make_plan(recipe, len(self.data.x))
         # A run that is resumed keeps its batches, which another version may have planned.
         folder = arguments.checkpoint_dir
@@ -79,6 +83,7 @@ class AutoFit:
             batch_size=arguments.batch_size or begun.get("batch_size") or self.plan.batch_size,
             validation_split=0.0,
             validation_data=None,
+            unlabelled=None,
         )
         # This checks every input and target, while they still have the user's numbering.
         weights = None if isinstance(arguments.class_weight, str) else arguments.class_weight
@@ -89,10 +94,17 @@ class AutoFit:
 
         self.token_dropout, self.varies = 0.0, self._plan_variation()
         classes = self._classes_of(self.data)
-        balance = self._plan_for_classes(head, classes) if head and head.has_classes else None
+        only_adds = bool(head and _brings_only_new_labels(head, classes))
+        if only_adds:
+            self.arguments = self.arguments.replace(epochs=0, class_weight=None)
+        balance = None
+        if head and head.has_classes and not only_adds:
+            balance = self._plan_for_classes(head, classes)
         is_old_run = is_from_first_release(begun or None)
         self.frozen = table_to_freeze(recipe, self.data, is_old_run) if head or tags else None
-        self.held_out, classes = self._hold_out(arguments, classes)
+        self.held_out, classes = (
+            (None, classes) if only_adds else self._hold_out(arguments, classes)
+        )
 
         self.calibrator: Calibrator | None = None
         self.evidence = Evidence()
@@ -102,9 +114,10 @@ class AutoFit:
             self.calibrator = Calibrator(head, self.data, balance, record.familiarity, repeated)
             held_classes = self._classes_of(held) if held else np.zeros(0)
             is_users_own = arguments.validation_data is not None
-            self.evidence = choose_evidence(
-                record, self.data, classes, held, held_classes, is_users_own
-            )
+            if not only_adds:
+                self.evidence = choose_evidence(
+                    record, self.data, classes, held, held_classes, is_users_own
+                )
 
         # `run` settles these, from the model or from the notes of an interrupted run.
         self.names: Columns | None = None
@@ -183,7 +196,9 @@ class AutoFit:
             self._warn_if_seen()
         self.names = names if notes["names"] else None
         self.starts_head = cluster.gather(bool(head and head.needs_start(self.data)))[0]
-        if notes.setdefault("new_tags", bool(self.tags and self.tags.is_new)):
+        if notes.setdefault(
+            "new_tags", bool(self.tags and (self.tags.is_new or self.tags.untaught))
+        ):
             self.new_tags = self.tags
         with (
             freezing(self.model, self.frozen),
@@ -198,7 +213,36 @@ class AutoFit:
             cluster.on_chief(lambda: self._write_notes(notes))
             if self.calibrator is None:
                 return self._real_run(lambda: None)
-            return self._calibrated_run(self.calibrator)
+            history, found = self._calibrated_run(self.calibrator)
+            if head and self.unlabelled is not None:
+                self._learn_from_unlabelled(head, self.unlabelled)
+                self.model.history = history
+            return history, found
+
+    def _learn_from_unlabelled(self, head: HeadTuner, texts: list[Nest]) -> None:
+        if (
+            known := self.learner.current_record().familiarity
+        ) is None or not self.arguments.epochs:
+            checks.announce("Without examples of most labels to go by, `unlabelled` is not used.")
+            return
+        folder = self.arguments.checkpoint_dir
+
+        def train(guessed: Columns) -> None:
+            # Other messages make another run, so each set of them has a folder of its own.
+            name = f"unlabelled-{checksum([guessed.x, guessed.y]):08x}"
+            arguments = self.arguments.replace(
+                data=joined([self.data, guessed]),
+                epochs=1,
+                callbacks=None,
+                checkpoint_dir=folder and atomic.join(folder, name),
+            )
+            varies = self.varies and not self.tags  # Swapping would spread wrongly guessed slots.
+            source = dataclasses.replace(self.learner.data_source, varies=varies)
+            self.model.trainer.fit(source, arguments)
+
+        outcome = SelfTraining(head, self.data, known).run(texts, train)
+        if self.arguments.verbose and self.cluster.is_chief:
+            print(outcome, flush=True)
 
     def _real_run(
         self, calibrate: Callable[[], Findings | None]
@@ -235,6 +279,8 @@ class AutoFit:
             data = joined([data, self.names])
         if self.head and self.starts_head:
             self.head.start(data)
+        elif self.head and self.head.untaught:
+            self.head.teach_new_labels(data)
         if isinstance(source, TextSource):
             source = dataclasses.replace(
                 source, token_dropout=self.token_dropout, varies=self.varies
@@ -291,7 +337,7 @@ class AutoFit:
             return found
 
         history, found = self._real_run(calibrate)
-        if found is None:
+        if found is None and self.arguments.epochs:
             checks.announce(
                 "No class has a second example to test on, so the probabilities are not "
                 "calibrated and `familiarity` is None. Add examples, or `validation_data`."
@@ -308,6 +354,11 @@ class AutoFit:
             )
 
     def _describe(self) -> str:
+        if not self.arguments.epochs:
+            return (
+                "Most of the old labels have no examples here, so the new ones are added without "
+                "training, which would make the model forget. With all the examples it does better."
+            )
         epochs, size = self.plan.epochs, self.arguments.batch_size or self.plan.batch_size
         names = 0 if self.names is None else len(self.names.x)
         steps = math.ceil((len(self.data.x) * self.rows_an_example + names) / size)
@@ -342,6 +393,14 @@ class AutoFit:
         if (folder := self.arguments.checkpoint_dir) is not None and not self._read_notes():
             with atomic.atomic_path(atomic.join(folder, _NOTES)) as partial:
                 partial.write_text(json.dumps(notes))
+
+
+def _brings_only_new_labels(head: HeadTuner, classes: np.ndarray) -> bool:
+    """Whether a trained model is given examples of its new labels, but of few of the old ones."""
+    if not (head.has_classes and np.isin(head.untaught, classes).any()):
+        return False
+    old = np.setdiff1d(np.arange(head.units), [*head.untaught, head.none_class])
+    return bool(np.isin(old, classes).mean() < ENOUGH_COVERAGE)
 
 
 @contextlib.contextmanager

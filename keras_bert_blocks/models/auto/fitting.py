@@ -14,6 +14,7 @@ from bert_blocks import checks
 from bert_blocks.batches.rows import split_rows
 from bert_blocks.batches.token_rows import TokenRows
 from bert_blocks.files.examples import Examples
+from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.types import Purpose
 from bert_blocks.text.readability import check_readable
 from keras_bert_blocks.models.auto import diagnosis
@@ -55,9 +56,20 @@ def fit_task_model(model: TaskModel, arguments: FitArguments) -> keras.callbacks
             history, found = AutoFit(model.recipe, source, arguments, head, model.tag_tuner()).run()
         else:
             history = model.trainer.fit(source, _prepared(head, arguments) if head else arguments)
+    _note_taught(model, seen)
     diagnosis.judge(model.recipe, seen, history, arguments, found)
     model.current_record()  # It says so now, if training has outdated the calibration.
     return history
+
+
+def _note_taught(model: TaskModel, seen: diagnosis.SeenTargets) -> None:
+    """A new class stays untaught until some fit has had an example of it."""
+    record, targets = model.fit_record, seen("fit")
+    waiting, record.untaught = record.untaught.get("head"), {}
+    if waiting and model.text_task.has_classes and targets is not None:
+        taught = {model.text_task.labels[number] for number in np.unique(as_classes(targets))}
+        if waiting := [label for label in waiting if label not in taught]:
+            record.untaught = {"head": waiting}
 
 
 def check_choices(recipe: Recipe, arguments: FitArguments) -> None:
@@ -136,7 +148,8 @@ def _prepared(head: HeadTuner, arguments: FitArguments) -> FitArguments:
             'weight for each class, or use `epochs="auto"`.'
         )
     starts_head = model.pools_mean and head.is_new and not is_stream
-    if not (is_balanced or starts_head):
+    teaches = bool(head.untaught) and not is_stream
+    if not (is_balanced or starts_head or teaches):
         return arguments
     data = learnt = in_memory(model.data_source, model.cluster, arguments.data)
     if data.y is None or not len(data.x):  # The trainer says what is missing.
@@ -145,6 +158,8 @@ def _prepared(head: HeadTuner, arguments: FitArguments) -> FitArguments:
         learnt = split_rows(data, arguments.validation_split)[0]
     if starts_head:
         head.start(learnt)
+    elif teaches:
+        head.teach_new_labels(learnt)
     if is_balanced:
         weights = balanced_weights(model.text_task.labels, head.classes_of(learnt))
         arguments = arguments.replace(class_weight=weights)

@@ -9,9 +9,10 @@ from keras import ops
 
 from bert_blocks.batches.rows import Nest, take_rows
 from bert_blocks.batches.token_rows import TokenRows
-from bert_blocks.tasks.shared import head_fitting
+from bert_blocks.tasks.shared import head_fitting, new_labels
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.task import softmax
+from bert_blocks.text.vectors import unit_length
 from keras_bert_blocks.models.auto.holding_out import places_in_class
 from keras_bert_blocks.training.data_source import Columns
 
@@ -40,8 +41,38 @@ class HeadTuner:
         """Any training moves the bias off zero, so this holds across saving and loading."""
         return self.layer.trainable and not ops.convert_to_numpy(self.layer.bias).any()
 
+    @property
+    def untaught(self) -> list[int]:
+        """The labels that `build_bert` has added to a trained head, by number."""
+        names = self.model.fit_record.untaught.get("head", ())
+        return [n for n, label in enumerate(self.model.text_task.labels or ()) if label in names]
+
+    def teach_new_labels(self, data: Columns) -> None:
+        """Sets their columns from the data, and changes nothing that the other labels have."""
+        vectors, targets = self.sample(data)
+        if self.has_classes:
+            targets = as_classes(targets)
+            new = np.intersect1d(self.untaught, targets).tolist()
+            made_up = new_labels.stand_ins(vectors, targets, self._centres())
+            vectors, targets = map(np.concatenate, zip((vectors, targets), made_up, strict=True))
+        else:
+            new = [number for number in self.untaught if targets[:, number].any()]
+        if new:
+            self.assign(*new_labels.fit_new_columns(tuple(self.weights()), vectors, targets, new))
+
+    def _centres(self) -> np.ndarray:
+        """Where each class lies. A model without familiarity shows it only by its kernel."""
+        if known := self.model.fit_record.familiarity:
+            return known.centres
+        kernel = self.weights()[0]
+        centres = unit_length((kernel - kernel.mean(axis=1, keepdims=True)).T)
+        centres[self.untaught] = 0
+        return centres
+
     def needs_start(self, data: Columns) -> bool:
         """Whether it is new, or knows too little of these classes to be worth keeping."""
+        if self.untaught:
+            return False
         if self.is_new or not (self.has_classes and self.layer.trainable):
             return self.is_new
         vectors, targets = self.sample(data)

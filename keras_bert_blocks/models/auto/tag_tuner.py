@@ -19,8 +19,10 @@ _JOINING = 1.0  # In logits.
 class TagTuner:
     """Works on the output `layer` that gives the logits of `task`'s tags."""
 
-    def __init__(self, task: TaggingTask, layer: keras.layers.Dense) -> None:
+    def __init__(self, task: TaggingTask, layer: keras.layers.Dense, head_name: str) -> None:
         self.task, self.layer = task, layer
+        #: The tags that `build_bert` has added to a trained head.
+        self.untaught = task.model.fit_record.untaught.get(head_name, [])
 
     @property
     def is_new(self) -> bool:
@@ -69,4 +71,6 @@ class TagTuner:
         goes_on = grammar.needs[:-1] >= 0
         if self.task.decodes_sequences and goes_on.any():
             shift = _JOINING * np.where(goes_on, 1, -1) * (grammar.types >= 0)
+            if self.untaught:  # The other tags have had this already.
+                shift = shift * np.isin(list(self.task.labels), self.untaught)
             self.layer.bias.assign(keras.ops.convert_to_numpy(self.layer.bias) + shift)

@@ -1,0 +1,153 @@
+"""Lets a calibrated classifier learn from messages that have no labels.
+
+The model labels them itself. Each guess is first smoothed over the message's nearest neighbours,
+which corrects some, so one more epoch on the guesses teaches something new. Real logs are often
+half out of scope, so only messages among familiar neighbours take part. Some that are kept aside
+then show how to be as sure, and turn away as much, as before.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from bert_blocks.batches.rows import Nest
+from bert_blocks.tasks.classification import ClassifiesTexts
+from bert_blocks.tasks.shared import familiarity, head_fitting
+from bert_blocks.tasks.shared.familiarity import Familiarity
+from bert_blocks.tasks.shared.labels import as_classes
+from bert_blocks.tasks.shared.task import softmax
+from bert_blocks.text.inputs import as_list
+from bert_blocks.text.vectors import unit_length
+from keras_bert_blocks.models.auto.head_tuner import HeadTuner
+from keras_bert_blocks.models.auto.holding_out import sort_keys
+from keras_bert_blocks.training.data_source import Columns
+
+_MOST_TEXTS = 50_000  # Each is compared with every other.
+_NEIGHBOURS = 15
+#: So that neighbours are mostly of one class, each class must have this many times as many texts.
+_TEXTS_A_NEIGHBOUR = 4
+_LEAST_FAMILIARITY = 0.1
+#: Below this share of familiar messages, most of those are strangers that passed by chance.
+_LEAST_SHARE = 0.2
+_FEWEST_TEXTS = 20
+_ASIDE_EVERY, _MOST_ASIDE = 8, 500
+_ROWS_AT_ONCE = 1024
+
+
+def check_unlabelled(unlabelled: Nest, head: HeadTuner | None) -> list[Nest]:
+    """Returns the texts of `fit`'s argument."""
+    if not (head and isinstance(task := head.model.text_task, ClassifiesTexts)):
+        raise ValueError("`unlabelled` is for a classifier or a model of intents.")
+    if isinstance(unlabelled, str):
+        raise TypeError("`unlabelled` must be a list of texts. For a file, use `read_examples`.")
+    rows = as_list(task.inputs_only(unlabelled), "unlabelled")
+    # A log's blank cells come as `None` or NaN.
+    return task.as_inputs([row for row in rows if row is not None and row == row])
+
+
+class SelfTraining:
+    """Works on the model of `head`, which has learnt `data` and the familiarity `known`."""
+
+    def __init__(self, head: HeadTuner, data: Columns, known: Familiarity) -> None:
+        self._head, self._data, self._known = head, data, known
+        self._task = head.model.text_task
+
+    def run(self, texts: list[Nest], train: Callable[[Columns], object]) -> str:
+        """Has `train` make one pass over some guessed examples. Returns a line on what was done."""
+        texts = self._new_and_distinct(texts)
+        if len(texts) < _FEWEST_TEXTS:
+            return f"There are fewer than {_FEWEST_TEXTS} new unlabelled texts, so none is used."
+        logits, vectors = self._head.read(texts)
+        # The machines of a cluster may round differently, and must train on the same examples.
+        classes, is_in_scope = self._head.model.cluster.on_chief(
+            lambda: self._guess(texts, logits, vectors)
+        )
+        if is_in_scope.mean() < _LEAST_SHARE or is_in_scope.sum() < _FEWEST_TEXTS:
+            return (
+                f"Only {is_in_scope.sum():,} of {len(texts):,} unlabelled texts are like the "
+                "examples, so none is used."
+            )
+        aside = np.arange(len(texts))[::_ASIDE_EVERY][:_MOST_ASIDE]
+        taught = np.setdiff1d(np.flatnonzero(is_in_scope), aside)
+        train(self._as_examples([texts[n] for n in taught], classes[taught]))
+        self._restore_calibration([texts[n] for n in aside], logits[aside], vectors[aside])
+        return f"Learnt from {len(taught):,} of {len(texts):,} unlabelled texts."
+
+    def _new_and_distinct(self, texts: list[Nest]) -> list[Nest]:
+        """In the form of the examples, and in an order that the file's has no part in."""
+        like = self._data.x[0]
+        if texts and isinstance(like, tuple) != isinstance(texts[0], tuple):
+            raise ValueError("`unlabelled` must hold pairs if the examples do, and else texts.")
+        by_words = {str(text).strip(): text for text in map(_in_form_of(like), texts) if text}
+        for each in ("", *self._data.x):
+            by_words.pop(str(each).strip(), None)
+        texts = list(by_words.values())
+        order = np.argsort(sort_keys(np.fromiter(texts, object, len(texts))), kind="stable")
+        return [texts[number] for number in order[:_MOST_TEXTS]]
+
+    def _guess(
+        self, texts: list[Nest], logits: np.ndarray, vectors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's class, and whether it seems to be in scope."""
+        rows = self._task.prediction_rows(texts)
+        sequences = [rows.encodings[row].token_ids for row in np.unique(rows.owners, True)[1]]
+        shares = self._known(vectors, sequences)
+        count = min(len(texts) // (_TEXTS_A_NEIGHBOUR * self._head.units) + 1, _NEIGHBOURS)
+        smooth = _mean_of_nearest(unit_length(vectors), np.c_[softmax(logits), shares], count)
+        classes, least = smooth[:, :-1].argmax(axis=1), self._head.model.threshold or 0
+        is_familiar = (shares >= least) & (smooth[:, -1] >= max(least, _LEAST_FAMILIARITY))
+        return classes, is_familiar & (classes != self._head.none_class)
+
+    def _as_examples(self, texts: list[Nest], classes: np.ndarray) -> Columns:
+        assert isinstance(self._task, ClassifiesTexts)
+        targets = self._task.guessed_targets(texts, classes, like=self._data.y[0])
+        weights = self._data.sample_weight
+        weights = None if weights is None else np.full(len(texts), weights.mean())
+        return self._head.model.data_source.columns(texts, targets, weights)
+
+    def _restore_calibration(
+        self, texts: list[Nest], logits: np.ndarray, vectors: np.ndarray
+    ) -> None:
+        """Training on its own guesses makes a model surer of every text, and more at home with it.
+
+        Args:
+            texts: Messages that it was not trained on.
+            logits, vectors: What it made of them before.
+        """
+        head, known = self._head, self._known
+        sample, targets = head.sample(self._data)
+        centres = familiarity.find_centres(sample, as_classes(targets), head.units)
+        is_absent = ~centres.any(axis=1) | ~known.centres.any(axis=1)
+        centres[is_absent] = known.centres[is_absent]
+        new_logits, new_vectors = head.read(texts)
+        scale, (kernel, bias) = head_fitting.best_scale(new_logits, softmax(logits)), head.weights()
+        head.assign(kernel * scale, bias * scale)
+        before = familiarity.distances_to(known.centres, vectors)
+        after = familiarity.distances_to(centres, new_vectors)
+        distances = familiarity.carried_over(known, before, after)
+        learnt = head.model.cluster.on_chief(
+            lambda: dataclasses.replace(known, centres=centres, distances=distances)
+        )
+        head.model.adopt_record(dataclasses.replace(head.model.fit_record, familiarity=learnt))
+
+
+def _in_form_of(like: Nest) -> Callable[[Nest], Nest]:
+    """Examples with slots may be lists of words, and messages strings, or the reverse."""
+
+    def converted(text: Nest) -> Nest:
+        if isinstance(like, list) and isinstance(text, str):
+            return text.split()
+        return " ".join(text) if isinstance(like, str) and isinstance(text, list) else text
+
+    return converted
+
+
+def _mean_of_nearest(vectors: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """For each unit vector, the mean of the `values` of the `count` nearest, its own among them."""
+    means = []
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        cosines = vectors[start : start + _ROWS_AT_ONCE] @ vectors.T
+        nearest = np.argpartition(-cosines, count - 1, axis=1)[:, :count]
+        means.append(values[nearest].mean(axis=1))
+    return np.concatenate(means)

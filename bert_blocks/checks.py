@@ -18,10 +18,18 @@ def nearest(word: object, choices: Iterable[str]) -> str:
     A name that only starts alike, as `num_classes` and `num_layers` do, would mislead.
     """
     word, by_lowercase = str(word).lower(), {choice.lower(): choice for choice in choices}
-    found = difflib.get_close_matches(word, by_lowercase, n=1, cutoff=0.72)
+    near = difflib.get_close_matches(word, by_lowercase, n=3, cutoff=0.72)
+    found = [choice for choice in near if _are_alike_past_first_word(word, choice)]
     wholes = [choice for choice in by_lowercase if len(word) > 2 and word in choice]
     found = found or sorted(wholes, key=len)
     return f"Did you mean {by_lowercase[found[0]]!r}?" if found else ""
+
+
+def _are_alike_past_first_word(first: str, second: str) -> bool:
+    (start, _, rest), (other_start, _, other_rest) = first.partition("_"), second.partition("_")
+    if start != other_start or not (rest and other_rest):
+        return True
+    return difflib.SequenceMatcher(None, rest, other_rest).ratio() >= 0.7
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

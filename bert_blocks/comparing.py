@@ -67,8 +67,8 @@ def parts_of(task: Task) -> set[str]:
     return {"labels" if task.output_kind == "labels" else "numbers"}
 
 
-def answers_of(task: Task, inputs: Inputs, rejects: bool, none_label: str | None) -> list[Answer]:
-    """Without `rejects`, a turned-away message counts as its likeliest label, as in a report."""
+def answers_of(task: Task, inputs: Inputs, none_label: str | None) -> list[Answer]:
+    """What an app would get, so a message that is not accepted has no label."""
     if not task.has_tags:
         inputs = [" ".join(each) if isinstance(each, list) else each for each in inputs]
     parts = parts_of(task)
@@ -82,7 +82,7 @@ def answers_of(task: Task, inputs: Inputs, rejects: bool, none_label: str | None
             return Answer(labels=frozenset(result.labels))
         label, spans = None, None
         if "label" in parts:
-            is_away = (rejects and not result.accepted) or result.label == none_label
+            is_away = not result.accepted or result.label == none_label
             label = TURNED_AWAY if is_away else result.label
         if "spans" in parts:
             entities = result.entities if "label" in parts else result
@@ -135,9 +135,8 @@ def compare(old: Task, new: Task, examples: Examples, none_label: str | None = N
         if examples.targets
         else None
     )
-    rejects = truths is None or any(truth.label == TURNED_AWAY for truth in truths)
     before, after = (
-        [answer.only(parts) for answer in answers_of(task, examples.inputs, rejects, none_label)]
+        [answer.only(parts) for answer in answers_of(task, examples.inputs, none_label)]
         for task in (old, new)
     )
 

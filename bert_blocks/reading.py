@@ -88,9 +88,10 @@ def read_examples(
     parts = [_read_one(paths[0], task, text, label, encoding, markup, lists, language)]
     for other in paths[1:]:
         if _is_sheet(other):
-            # A sheet shows whether it marks slots. Otherwise, its labels may look like numbers.
+            # The first file's task is named, since a sheet's few labels may look like numbers.
+            has_slots = parts[0].task == IntentSlotsTask.name and markup is not False
             own_task = None if parts[0].task == IntentSlotsTask.name else parts[0].task
-            parts.append(_read_one(other, own_task, sheets.TEXT, sheets.LABEL))
+            parts.append(_read_one(other, own_task, sheets.TEXT, sheets.LABEL, None, has_slots))
         else:
             parts.append(_read_one(other, task, text, label, encoding, markup, None, language))
     return parts[0] if len(parts) == 1 else joined(parts, list(map(str, paths)))

@@ -107,6 +107,15 @@ def test_another_librarys_argument_gets_ours_and_not_a_lookalike(name, hint):
         build_bert("bert-tiny", **{name: 2})
 
 
+@pytest.mark.parametrize(
+    ("name", "is_slip"), [("num_classes", False), ("num_labels", False), ("num_layer", True)]
+)
+def test_only_a_slip_gets_a_hint(name, is_slip):
+    with pytest.raises((TypeError, ValueError)) as error:
+        BertConfig().replace(**{name: 2})
+    assert ("Did you mean 'num_layers'" in str(error.value)) == is_slip
+
+
 @pytest.mark.parametrize("path", ["models/my-brt", "a/b/c", "uncased/bert_model.ckpt", "a\\b"])
 def test_a_mistyped_path_is_not_sent_to_the_hub(path, tmp_path, monkeypatch):
     (tmp_path / "models" / "my-bert").mkdir(parents=True)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from bert_blocks.cli.commands import main
 from bert_blocks.comparing import sign_test
+from bert_blocks.files.sheets import COLUMNS, with_markup
 from keras_bert_blocks import build_bert, export_tflite, read_examples
 from tests.helpers import examples, tiny_model
 
@@ -57,10 +58,14 @@ def test_compare_lists_what_is_fixed_and_broken(two_models, tmp_path, capsys):
     assert f"breaks {len(fixed)} messages" in printed.err
     assert TEXTS[fixed[0]] in printed.out.partition("broken:")[2]
 
-    (log := tmp_path / "log.txt").write_text("\n".join(TEXTS))
-    assert main(["compare", old, new, str(log), "--json"]) == 0
+    numbered = write(tmp_path / "numbered.csv", ("text", "label"), (TEXTS[0], 0), (TEXTS[1], 1))
+    assert main(["compare", old, new, numbered, "--fail-on-regression"]) == 1
+    assert "any of the data's labels" in capsys.readouterr().err
+
+    log = write(tmp_path / "log.csv", ("time", "message"), *enumerate(TEXTS))
+    assert main(["compare", old, new, log, "--json"]) == 0
     assert [row["index"] for row in json.loads(capsys.readouterr().out)["changed"]] == changed
-    assert main(["compare", new, new, str(log), "--fail-on-regression"]) == 1
+    assert main(["compare", new, new, log, "--fail-on-regression"]) == 1
 
 
 @given(st.integers(0, 2000), st.integers(1, 2000))
@@ -82,7 +87,7 @@ def test_a_model_is_right_where_its_report_says_so(task, tmp_path, capsys):
         rows = [{"words": a, "intent": b, "tags": c} for a, (b, c) in zip(x, y, strict=True)]
     if task == "question_answering":
         rows = [
-            {"question": q, "context": c, "answer": a["text"]}
+            {"question": q, "context": c, "answer": a["text"], "answer_start": c.find(a["text"])}
             for (q, c), a in zip(x, y, strict=True)
         ]
     (data := tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -120,6 +125,17 @@ def test_a_suggested_sheet_is_filled_in_and_trained_on_beside_the_first(two_mode
     assert main(["train", old, first, str(sheet), *options, output]) == 0
     assert keras.saving.load_model(output).labels == ["negative", "positive", "sums"]
     assert build_bert(output, task="auto").fit_record.untaught == {}
+
+
+@given(st.lists(st.text("ab [](){}:", min_size=1, max_size=6), min_size=2, max_size=2))
+def test_a_sheets_brackets_stay_text(tmp_path_factory, parts):
+    (before, after), slot = (f"x{part}x" for part in parts), "New York"
+    text, spans = f"{before} {slot} {after}", [(len(before) + 1, len(before) + 1 + len(slot), "to")]
+    folder = tmp_path_factory.getbasetemp()
+    first = write(folder / "first.csv", ("text", "intent"), ("to [Rome](to)", "go"))
+    sheet = write(folder / "sheet.csv", COLUMNS, (with_markup(text, spans), "go", "go", ""))
+    data = read_examples([first, sheet], markup=True)
+    assert (data.inputs[1], data.targets[1]) == (text, ("go", spans))
 
 
 def test_a_sheet_with_or_without_slots_joins_words_with_tags(tmp_path):

@@ -76,6 +76,7 @@ EXPECTED = {
     "own_models/two_heads.py": "refund True",
     "own_models/multiple_choice.py": "The answer: blue",
     "own_models/bilstm.py": "The topic: refund",
+    "own_models/from_scratch.py": "The topic: refund",
     "tasks/classification.py": "label='positive'",
     "tasks/multi_label.py": r"\['food', 'price'\]",
     "tasks/regression.py": "Seven minutes",
@@ -105,15 +106,19 @@ def test_example(name, tmp_path, capsys, monkeypatch):
         names = runpy.run_path(str(EXAMPLES / name), run_name="__main__")
     assert re.search(EXPECTED[name], capsys.readouterr().out)
     if name.startswith("own_models"):
-        assert_padding_changes_nothing(names.get("scorer", names.get("model")), names["base"])
+        tokenizer = names.get("tokenizer") or names["base"].tokenizer
+        assert_padding_changes_nothing(names.get("scorer", names.get("model")), tokenizer)
 
 
-def assert_padding_changes_nothing(model, base):
-    if not isinstance(model.input, dict):  # It takes strings, which are padded to the longest.
+def assert_padding_changes_nothing(model, tokenizer):
+    batches = (tokenizer("Not bad.", sequence_length=n) for n in (5, 25))
+    if isinstance(model.input, dict):
+        others = {"amount": np.full((1, 1), 99.0)} if "amount" in model.input else {}
+        batches = (batch | others for batch in batches)
+    elif model.input.dtype == "string":  # These are padded to the longest.
         batches = (tf.constant(["Not bad.", other]) for other in ("", "so " * 20))
     else:
-        others = {"amount": np.full((1, 1), 99.0)} if "amount" in model.input else {}
-        batches = (base.tokenizer("Not bad.", sequence_length=n) | others for n in (5, 25))
+        batches = (batch["token_ids"] for batch in batches)
     assert_close(*(keras.tree.map_structure(lambda x: x[0], model(x)) for x in batches))
 
 

@@ -15,6 +15,7 @@ from bert_blocks import checks
 from bert_blocks.batches.rows import Nest
 from bert_blocks.cli.common import choose_none_label, read, reading_options, say, show
 from bert_blocks.files.examples import Examples, PairWithNegatives
+from bert_blocks.files.records import listing
 from bert_blocks.reading import iter_inputs
 from bert_blocks.storage.atomic import PathLike, check_destination, join
 from bert_blocks.tasks import TASKS, EmbeddingTask, FeaturesTask
@@ -120,13 +121,24 @@ def _labels_to_train(own: Nest, examples: Examples, none_label: str | None) -> N
     if not (own and examples.labels) or TASKS[examples.task].output_kind == "values":
         return own if own and examples.labels in (own, None) else examples.labels
     known, needed = label_lists(own), label_lists(examples.labels)
-    first = set(needed[0]) - {none_label, "O"}
     if all({*each} <= {*old, none_label} for each, old in zip(needed, known, strict=True)):
         return own
-    if len(first) > 1 and first.isdisjoint(known[0]):
+    first = {label.casefold() for label in needed[0] if label not in (none_label, "O")}
+    if len(first) > 1 and first.isdisjoint(map(str.casefold, known[0])):
+        say(
+            f"The data has none of the model's labels, {listing(known[0])}, so those are dropped. "
+            "To add to them, give the earlier examples too."
+        )
         return examples.labels
-    lists = [list(dict.fromkeys(old + each)) for old, each in zip(known, needed, strict=True)]
+    lists = list(map(_united, known, needed))
     return dict(zip(own, lists, strict=True)) if isinstance(own, dict) else lists[0]
+
+
+def _united(old: list[str], new: list[str]) -> list[str]:
+    """An old label that the data has only in another case takes the data's spelling."""
+    respelt = {label.casefold(): label for label in new if label not in old}
+    kept = [label if label in new else respelt.get(label.casefold(), label) for label in old]
+    return list(dict.fromkeys(kept + new))
 
 
 def _read_unlabelled(arguments: argparse.Namespace, model: TaskModel) -> list[Nest] | None:

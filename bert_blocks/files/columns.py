@@ -190,6 +190,10 @@ class Columns:
             )
         return found
 
+    def has_label(self, text: Sequence[str]) -> bool:
+        """Whether a column beside the text has a name that labels usually have."""
+        return bool(_best(self._without(text), _LABELS))
+
     def other_half(self, for_slots: bool) -> list[str]:
         """In a file of intents with slots, the columns that a task of only one has no use for."""
         slots = [name for meaning, name in self.names.items() if meaning in SPANS]

@@ -35,6 +35,13 @@ def filled_rows(records: list[Record], source: str) -> list[Record]:
 
 def with_markup(text: str, spans: Iterable[Chunk]) -> str:
     """Marks slots as in `[New York](city)`, so that they can be corrected by typing."""
-    for start, end, name in sorted(spans, reverse=True):
-        text = f"{text[:start]}[{text[start:end]}]({name}){text[end:]}"
-    return text
+    parts, done = [], 0
+    for start, end, name in sorted(spans):
+        if _escaped(words := text[start:end]) == words:  # Markup cannot hold a bracket.
+            parts += [_escaped(text[done:start]), f"[{words}]({name})"]
+            done = end
+    return "".join([*parts, _escaped(text[done:])])
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\[\]]", r"\\\g<0>", text)

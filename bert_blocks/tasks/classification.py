@@ -20,7 +20,7 @@ from bert_blocks.tasks.shared.reports import Report
 from bert_blocks.tasks.shared.task import Task, softmax
 from bert_blocks.tasks.shared.types import ClassWeight, Inputs, UserData
 from bert_blocks.tasks.shared.whole_text import Scores, WholeTextTask, named_scores
-from bert_blocks.text.inputs import Text, as_texts, is_one_text
+from bert_blocks.text.inputs import Text, as_texts, is_one_text, with_blanks_as_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +67,14 @@ class ClassifiesTexts(Task):
 
         Groups of similar texts that it turns away come first, since each may be a missing label,
         and then the texts that it is least sure of. Blanks, near copies and texts that it was
-        trained on are left out, so there may be fewer.
+        trained on are left out, so there may be fewer. A .tflite file does not know which those
+        are, and groups texts by their spelling, so ask the Keras model if you have it.
         """
         return [each.number for each in self.suggestions(texts, count)]
 
     def suggestions(self, texts: UserData, count: int) -> list[suggesting.Suggestion]:
         """As `texts_to_label`, with the group that each text stands for."""
-        inputs = self.as_inputs(self.inputs_only(texts))
+        inputs = self.as_inputs(with_blanks_as_text(self.inputs_only(texts), "texts"))
         if inputs and not isinstance(inputs[0], str | list):
             raise ValueError(
                 "Texts to label are chosen among single texts, not pairs or token ids."

@@ -39,6 +39,18 @@ def as_list(values: Any, name: str) -> list[Any]:
     return list(values)
 
 
+def with_blanks_as_text(column: object, name: str) -> list[object]:
+    """A log's blank cells come as `None`, NaN or pandas' `NA`. They become "" in their places."""
+    return [
+        "" if type(row).__name__ in ("NoneType", "NAType") or _is_nan(row) else row
+        for row in as_list(column, name)
+    ]
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and np.isnan(value)
+
+
 def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     """Returns a list of strings or a list of pairs."""
     rows = [texts] if is_one_text(texts) else as_list(texts, name)

@@ -131,6 +131,12 @@ def check_readable(tokenizer: "Tokenizer", texts: Iterable[object]) -> None:
     checks.announce(message)
 
 
+def is_readable(tokenizer: "Tokenizer", text: object) -> bool:
+    """Whether it can read at least half of a string, a pair or a list of words, or is told to."""
+    shares = tokenizer.alphabet.unreadable_shares(" ".join(strings_of([text])))
+    return tokenizer.allow_unreadable or sum(shares.values()) <= MOSTLY
+
+
 def advice(script: str) -> str:
     """A sentence that names a model for text in this script."""
     for preset, scripts in _SCRIPTS_BY_PRESET.items():

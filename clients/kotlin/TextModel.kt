@@ -54,6 +54,12 @@ class LiteRtGraph(file: ByteArray) : Graph {
         Interpreter(ByteBuffer.allocateDirect(file.size).order(ByteOrder.nativeOrder()).put(file))
     override val inputCount = interpreter.getSignatureInputs(signature).size
 
+    init {
+        val further = interpreter.getSignatureInputs(signature).toList() - setOf("text", "text_pair")
+        if (further.isNotEmpty()) interpreter.close()
+        require(further.isEmpty()) { "The file also takes $further, and TextModel gives it only text." }
+    }
+
     override fun run(inputs: Map<String, ByteArray>): Outputs {
         interpreter.runSignature(inputs, emptyMap(), signature)
         return interpreter.getSignatureOutputs(signature).associateWith { name ->

@@ -22,9 +22,8 @@ def find_prefix(source: PathLike) -> Path | None:
     if not path.is_dir():
         prefix = Path(_ENDING.sub("", str(path)))
         return prefix if prefix in _prefixes_in(path.parent) else None
-    if any(
-        path.joinpath(x).exists() for name in WEIGHT_FILES for x in (name, f"{name}.index.json")
-    ):
+    weights = (path / x for name in WEIGHT_FILES for x in (name, f"{name}.index.json"))
+    if (path / "config.json").exists() and any(map(Path.exists, weights)):
         return None
     prefixes = _prefixes_in(path)
     if len({re.sub(r"-(\d+|best)$", "", prefix.name) for prefix in prefixes}) > 1:

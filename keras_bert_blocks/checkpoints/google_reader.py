@@ -12,6 +12,9 @@ from keras_bert_blocks.checkpoints.reader import Checkpoint
 from keras_bert_blocks.checkpoints.source import announce_unused
 from keras_bert_blocks.checkpoints.tensors import Tensors
 
+#: The heads of ALBERT's own code for SQuAD 2, which no task here has.
+_UNUSED_HEADS = ("start_logits/", "end_logits/", "answer_class/")
+
 
 class GoogleCheckpoint(Checkpoint):
     """Its config has the keys of transformers' config.json. The variables tell the rest."""
@@ -53,12 +56,14 @@ class GoogleCheckpoint(Checkpoint):
         names = [family.prefix + name for name in family.encoder.values()]
         names += [name for table in family.heads.values() for name in table.values()]
         known = re.compile(f"({'|'.join(names)})(/(kernel|bias|gamma|beta))?".replace("{}", r"\d+"))
-        if unknown := [name for name in self._variables if not known.fullmatch(name)]:
+        used = (name for name in self._variables if not name.startswith(_UNUSED_HEADS))
+        if unknown := [name for name in used if not known.fullmatch(name)]:
+            way_out = " If its encoder is Google's, save a copy with only the variables in `bert/`."
             more = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
             raise ValueError(
                 f"{self.name} has the variable `{unknown[0]}`{more}, which Google's "
-                f"{self.config.family.upper()} does not have, so other code has written it. If its "
-                "encoder is Google's all the same, save a copy with only the variables in `bert/`."
+                f"{self.config.family.upper()} does not have, so other code has written it."
+                f"{'' if any(x.startswith(family.prefix) for x in unknown) else way_out}"
             )
 
     def check_leftovers(self, reshaped: bool) -> None:
@@ -66,4 +71,6 @@ class GoogleCheckpoint(Checkpoint):
         inside = [f"bert/{name}" for name in unread if name.startswith(("embeddings/", "encoder/"))]
         if inside and not reshaped:
             raise self._unaccounted(inside)
-        announce_unused(self.name, inside)
+        announce_unused(
+            self.name, inside + [x for x in self._tensors if x.startswith(_UNUSED_HEADS)]
+        )

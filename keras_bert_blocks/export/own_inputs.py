@@ -8,6 +8,7 @@ from typing import NamedTuple
 import keras
 
 from bert_blocks.batches.rows import Nest
+from bert_blocks.config.input_names import GOOGLE_NAMES, HUGGING_FACE_NAMES
 from bert_blocks.tasks.custom import TEXT_INPUTS, TOKEN_INPUTS, FurtherInput
 from keras_bert_blocks.models.encoder import BertEncoder
 from keras_bert_blocks.training.distributed_model import DistributedModel
@@ -34,6 +35,11 @@ class OwnInputs(NamedTuple):
     @property
     def takes_strings(self) -> bool:
         return TEXT_INPUTS[0] in self.roles
+
+    def with_texts_swapped(self) -> "OwnInputs":
+        others = dict(zip(TEXT_INPUTS, TEXT_INPUTS[::-1], strict=True))
+        is_pair = TEXT_INPUTS[1] in self.roles
+        return self._replace(roles=[others.get(x, x) for x in self.roles]) if is_pair else self
 
 
 def read_inputs(model: keras.Model, has_tokenizer_layer: bool) -> OwnInputs:
@@ -74,6 +80,12 @@ def _token_roles(names: list[str], tensors: list[keras.KerasTensor]) -> dict[int
         else next((role for key, role in _ROLES.items() if re.search(key, name.lower())), None)
         for name in names
     ]
+    exact = [(GOOGLE_NAMES | HUGGING_FACE_NAMES).get(name, name) for name in names]
+    if "token_ids" in exact:  # Then `keyword_counts` is no rival, though it has "word" in it.
+        named = [
+            name if name in TOKEN_INPUTS else None if role == "token_ids" else role
+            for name, role in zip(exact, named, strict=True)
+        ]
     unnamed = [bool(_UNNAMED.fullmatch(name)) for name in names]
     candidates = [
         tensor.shape

@@ -20,15 +20,10 @@ from keras_bert_blocks.layers.common import Tensor
 from keras_bert_blocks.layers.lora import adapted_layers, merged
 
 _USUAL_LENGTH = 512
-#: Model-written, with the kinds of thing that cleaning a text removes or rewrites.
-_CHANGEABLE = [
-    "the end",
-    "a<br />b",
-    "It's 10/10!",
-    " Café\tZoë\n",
-    "http://a.org",
-    "@zoe #late 😀",
-]
+_PAIRS = [("the end", "no"), ("a", "Is it over?")]  # To check a model's own tokenizing on.
+#: TensorFlow's ops that pass strings on as they are, or read only their shape.
+_KEEPING_STRINGS = {"Identity", "Reshape", "EnsureShape", "ExpandDims", "Squeeze", "Shape", "Size"}
+_KEEPING_STRINGS |= {"StridedSlice", "Pack", "Unpack", "ConcatV2"}
 _ONE_TOKENIZER_LAYER = (
     "An export has one tokenizer, so the model's strings must go straight into one call of one "
     "`TokenizerLayer`, and nowhere else. Clean the texts before they reach the model, or use "
@@ -45,6 +40,7 @@ class OwnModel:
             in place of its own.
         further: The model's other inputs.
         further_samples: Values of those to check an export on.
+        has_real_samples: Whether the user gave those, or there are none.
         fixed_length: The only length that it takes, or `None`.
     """
 
@@ -64,6 +60,7 @@ class OwnModel:
         self._inputs = inputs = read_inputs(model, layer is not None)
         self.further = inputs.further
         self.further_samples = {name: _made_up(each) for name, each in self.further.items()}
+        self.has_real_samples = not self.further
         self.fit_record = FitRecord()
         if layer:
             tokenizer = layer.tokenizer
@@ -104,7 +101,12 @@ class OwnModel:
         self.options = {"long_text": tokenizer.keep if tokenizer else "head"}
         self.options["outputs"] = probe.output_names
         if layer:
-            probe._check_layer_reads_inputs(layer, self.max_length)
+            probe._check_strings_are_unchanged()
+            # Keras sorts a dict of inputs by name, so only the model knows which is the first text.
+            if not probe._tokenizes_as(layer, self.max_length):
+                self._inputs = probe._inputs = inputs.with_texts_swapped()
+                if not probe._tokenizes_as(layer, self.max_length):
+                    raise ValueError(_ONE_TOKENIZER_LAYER)
 
     def _tokenizer_layer(self, tokenizer: Tokenizer | None) -> TokenizerLayer | None:
         layers = [layer for layer in self._layers if isinstance(layer, TokenizerLayer)]
@@ -128,12 +130,29 @@ class OwnModel:
         is_declared = isinstance(self.model, keras.Sequential) and batch is None
         return length if length and (is_declared or self.error_at(length - 1 or 2)) else None
 
-    def _check_layer_reads_inputs(self, layer: TokenizerLayer, most_tokens: int) -> None:
-        """Refuses a model that does more with its strings than tokenize them, once."""
+    def _check_strings_are_unchanged(self) -> None:
+        """An export's tokenizer reads the raw text, so it would skip any cleaning in the model."""
         import tensorflow as tf
 
-        is_pair = self.text_task.needs_pairs
-        pairs = list(zip(_CHANGEABLE, _CHANGEABLE[::-1], strict=True))
+        def run(*texts: Tensor) -> dict[str, Tensor]:
+            ids = tf.ones((2, self.fixed_length or 2), "int32")
+            with giving_tokens(dict.fromkeys(TOKEN_INPUTS, ids)):
+                return self._run(self._as_strings(list(texts)) | self.further_for(2))
+
+        specs = [tf.TensorSpec([2], tf.string)] * len(TEXT_INPUTS)
+        graph = tf.function(run).get_concrete_function(*specs).graph
+        strings = [x for x in graph.inputs if x.dtype == tf.string]
+        while strings:
+            for op in strings.pop().consumers():
+                if op.type not in _KEEPING_STRINGS:
+                    raise ValueError(_ONE_TOKENIZER_LAYER)
+                strings += [x for x in op.outputs if x.dtype == tf.string]
+
+    def _tokenizes_as(self, layer: TokenizerLayer, most_tokens: int) -> bool:
+        """Whether the model gives the same for strings as for one call of the layer on them."""
+        import tensorflow as tf
+
+        is_pair, pairs = self.text_task.needs_pairs, _PAIRS
         lengths = map(len, layer.tokenizer.limited(_USUAL_LENGTH, announce=False).encode(pairs))
         if not layer.sequence_length:  # The layer may give more tokens than the model takes.
             fitting = zip(pairs, lengths, strict=True)
@@ -141,11 +160,10 @@ class OwnModel:
         texts = [tf.constant(column) for column in zip(*pairs, strict=True)][: 1 + is_pair]
         further = self.further_for(len(pairs))
         found = self.serve({**layer(tuple(texts) if is_pair else texts[0]), **further})
-        for name, expected in self._run(self._as_strings(texts) | further).items():
-            if found[name].shape != expected.shape or not np.allclose(
-                found[name], expected, atol=1e-4
-            ):
-                raise ValueError(_ONE_TOKENIZER_LAYER)
+        return all(
+            found[name].shape == expected.shape and np.allclose(found[name], expected, atol=1e-4)
+            for name, expected in self._run(self._as_strings(texts) | further).items()
+        )
 
     def _as_strings(self, texts: list[Tensor]) -> dict[str, Tensor]:
         """One or two columns `[B]` of strings, in the shapes that the model takes."""

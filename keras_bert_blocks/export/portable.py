@@ -77,7 +77,18 @@ def take_further_samples(model: Exportable, samples: UserData) -> UserData:
         return samples
     texts, columns = split_further(samples, model.further)
     model.further_samples |= {name: column for name, column in columns.items() if len(column)}
+    model.has_real_samples = all(map(len, columns.values()))
     return texts
+
+
+def require_further_samples(model: Exportable, quantization: str) -> None:
+    """A price of 1,000 would take up the range that was set on made-up numbers near 1."""
+    if isinstance(model, OwnModel) and not model.has_real_samples:
+        names = "".join(f', "{name}": ...' for name in model.further)
+        raise ValueError(
+            f"{quantization} is set and checked on samples, which need real values of every input. "
+            f'Pass `sample_texts={{"text": ...{names}}}`.'
+        )
 
 
 def with_further_samples(model: Exportable, encodings: list[Encoding]) -> list[Encoding]:

@@ -222,6 +222,11 @@ def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
     return _WithMask(name="with_mask", autocast=False)([x, ops.cast(mask, "bool")])
 
 
+def plus_keeping_mask(x: Tensor, addend: Tensor) -> Tensor:
+    """`x + addend`, with the Keras mask of `x`, which a layer passes on and an op drops."""
+    return keras.layers.Activation(lambda x: x + addend, autocast=False, name="plus")(x)
+
+
 def in_float32(outputs: Any) -> Any:
     """Casts every tensor in a structure, and keeps their masks, which `ops.cast` would drop."""
 

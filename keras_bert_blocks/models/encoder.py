@@ -31,6 +31,7 @@ from keras_bert_blocks.layers.common import (
     about_to_load,
     named_weights,
     pick_positions,
+    plus_keeping_mask,
     serializable,
     with_mask,
 )
@@ -284,12 +285,12 @@ class BertEncoder(keras.Model):
             tokens, token_embeddings=inputs.get(TOKEN_EMBEDDINGS), training=training
         )
         if training and not current_batch.is_running:
-            x = self._touching_pooler(x, tokens.get("padding_mask"))
+            x = self._touching_pooler(x)
         return (stack or self.transformer)(
             x, sequence_ids=tokens.get("sequence_ids"), training=training, **arguments
         )
 
-    def _touching_pooler(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def _touching_pooler(self, x: Tensor) -> Tensor:
         """Adds a zero that depends on the pooler's weights.
 
         Most models read only `sequence_output`, and Keras's optimizers warn of weights that have
@@ -298,7 +299,7 @@ class BertEncoder(keras.Model):
         if self.pooler is None or not self.pooler.trainable_weights:
             return x
         firsts = [ops.ravel(weight)[0] for weight in self.pooler.trainable_weights]
-        return with_mask(x + ops.cast(0 * sum(firsts), x.dtype), mask)
+        return plus_keeping_mask(x, ops.cast(0 * sum(firsts), x.dtype))
 
     def _decoder_inputs(self, inputs: NamedInputs) -> NamedInputs:
         """The `decoder_` inputs without that prefix, or else the encoder's, one place later."""

@@ -10,6 +10,7 @@ from bert_blocks.tasks.shared.fit_record import FitRecord
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.types import Inputs, Purpose, Targets, UserData
 from bert_blocks.text.encoding import Encoding
+from bert_blocks.text.readability import is_readable
 from keras_bert_blocks.models.auto.head_tuner import first_targets
 from keras_bert_blocks.models.auto.holding_out import held_out_rows
 from keras_bert_blocks.models.auto.in_memory import in_memory
@@ -63,7 +64,9 @@ class TransferSet:
             if out.any():
                 self.data, self.held_out = (take_rows(self.data, part) for part in (~out, out))
         self._unlabelled = [] if unlabelled is None else task.inputs_only(unlabelled)
-        self._extra = task.as_samples(self._unlabelled) if unlabelled is not None else []
+        samples = task.as_samples(self._unlabelled) if unlabelled is not None else []
+        # A log may hold any language, and a teacher has nothing to teach of what it cannot read.
+        self._extra = [text for text in samples if is_readable(task.need_tokenizer(), text)]
         self.texts = self.texts_of(self.data) + self._extra
         task.note_fitted(self.texts)
         rows = task.prediction_rows(self.sample(_SAMPLE_SIZE))

@@ -92,7 +92,9 @@ class DistributedModel(keras.Model):
 
     @property
     def layers(self) -> list[keras.Layer]:
-        return super().layers if self.graph is None else self.graph.layers
+        """The graph's, unless a subclass has more. Keras saves weights under these paths."""
+        own = super().layers
+        return own[0].layers if own == [self.graph] else own
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """As in Keras. A model made from `inputs` and `outputs` lists their layers."""

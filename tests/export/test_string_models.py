@@ -45,10 +45,10 @@ def served(path, signature="serving_default", **inputs):
 
 @pytest.mark.slow
 def test_a_pair_of_strings_and_further_inputs_pass_through_both_exports(tmp_path):
-    inputs = {"first": text("first"), "second": text("second")}
+    inputs = {"question": text("question"), "context": text("context")}  # Keras sorts them.
     tokens = TokenizerLayer(tiny_tokenizer(), sequence_length=14)(tuple(inputs.values()))
     model = with_further_inputs(inputs, pooled(tokens))
-    columns = {"first": TEXTS, "second": TEXTS[::-1], **FURTHER}
+    columns = {"question": TEXTS, "context": TEXTS[::-1], **FURTHER}
     expected = model({name: tf.constant(column) for name, column in columns.items()})
     given = {"text": TEXTS, "text_pair": TEXTS[::-1], **FURTHER}
     assert_close(served(export_saved_model(model, tmp_path / "m"), **given), expected, 1e-4)
@@ -69,15 +69,27 @@ def test_further_inputs_beside_token_ids_are_not_taken_for_a_tokenizers(tmp_path
     model, tokenizer = with_further_inputs(inputs, pooled(list(inputs.values()))), tiny_tokenizer()
     tokens = tokenizer(TEXTS)
     expected = model({"ids": tokens["token_ids"], "mask": tokens["padding_mask"], **FURTHER})
-    path = export_tflite(
-        model, tmp_path / "m.tflite", tokenizer=tokenizer, quantization="int8"
-    ).path
+    path, settings = tmp_path / "m.tflite", {"tokenizer": tokenizer, "quantization": "int8"}
+    with pytest.raises(ValueError, match="need real values of every input"):
+        export_tflite(model, path, **settings)
+    export_tflite(model, path, sample_texts={"text": TEXTS, **FURTHER}, **settings)
     assert_close(load_tflite(path).predict({"text": TEXTS, **FURTHER}), expected, 0.2)
+
+
+@pytest.mark.slow
+def test_a_wide_input_with_word_in_its_name_is_not_taken_for_the_ids(tmp_path):
+    ids, counts = keras.Input((8,), dtype="int32", name="input_ids"), np.ones((3, 20), "float32")
+    keywords, tokenizer = keras.Input((20,), name="keyword_counts"), tiny_tokenizer()
+    features = keras.layers.Concatenate()([pooled(ids), keywords])
+    model = keras.Model([ids, keywords], keras.layers.Dense(1)(features))
+    path = export_saved_model(model, tmp_path / "m", tokenizer=tokenizer)
+    expected = model([tokenizer(TEXTS, sequence_length=8)["token_ids"], counts])
+    assert_close(served(path, text=TEXTS, keyword_counts=counts), expected, 1e-4)
 
 
 class Clean(keras.Layer):
     def call(self, strings):
-        return tf.strings.regex_replace(strings, "<br />", " ")
+        return tf.strings.regex_replace(strings, r"\S+@\S+", "email")
 
 
 def cleaned():

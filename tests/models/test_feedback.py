@@ -4,6 +4,7 @@ import html.parser
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,6 +87,19 @@ def test_groups_come_first_then_near_ties_and_no_copies():
     assert {each.number for each in found[:3]} == {4, 6, 8}
     assert [each.group for each in found] == [(1, 3)] * 3 + [None] * 4
     assert [each.number for each in found[3:]] == [2, 9, 0, 1]
+
+
+def test_a_message_that_is_often_sent_is_a_group_by_itself():
+    texts = ["my card is late", "qwerty", "Talk to a human!", *["talk to a human"] * 40]
+    judgements = [judged(0.1), *[judged(0.5, False)] * 42]
+    found = suggest(texts, judgements, np.zeros(43, bool), 2, lambda texts: None)
+    assert found == [(2, (1, 41)), (0, None)]
+
+
+def test_a_logs_blank_cells_keep_their_places(model):
+    log = pd.Series([None, "good film", None, "dull"], dtype="string")
+    for column in (log, log.astype(object).where(log.notna(), np.nan)):
+        assert sorted(model.texts_to_label(column, 4)) == [1, 3]
 
 
 class Page(html.parser.HTMLParser):

@@ -45,7 +45,7 @@ def first_version(tmp_path_factory):
 
     def fit(**arguments):
         keras.utils.set_random_seed(0)
-        model = build_bert("bert-tiny", task="classification", labels=data.labels)
+        model = build_bert("bert-tiny", task="classification", labels=data.labels, pooling="mean")
         model.fit(data, epochs="auto", verbose=0, checkpoint_dir=folder, **arguments)
         return model
 
@@ -60,7 +60,8 @@ def test_a_new_label_is_learnt_from_its_examples_alone_and_the_old_are_kept(
     data, old, _ = first_version
     build_bert(old, task="auto", labels=["weather", *old.labels]).save(tmp_path / "new.keras")
     new = keras.saving.load_model(tmp_path / "new.keras")
-    new.fit(WEATHER, ["weather"] * len(WEATHER), epochs="auto", verbose=0)
+    with pytest.warns(UserWarning, match="only the output layer"):
+        new.fit(WEATHER, ["weather"] * len(WEATHER), epochs="auto", verbose=0)
     found = new.classify(["Is it going to rain in Paris?", "How warm is the weather today?"])
     assert [(result.label, result.accepted) for result in found] == [("weather", True)] * 2
     assert new.report(data)["accuracy"] == old.report(data)["accuracy"] > 0.9
@@ -81,3 +82,10 @@ def test_messages_in_scope_are_learnt_from_and_others_change_nothing(first_versi
     assert not np.allclose(new.encoder.get_weights()[-3], old.encoder.get_weights()[-3])
     assert new.report(log, np.repeat(data.targets, 3))["accuracy"] > 0.9
     assert not any(result.accepted for result in new.classify(strangers))
+    assert len(new.history.history["loss"]) == len(old.history.history["loss"]) + 1
+
+    common = [
+        text for text, label in zip(data.inputs, data.targets, strict=True) if label == "refund"
+    ]
+    skewed = fit(unlabelled=[f"{text} Order {n}." for text in common for n in range(60)])
+    assert skewed.report(log, np.repeat(data.targets, 3))["accuracy"] > 0.9

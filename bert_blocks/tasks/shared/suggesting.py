@@ -1,5 +1,6 @@
 """Chooses the messages whose labels would teach a classifier the most."""
 
+import collections
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -56,11 +57,13 @@ def suggest(
     chosen = _Distinct(texts, min(count, len(distinct)))
 
     room = max(round(count * _SHARE_FOR_GROUPS), _SHOWN_OF_A_GROUP)
-    for number, group in enumerate(_groups(texts, judgements, distinct, embed), 1):
+    copies = collections.Counter(spellings)
+    weights = {number: copies[spellings[number]] for number in distinct}
+    for number, (group, size) in enumerate(_groups(texts, judgements, weights, embed), 1):
         most = min(len(chosen.found) + _SHOWN_OF_A_GROUP, room)
         for member in group:
             if len(chosen.found) < most:
-                chosen.offer(Suggestion(member, (number, len(group))))
+                chosen.offer(Suggestion(member, (number, size)))
 
     # A turned-away message that is like no other is mostly noise, so those come last.
     def usefulness(number: int) -> tuple[bool, float]:
@@ -91,33 +94,46 @@ class _Distinct:
 def _groups(
     texts: Sequence[str],
     judgements: Sequence[Judgement],
-    distinct: list[int],
+    copies: dict[int, int],
     embed: Callable[[list[str]], np.ndarray | None],
-) -> Iterator[list[int]]:
-    """Yields groups of similar turned-away texts: the largest first, each from its centre out."""
-    away = _spread(
-        [number for number in distinct if not judgements[number].accepted], _MOST_GROUPED
-    )
-    if len(away) < _SMALLEST_GROUP:
+) -> Iterator[tuple[list[int], int]]:
+    """Yields groups of similar turned-away texts: the largest first, each from its centre out.
+
+    Args:
+        copies: For the number of each distinct text, how many messages it stands for.
+    """
+    all_away = [number for number in copies if not judgements[number].accepted]
+    if not all_away:
         return
-    others = _spread(
-        [number for number in distinct if judgements[number].accepted], _OTHERS_FOR_ORIGIN
-    )
+    away, weights = _sample(all_away, copies)
+    accepted = [number for number in copies if judgements[number].accepted]
+    others = _spread(accepted, _OTHERS_FOR_ORIGIN)
     vectors, least = embed([texts[number] for number in away + others]), _ALIKE_IN_MEANING
     if vectors is None:
         vectors, least = spelling_vectors([texts[number] for number in away]), _ALIKE_IN_SPELLING
     elif others:  # All of a model's vectors share a large part, which says nothing.
-        vectors = unit_length(vectors[: len(away)] - vectors.mean(axis=0))
+        vectors, rest = np.split(vectors, [len(away)])
+        vectors = vectors - (vectors.mean(axis=0) + rest.mean(axis=0)) / 2
     likeness = unit_length(vectors) @ unit_length(vectors).T
     alike = likeness >= least
-    sizes = alike.sum(axis=1)
-    while sizes.max() >= _SMALLEST_GROUP:
+    sizes = alike @ weights
+    while (size := round(sizes.max())) >= _SMALLEST_GROUP:
         members = np.flatnonzero(alike[centre := sizes.argmax()])
-        yield [
-            away[each] for each in members[np.argsort(-likeness[centre, members], kind="stable")]
-        ]
-        sizes -= alike[:, members].sum(axis=1)
+        nearest_first = members[np.argsort(-likeness[centre, members], kind="stable")]
+        if sum(copies[away[each]] for each in members) >= _SMALLEST_GROUP:
+            yield [away[each] for each in nearest_first], size
+        sizes -= alike[:, members] @ weights[members]
         sizes[members], alike[:, members] = 0, False
+
+
+def _sample(numbers: list[int], copies: dict[int, int]) -> tuple[list[int], np.ndarray]:
+    """The texts to group, and how many messages each stands for. The commonest are all there."""
+    numbers = sorted(numbers, key=lambda number: -copies[number])
+    common, rest = numbers[: _MOST_GROUPED // 2], numbers[_MOST_GROUPED // 2 :]
+    picked = _spread(rest, _MOST_GROUPED // 2)
+    weights = np.array([copies[number] for number in common + picked], "float32")
+    weights[len(common) :] *= len(rest) / max(len(picked), 1)
+    return common + picked, weights
 
 
 def _spread(numbers: list[int], most: int) -> list[int]:

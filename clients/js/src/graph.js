@@ -31,6 +31,11 @@ export class Graph {
   /** @param {import("@litertjs/core").CompiledModel} compiled */
   constructor(compiled) {
     const inputs = compiled.getInputDetails();
+    const further = inputs.find(({ name }) => !INPUTS.includes(name));
+    if (further) {
+      compiled.delete();
+      throw new Error(`It also takes "${further.name}", and this package gives it only text.`);
+    }
     this.#compiled = compiled;
     this.inputCount = inputs.length;
     this.maxBytes = inputs[0].shape[0];

@@ -24,6 +24,7 @@ from keras_bert_blocks.export.portable import (
     Exportable,
     as_exportable,
     fixed_length,
+    require_further_samples,
     take_further_samples,
     with_further_samples,
 )
@@ -174,6 +175,8 @@ def export_tflite(
         _check_length(source, sequence_length)
     length = fixed_length(source) if sequence_length is None else int(sequence_length)
     texts = samples.checked_texts(source, take_further_samples(source, sample_texts))
+    if quantization in ("int8", "int4"):
+        require_further_samples(source, quantization)
 
     def export() -> tuple[TFLiteReport, list[str]]:
         copy = source.float32_copy()

@@ -96,10 +96,11 @@ class AutoFit:
         classes = self._classes_of(self.data)
         only_adds = bool(head and _brings_only_new_labels(head, classes))
         if only_adds:
-            self.arguments = self.arguments.replace(epochs=0, class_weight=None)
+            self._plan_to_change_only_the_head(arguments)
         balance = None
         if head and head.has_classes and not only_adds:
             balance = self._plan_for_classes(head, classes)
+        self.boosts_rare_classes = bool(balance and balance.boost > 1)
         is_old_run = is_from_first_release(begun or None)
         self.frozen = table_to_freeze(recipe, self.data, is_old_run) if head or tags else None
         self.held_out, classes = (
@@ -140,6 +141,21 @@ class AutoFit:
             return False
         self.remarks.append(str(task.variation))
         return True
+
+    def _plan_to_change_only_the_head(self, given: FitArguments) -> None:
+        if self.tags and self.tags.untaught:
+            raise ValueError(
+                "New slots have to be trained, and with examples of so few of the old intents that "
+                "would make the model forget the others. Pass the earlier examples too."
+            )
+        self.arguments = self.arguments.replace(epochs=0, class_weight=None)
+        is_unused = given.validation_data is not None or given.validation_split
+        checks.announce(
+            "Many of the old labels have no examples here, and training would make the model "
+            "forget those. So only the output layer is adjusted"
+            f"{', and nothing is validated' if is_unused else ''}. With the earlier examples too, "
+            "the whole model is trained, which does better."
+        )
 
     def _plan_for_classes(self, head: HeadTuner, classes: np.ndarray) -> ClassBalance:
         task, inputs = self.learner.text_task, self.data.x
@@ -205,7 +221,7 @@ class AutoFit:
             self.recipe.at_rate(self.plan.rate),
             self.new_tags.steering(self.model) if self.new_tags else contextlib.nullcontext(),
         ):
-            if self.arguments.verbose and cluster.is_chief:
+            if self.arguments.verbose and self.arguments.epochs and cluster.is_chief:
                 print(self._describe(), flush=True)
             if self.calibrator and self.evidence.rehearsals and "scale" not in notes:
                 notes |= self._rehearse(self.calibrator)
@@ -215,32 +231,39 @@ class AutoFit:
                 return self._real_run(lambda: None)
             history, found = self._calibrated_run(self.calibrator)
             if head and self.unlabelled is not None:
-                self._learn_from_unlabelled(head, self.unlabelled)
+                self._learn_from_unlabelled(head, self.unlabelled, history)
                 self.model.history = history
             return history, found
 
-    def _learn_from_unlabelled(self, head: HeadTuner, texts: list[Nest]) -> None:
-        if (
-            known := self.learner.current_record().familiarity
-        ) is None or not self.arguments.epochs:
+    def _learn_from_unlabelled(
+        self, head: HeadTuner, texts: list[Nest], history: keras.callbacks.History
+    ) -> None:
+        """Adds an epoch to the run, and to its `history`."""
+        known = self.learner.current_record().familiarity
+        if known is None or not self.arguments.epochs:
             checks.announce("Without examples of most labels to go by, `unlabelled` is not used.")
             return
-        folder = self.arguments.checkpoint_dir
+        folder, logs = self.arguments.checkpoint_dir, {}
 
-        def train(guessed: Columns) -> None:
+        def train(examples: Columns) -> None:
             # Other messages make another run, so each set of them has a folder of its own.
-            name = f"unlabelled-{checksum([guessed.x, guessed.y]):08x}"
+            name = f"unlabelled-{checksum([examples.x, examples.y]):08x}"
             arguments = self.arguments.replace(
-                data=joined([self.data, guessed]),
+                data=examples,
+                validation_data=self.held_out,
                 epochs=1,
                 callbacks=None,
                 checkpoint_dir=folder and atomic.join(folder, name),
+                # Calibration has undone the weights of rare classes, and is not run again.
+                class_weight=None if self.boosts_rare_classes else self.arguments.class_weight,
             )
             varies = self.varies and not self.tags  # Swapping would spread wrongly guessed slots.
             source = dataclasses.replace(self.learner.data_source, varies=varies)
-            self.model.trainer.fit(source, arguments)
+            logs.update(self.model.trainer.fit(source, arguments).history)
 
-        outcome = SelfTraining(head, self.data, known).run(texts, train)
+        has_learnt, outcome = SelfTraining(head, self.data, self.held_out, known).run(texts, train)
+        if has_learnt:
+            history.on_epoch_end(len(history.epoch), {name: x[-1] for name, x in logs.items()})
         if self.arguments.verbose and self.cluster.is_chief:
             print(outcome, flush=True)
 
@@ -280,7 +303,7 @@ class AutoFit:
         if self.head and self.starts_head:
             self.head.start(data)
         elif self.head and self.head.untaught:
-            self.head.teach_new_labels(data)
+            self.head.teach_new_labels(data, corrects=not arguments.epochs)
         if isinstance(source, TextSource):
             source = dataclasses.replace(
                 source, token_dropout=self.token_dropout, varies=self.varies
@@ -354,11 +377,6 @@ class AutoFit:
             )
 
     def _describe(self) -> str:
-        if not self.arguments.epochs:
-            return (
-                "Most of the old labels have no examples here, so the new ones are added without "
-                "training, which would make the model forget. With all the examples it does better."
-            )
         epochs, size = self.plan.epochs, self.arguments.batch_size or self.plan.batch_size
         names = 0 if self.names is None else len(self.names.x)
         steps = math.ceil((len(self.data.x) * self.rows_an_example + names) / size)

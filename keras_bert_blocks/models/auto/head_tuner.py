@@ -47,18 +47,20 @@ class HeadTuner:
         names = self.model.fit_record.untaught.get("head", ())
         return [n for n, label in enumerate(self.model.text_task.labels or ()) if label in names]
 
-    def teach_new_labels(self, data: Columns) -> None:
-        """Sets their columns from the data, and changes nothing that the other labels have."""
+    def teach_new_labels(self, data: Columns, corrects: bool = False) -> None:
+        """Sets their columns from the data, and if it `corrects`, those of the data's others."""
         vectors, targets = self.sample(data)
+        old: list[int] = []
         if self.has_classes:
             targets = as_classes(targets)
             new = np.intersect1d(self.untaught, targets).tolist()
+            old = np.setdiff1d(targets, new).tolist() if corrects else []
             made_up = new_labels.stand_ins(vectors, targets, self._centres())
             vectors, targets = map(np.concatenate, zip((vectors, targets), made_up, strict=True))
         else:
             new = [number for number in self.untaught if targets[:, number].any()]
         if new:
-            self.assign(*new_labels.fit_new_columns(tuple(self.weights()), vectors, targets, new))
+            self.assign(*new_labels.fit_columns(tuple(self.weights()), vectors, targets, new, old))
 
     def _centres(self) -> np.ndarray:
         """Where each class lies. A model without familiarity shows it only by its kernel."""

@@ -1,9 +1,9 @@
 """Lets a calibrated classifier learn from messages that have no labels.
 
-The model labels them itself. Each guess is first smoothed over the message's nearest neighbours,
-which corrects some, so one more epoch on the guesses teaches something new. Real logs are often
-half out of scope, so only messages among familiar neighbours take part. Some that are kept aside
-then show how to be as sure, and turn away as much, as before.
+The model labels them itself. Each unsure guess is first smoothed over the message's nearest
+neighbours, which corrects some, so one more epoch on the guesses teaches something new. Real logs
+are often half out of scope, so only messages among familiar neighbours take part. Some that are
+kept aside then show how to be as sure, and turn away as much, as before.
 """
 
 import dataclasses
@@ -11,16 +11,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bert_blocks.batches.rows import Nest
+from bert_blocks.batches.rows import Nest, take_rows
 from bert_blocks.tasks.classification import ClassifiesTexts
 from bert_blocks.tasks.shared import familiarity, head_fitting
 from bert_blocks.tasks.shared.familiarity import Familiarity
 from bert_blocks.tasks.shared.labels import as_classes
 from bert_blocks.tasks.shared.task import softmax
-from bert_blocks.text.inputs import as_list
+from bert_blocks.text.inputs import with_blanks_as_text
 from bert_blocks.text.vectors import unit_length
 from keras_bert_blocks.models.auto.head_tuner import HeadTuner
-from keras_bert_blocks.models.auto.holding_out import sort_keys
+from keras_bert_blocks.models.auto.holding_out import places_in_class, sort_keys
+from keras_bert_blocks.models.auto.in_memory import joined
 from keras_bert_blocks.training.data_source import Columns
 
 _MOST_TEXTS = 50_000  # Each is compared with every other.
@@ -31,8 +32,13 @@ _LEAST_FAMILIARITY = 0.1
 #: Below this share of familiar messages, most of those are strangers that passed by chance.
 _LEAST_SHARE = 0.2
 _FEWEST_TEXTS = 20
+#: A guess this sure is not smoothed, or a class that is rare in the log would be outvoted.
+_SURE = 0.9
+#: So that a log which is mostly of a few classes does not swamp the others.
+_MOST_GUESSES_AN_EXAMPLE = 15
 _ASIDE_EVERY, _MOST_ASIDE = 8, 500
-_ROWS_AT_ONCE = 1024
+_LARGEST_FALL = 0.02  # In accuracy on labelled examples. After a larger one, the epoch is undone.
+_ROWS_AT_ONCE = 128
 
 
 def check_unlabelled(unlabelled: Nest, head: HeadTuner | None) -> list[Nest]:
@@ -41,38 +47,70 @@ def check_unlabelled(unlabelled: Nest, head: HeadTuner | None) -> list[Nest]:
         raise ValueError("`unlabelled` is for a classifier or a model of intents.")
     if isinstance(unlabelled, str):
         raise TypeError("`unlabelled` must be a list of texts. For a file, use `read_examples`.")
-    rows = as_list(task.inputs_only(unlabelled), "unlabelled")
-    # A log's blank cells come as `None` or NaN.
-    return task.as_inputs([row for row in rows if row is not None and row == row])
+    return task.as_inputs(with_blanks_as_text(task.inputs_only(unlabelled), "unlabelled"))
 
 
 class SelfTraining:
     """Works on the model of `head`, which has learnt `data` and the familiarity `known`."""
 
-    def __init__(self, head: HeadTuner, data: Columns, known: Familiarity) -> None:
-        self._head, self._data, self._known = head, data, known
-        self._task = head.model.text_task
+    def __init__(
+        self, head: HeadTuner, data: Columns, held_out: Columns | None, known: Familiarity
+    ) -> None:
+        self._head, self._data, self._held_out, self._known = head, data, held_out, known
+        self._model, self._task = head.model, head.model.text_task
+        self._classes = head.classes_of(data)
 
-    def run(self, texts: list[Nest], train: Callable[[Columns], object]) -> str:
-        """Has `train` make one pass over some guessed examples. Returns a line on what was done."""
+    def run(self, texts: list[Nest], train: Callable[[Columns], object]) -> tuple[bool, str]:
+        """Has `train` make one pass over some examples.
+
+        Returns:
+            Whether the model has changed, and a line on what was done.
+        """
         texts = self._new_and_distinct(texts)
-        if len(texts) < _FEWEST_TEXTS:
-            return f"There are fewer than {_FEWEST_TEXTS} new unlabelled texts, so none is used."
+        count, texts = len(texts), texts[:_MOST_TEXTS]
+        if count < _FEWEST_TEXTS:
+            return False, f"Only {count} unlabelled texts are new, so none is used."
         logits, vectors = self._head.read(texts)
         # The machines of a cluster may round differently, and must train on the same examples.
-        classes, is_in_scope = self._head.model.cluster.on_chief(
+        classes, is_in_scope = self._model.cluster.on_chief(
             lambda: self._guess(texts, logits, vectors)
         )
         if is_in_scope.mean() < _LEAST_SHARE or is_in_scope.sum() < _FEWEST_TEXTS:
-            return (
-                f"Only {is_in_scope.sum():,} of {len(texts):,} unlabelled texts are like the "
-                "examples, so none is used."
-            )
+            share = f"{is_in_scope.mean():.0%} of the unlabelled texts"
+            return False, f"Only {share} are like the examples, so none is used."
         aside = np.arange(len(texts))[::_ASIDE_EVERY][:_MOST_ASIDE]
         taught = np.setdiff1d(np.flatnonzero(is_in_scope), aside)
-        train(self._as_examples([texts[n] for n in taught], classes[taught]))
+        guessed = self._as_examples([texts[n] for n in taught], classes[taught])
+        most = _MOST_GUESSES_AN_EXAMPLE * self._sizes(self._classes)[classes[taught]]
+        fits = places_in_class(guessed.x, classes[taught]) < most
+        if not fits.any():
+            return False, "The unlabelled texts are like no class's examples, so none is used."
+
+        weights, record = self._model.get_weights(), self._model.fit_record.copy()
+        before = self._score()
+        train(joined([self._topped_up(classes[taught][fits]), take_rows(guessed, fits)]))
+        if self._score() < before - _LARGEST_FALL:
+            self._model.set_weights(weights)
+            self._model.adopt_record(record)
+            return False, "The unlabelled texts made it worse on the examples, so that is undone."
         self._restore_calibration([texts[n] for n in aside], logits[aside], vectors[aside])
-        return f"Learnt from {len(taught):,} of {len(texts):,} unlabelled texts."
+        return True, f"Learnt from {fits.sum():,} of {count:,} unlabelled texts."
+
+    def _sizes(self, classes: np.ndarray) -> np.ndarray:
+        return np.bincount(classes, minlength=self._head.units)
+
+    def _topped_up(self, guesses: np.ndarray) -> Columns:
+        """The real examples, repeated in the classes that have under half their due of guesses."""
+        due = len(guesses) / len(self._classes)
+        own = self._sizes(guesses) / np.maximum(self._sizes(self._classes), 1)
+        repeats = 1 + np.maximum(due / 2 - own, 0).astype(int)
+        rows = np.repeat(np.arange(len(self._classes)), repeats[self._classes])
+        return take_rows(self._data, rows)
+
+    def _score(self) -> float:
+        vectors, targets = self._head.sample(self._held_out or self._data)
+        is_right = self._head.logits(vectors).argmax(axis=1) == as_classes(targets)
+        return self._model.cluster.on_chief(lambda: float(is_right.mean()))
 
     def _new_and_distinct(self, texts: list[Nest]) -> list[Nest]:
         """In the form of the examples, and in an order that the file's has no part in."""
@@ -80,11 +118,11 @@ class SelfTraining:
         if texts and isinstance(like, tuple) != isinstance(texts[0], tuple):
             raise ValueError("`unlabelled` must hold pairs if the examples do, and else texts.")
         by_words = {str(text).strip(): text for text in map(_in_form_of(like), texts) if text}
-        for each in ("", *self._data.x):
+        for each in ("", *self._data.x, *(self._held_out.x if self._held_out else ())):
             by_words.pop(str(each).strip(), None)
         texts = list(by_words.values())
         order = np.argsort(sort_keys(np.fromiter(texts, object, len(texts))), kind="stable")
-        return [texts[number] for number in order[:_MOST_TEXTS]]
+        return [texts[number] for number in order]
 
     def _guess(
         self, texts: list[Nest], logits: np.ndarray, vectors: np.ndarray
@@ -94,8 +132,11 @@ class SelfTraining:
         sequences = [rows.encodings[row].token_ids for row in np.unique(rows.owners, True)[1]]
         shares = self._known(vectors, sequences)
         count = min(len(texts) // (_TEXTS_A_NEIGHBOUR * self._head.units) + 1, _NEIGHBOURS)
-        smooth = _mean_of_nearest(unit_length(vectors), np.c_[softmax(logits), shares], count)
-        classes, least = smooth[:, :-1].argmax(axis=1), self._head.model.threshold or 0
+        chances = softmax(logits)
+        smooth = _mean_of_nearest(unit_length(vectors), np.c_[chances, shares], count)
+        is_sure = chances.max(axis=1, keepdims=True) >= _SURE
+        classes = np.where(is_sure, chances, smooth[:, :-1]).argmax(axis=1)
+        least = self._model.threshold or 0
         is_familiar = (shares >= least) & (smooth[:, -1] >= max(least, _LEAST_FAMILIARITY))
         return classes, is_familiar & (classes != self._head.none_class)
 
@@ -104,7 +145,7 @@ class SelfTraining:
         targets = self._task.guessed_targets(texts, classes, like=self._data.y[0])
         weights = self._data.sample_weight
         weights = None if weights is None else np.full(len(texts), weights.mean())
-        return self._head.model.data_source.columns(texts, targets, weights)
+        return self._model.data_source.columns(texts, targets, weights)
 
     def _restore_calibration(
         self, texts: list[Nest], logits: np.ndarray, vectors: np.ndarray

@@ -30,14 +30,20 @@ def test_page(page, tmp_path, capsys, monkeypatch):
     # Every line is run, but the long loops are cut short. `test_quickstart` runs them in full.
     monkeypatch.setattr("keras_bert_blocks.models.auto.holding_out._MOST_REHEARSALS", 1)
     monkeypatch.setattr("keras_bert_blocks.shrinking.transfer_set._RUN_LENGTHS", {1: 3000})
+    if page.name == "README.md":  # Its models are larger, and it asserts nothing of them.
+        monkeypatch.setattr("keras_bert_blocks.models.auto.plan._TYPICAL_EXAMPLES", 1)
     text = page.read_text()
     (tmp_path / "examples").symlink_to(EXAMPLES)
     with contextlib.chdir(tmp_path):
         names = {}
-        for block in python_blocks(text):
-            exec(compile(block, page.name, "exec"), names)
-        for command in re.findall(r"^bert-blocks (.*)", text, re.MULTILINE):
-            assert cli.main(shlex.split(command, comments=True)) == 0, capsys.readouterr().err
+        for found in re.finditer(
+            r"^```python\n((?s:.*?))^```|^bert-blocks (.*)", text, re.MULTILINE
+        ):
+            block, command = found.groups()
+            if block:
+                exec(compile(block, page.name, "exec"), names)
+            else:
+                assert cli.main(shlex.split(command, comments=True)) == 0, capsys.readouterr().err
 
 
 def anchors(page):
@@ -139,13 +145,9 @@ def test_quickstart(quickstart):
 
 
 @pytest.mark.slow
-def test_two_workers_fine_tune_on_sst2(tmp_path, data_dir):
-    files = [data_dir / "sst2" / name for name in ("train.tsv", "dev.tsv")]
-    result = run_python(
-        EXAMPLES / "launch_workers.py",
-        EXAMPLES / "distributed.py",
-        *files,
-        cwd=tmp_path,
-        timeout=1200,
-    )
+def test_two_workers_fine_tune(tmp_path):
+    header, *rows = (EXAMPLES / "reviews.csv").read_text().splitlines()
+    (tmp_path / "train.csv").write_text("\n".join([header, *rows * 4]))
+    scripts = EXAMPLES / "launch_workers.py", EXAMPLES / "distributed.py"
+    result = run_python(*scripts, "train.csv", cwd=tmp_path, timeout=1200)
     assert float(re.search(r"Accuracy on 2 replicas: (.*)", result.stdout)[1]) >= 0.80

@@ -127,6 +127,15 @@ def test_a_fine_tuned_classifier_loads_from_its_folder_or_its_prefix(ending, tmp
     assert_close(model(IDS), outputs_of(reference)[0], 1e-4)
 
 
+def test_a_folder_that_was_converted_in_place_and_alberts_squad_2_heads_are_read(tmp_path):
+    reference = tiny("BertForPreTraining")
+    write(tmp_path, reference, changes={"answer_class/dense_0/kernel": np.ones(2)})
+    (tmp_path / "pytorch_model.bin").write_bytes(b"")
+    with pytest.warns(UserWarning, match="answer_class"):
+        found = build_bert(tmp_path)(IDS)["sequence_output"]
+    assert_close(found, outputs_of(reference.bert)[0], 1e-4)
+
+
 def test_a_squad_head_is_kept(tmp_path):
     reference = tiny("BertForQuestionAnswering")
     found = build_bert(write(tmp_path, reference), task="auto")(IDS)

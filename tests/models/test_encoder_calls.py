@@ -38,6 +38,13 @@ def test_an_input_given_twice_is_refused(base):
         base.encoder(TOKENS, input_mask=MASK)
 
 
+def test_segments_in_the_masks_place_are_refused_beside_a_keyword_too(base):
+    segments = np.broadcast_to(np.arange(IDS.shape[1]) > 3, IDS.shape).astype("int32")
+    square = np.ones((*IDS.shape, IDS.shape[1]), bool)
+    with pytest.raises(ValueError, match="padding_mask"):
+        base.encoder([IDS, segments], attention_mask=square)
+
+
 @pytest.mark.parametrize("overrides", [{}, XLNET])
 def test_under_prefix_attention_a_token_reads_nothing_after_itself_but_the_prefix(overrides):
     encoder = tiny_model("encoder", num_layers=2, **overrides).encoder

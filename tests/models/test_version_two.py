@@ -64,7 +64,10 @@ def test_a_new_label_is_learnt_from_its_examples_alone_and_the_old_are_kept(
         new.fit(WEATHER, ["weather"] * len(WEATHER), epochs="auto", verbose=0)
     found = new.classify(["Is it going to rain in Paris?", "How warm is the weather today?"])
     assert [(result.label, result.accepted) for result in found] == [("weather", True)] * 2
-    assert new.report(data)["accuracy"] == old.report(data)["accuracy"] > 0.9
+    # The new label may take a text or two, but no other answer changes.
+    before, after = ([x.label for x in model.classify(data.inputs)] for model in (old, new))
+    assert all(label in (earlier, "weather") for earlier, label in zip(before, after, strict=True))
+    assert new.report(data)["accuracy"] > 0.9
 
 
 @pytest.mark.slow

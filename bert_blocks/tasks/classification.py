@@ -66,7 +66,7 @@ class ClassifiesTexts(Task):
         """The indices of the `count` texts whose labels would teach the model most, best first.
 
         Groups of similar texts that it turns away come first, since each may be a missing label,
-        and then the texts that it is least sure of. Blanks, near copies and texts that it was
+        and then a spread of those it is unsure of. Blanks, near copies and texts that it was
         trained on are left out, so there may be fewer. A .tflite file does not know which those
         are, and groups texts by their spelling, so ask the Keras model if you have it.
         """

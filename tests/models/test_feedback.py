@@ -89,6 +89,14 @@ def test_groups_come_first_then_near_ties_and_no_copies():
     assert [each.number for each in found[3:]] == [2, 9, 0, 1]
 
 
+def test_doubt_on_one_border_does_not_crowd_out_that_on_another():
+    texts = ["red", "green", "blue", "white", "black", "yellow"]
+    scores = [{"a": 0.5, "b": 0.5, "c": 0, "d": 0}] * 5 + [{"a": 0, "b": 0, "c": 0.6, "d": 0.4}]
+    judgements = [types.SimpleNamespace(scores=each, accepted=True) for each in scores]
+    first, second = suggest(texts, judgements, np.zeros(6, bool), 2, lambda texts: None)
+    assert (first.number < 5, second.number) == (True, 5)
+
+
 def test_a_message_that_is_often_sent_is_a_group_by_itself():
     texts = ["my card is late", "qwerty", "Talk to a human!", *["talk to a human"] * 40]
     judgements = [judged(0.1), *[judged(0.5, False)] * 42]

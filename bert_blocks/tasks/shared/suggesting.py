@@ -15,9 +15,10 @@ from bert_blocks.text.vectors import unit_length
 _NEAR_COPY = 0.85  # The cosine of two spellings.
 #: The cosine from which two turned-away messages are alike: by a model's vectors, or by spelling.
 _ALIKE_IN_MEANING, _ALIKE_IN_SPELLING = 0.5, 0.35
-_SMALLEST_GROUP, _SHOWN_OF_A_GROUP = 3, 5
-_SHARE_FOR_GROUPS = 1 / 3
-_MOST_GROUPED = 4000  # Grouping compares every pair.
+_SMALLEST_GROUP, _SHOWN_OF_A_GROUP = 3, 4
+_SHARE_FOR_GROUPS = 1 / 5
+_CANDIDATES_A_PLACE = 6  # How many unsure texts compete for each suggestion.
+_MOST_COMPARED = 4000  # Grouping and covering compare every pair.
 _OTHERS_FOR_ORIGIN = 300
 
 
@@ -43,7 +44,7 @@ def suggest(
     count: int,
     embed: Callable[[list[str]], np.ndarray | None],
 ) -> list[Suggestion]:
-    """Groups of turned-away messages come first, and then those that are nearest to a tie.
+    """Groups of turned-away messages come first, and then those that stand for most doubt.
 
     Args:
         is_labelled: Marks the texts that the model was trained on, which are passed over.
@@ -65,14 +66,48 @@ def suggest(
             if len(chosen.found) < most:
                 chosen.offer(Suggestion(member, (number, size)))
 
+    margins = {number: _margin(judgements[number]) for number in distinct}
     # A turned-away message that is like no other is mostly noise, so those come last.
-    def usefulness(number: int) -> tuple[bool, float]:
-        first, second = heapq.nlargest(2, judgements[number].scores.values())
-        return not judgements[number].accepted, round(first - second, 5)
-
-    for number in sorted(distinct, key=usefulness):
+    ranked = sorted(distinct, key=lambda number: (not judgements[number].accepted, margins[number]))
+    most = min(count * _CANDIDATES_A_PLACE, _MOST_COMPARED)
+    unsure = [number for number in ranked[:most] if judgements[number].accepted]
+    vectors = _doubt_vectors([texts[n] for n in unsure], [judgements[n] for n in unsure])
+    covering = _covering(vectors, 1 - np.array([margins[number] for number in unsure]))
+    for number in itertools.chain((unsure[place] for place in covering), ranked):
+        if chosen.is_full:
+            break
         chosen.offer(Suggestion(number, None))
     return chosen.found
+
+
+def _margin(judgement: Judgement) -> float:
+    first, second = heapq.nlargest(2, judgement.scores.values())
+    return round(first - second, 5)
+
+
+def _doubt_vectors(texts: list[str], judgements: list[Judgement]) -> np.ndarray:
+    """Unit vectors that lie close for texts of like spelling that are torn between like labels."""
+    scores = np.array([[*each.scores.values()] for each in judgements], "float32", ndmin=2)
+    return np.c_[np.sqrt(scores[: len(texts)]), spelling_vectors(texts)] / np.float32(2**0.5)
+
+
+def _covering(vectors: np.ndarray, doubts: np.ndarray) -> Iterator[int]:
+    """Yields the row that is like most of the doubt that no earlier one is like, again and again.
+
+    The texts that are nearest to a tie crowd along a few borders, where one label tells of many.
+    A row's gain only ever falls, so it is worked out again only when the row comes to the top.
+    """
+    likeness = np.maximum(vectors @ vectors.T, 0) ** 2
+    covered = np.zeros(len(vectors), "float32")
+    waiting = sorted((-gain, row) for row, gain in enumerate(likeness @ doubts))
+    while waiting:
+        _, row = heapq.heappop(waiting)
+        entry = -np.maximum(likeness[row] - covered, 0) @ doubts, row
+        if waiting and entry > waiting[0]:
+            heapq.heappush(waiting, entry)
+        else:
+            covered = np.maximum(covered, likeness[row])
+            yield row
 
 
 class _Distinct:
@@ -83,8 +118,13 @@ class _Distinct:
         self._texts = texts
         self._vectors = spelling_vectors([""] * count)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.found) == len(self._vectors)
+
     def offer(self, suggestion: Suggestion) -> None:
-        if (taken := len(self.found)) < len(self._vectors):
+        if not self.is_full:
+            taken = len(self.found)
             (vector,) = spelling_vectors([self._texts[suggestion.number]])
             if not (self._vectors[:taken] @ vector >= _NEAR_COPY).any():
                 self._vectors[taken] = vector
@@ -129,8 +169,8 @@ def _groups(
 def _sample(numbers: list[int], copies: dict[int, int]) -> tuple[list[int], np.ndarray]:
     """The texts to group, and how many messages each stands for. The commonest are all there."""
     numbers = sorted(numbers, key=lambda number: -copies[number])
-    common, rest = numbers[: _MOST_GROUPED // 2], numbers[_MOST_GROUPED // 2 :]
-    picked = _spread(rest, _MOST_GROUPED // 2)
+    common, rest = numbers[: _MOST_COMPARED // 2], numbers[_MOST_COMPARED // 2 :]
+    picked = _spread(rest, _MOST_COMPARED // 2)
     weights = np.array([copies[number] for number in common + picked], "float32")
     weights[len(common) :] *= len(rest) / max(len(picked), 1)
     return common + picked, weights

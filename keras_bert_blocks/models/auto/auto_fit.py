@@ -216,24 +216,28 @@ class AutoFit:
             "new_tags", bool(self.tags and (self.tags.is_new or self.tags.untaught))
         ):
             self.new_tags = self.tags
+        with freezing(self.model, self.frozen):
+            history, found = self._follow_plan(notes)
+            # This is at the usual rate. The plan's would overrule what the examples have taught.
+            if head and self.unlabelled is not None:
+                self._learn_from_unlabelled(head, self.unlabelled, history)
+                self.model.history = history
+        return history, found
+
+    def _follow_plan(self, notes: Nest) -> tuple[keras.callbacks.History, Findings | None]:
         with (
-            freezing(self.model, self.frozen),
             self.recipe.at_rate(self.plan.rate),
             self.new_tags.steering(self.model) if self.new_tags else contextlib.nullcontext(),
         ):
-            if self.arguments.verbose and self.arguments.epochs and cluster.is_chief:
+            if self.arguments.verbose and self.arguments.epochs and self.cluster.is_chief:
                 print(self._describe(), flush=True)
             if self.calibrator and self.evidence.rehearsals and "scale" not in notes:
                 notes |= self._rehearse(self.calibrator)
             self.rehearsed = notes if "scale" in notes else None
-            cluster.on_chief(lambda: self._write_notes(notes))
+            self.cluster.on_chief(lambda: self._write_notes(notes))
             if self.calibrator is None:
                 return self._real_run(lambda: None)
-            history, found = self._calibrated_run(self.calibrator)
-            if head and self.unlabelled is not None:
-                self._learn_from_unlabelled(head, self.unlabelled, history)
-                self.model.history = history
-            return history, found
+            return self._calibrated_run(self.calibrator)
 
     def _learn_from_unlabelled(
         self, head: HeadTuner, texts: list[Nest], history: keras.callbacks.History

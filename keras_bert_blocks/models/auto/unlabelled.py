@@ -25,7 +25,7 @@ from keras_bert_blocks.models.auto.in_memory import joined
 from keras_bert_blocks.training.data_source import Columns
 
 _MOST_TEXTS = 50_000  # Each is compared with every other.
-_NEIGHBOURS = 15
+_NEIGHBOURS = 6
 #: So that neighbours are mostly of one class, each class must have this many times as many texts.
 _TEXTS_A_NEIGHBOUR = 4
 _LEAST_FAMILIARITY = 0.1
@@ -88,7 +88,9 @@ class SelfTraining:
 
         weights, record = self._model.get_weights(), self._model.fit_record.copy()
         before = self._score()
-        train(joined([self._topped_up(classes[taught][fits]), take_rows(guessed, fits)]))
+        examples = joined([self._topped_up(classes[taught][fits]), take_rows(guessed, fits)])
+        train(examples)
+        self._restore_shares(self._head.classes_of(examples))
         if self._score() < before - _LARGEST_FALL:
             self._model.set_weights(weights)
             self._model.adopt_record(record)
@@ -106,6 +108,12 @@ class SelfTraining:
         repeats = 1 + np.maximum(due / 2 - own, 0).astype(int)
         rows = np.repeat(np.arange(len(self._classes)), repeats[self._classes])
         return take_rows(self._data, rows)
+
+    def _restore_shares(self, trained: np.ndarray) -> None:
+        """The probabilities stay those for data like the examples, whatever the log is full of."""
+        growth = (self._sizes(trained) + 1) / (self._sizes(self._classes) + 1)
+        kernel, bias = self._head.weights()
+        self._head.assign(kernel, bias - np.log(growth / growth.mean(), dtype="float32"))
 
     def _score(self) -> float:
         vectors, targets = self._head.sample(self._held_out or self._data)

@@ -43,6 +43,7 @@ _STREAMS = tuple(f"{peer}:int8-streams" for peer in _FLOAT)  # One for each core
 _AUTOCAST = ("pytorch:float32", "pytorch:bfloat16")
 JOBS = {
     "predict-distilbert": Job("predict", DISTILBERT, "dev", 872, ("pytorch", *_FLOAT)),
+    "predict-minilm": Job("predict", MINILM, "dev", 872, ("pytorch", *_FLOAT)),
     "predict-albert": Job("predict", ALBERT, "dev", 872, ("pytorch", "onnx_runtime")),
     "predict-long": Job("predict", DISTILBERT, "paragraphs", 120, ("pytorch", "onnx_runtime")),
     "fit-distilbert": Job("fit", DISTILBERT, "train", 192, ("pytorch",)),

@@ -56,7 +56,7 @@ def standard_inputs(inputs: Any, extra: tuple[str, ...] = ()) -> dict[str, Any]:
         return {"token_ids": inputs}
     named: dict[str, Any] = {}
     for given, value in inputs.items():
-        name = (HUGGING_FACE_NAMES | GOOGLE_NAMES).get(given, given)
+        name: str = (HUGGING_FACE_NAMES | GOOGLE_NAMES).get(given) or given
         if given == ATTENTION_MASK and _rank(value) > _rank_of_ids(inputs):
             name = ATTENTION_MASK
         if name in named:

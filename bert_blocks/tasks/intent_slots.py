@@ -257,7 +257,7 @@ class IntentSlotsTask(ClassifiesTexts):
     def guessed_targets(self, inputs: Inputs, classes: np.ndarray, like: Nest) -> list[Nest]:
         """The slots are those that the model finds now, so it goes on finding them."""
         if isinstance(inputs[0], list):
-            slots = self.tag_words(inputs)
+            slots: list[Nest] = self.tag_words(inputs)
         else:
             slots = [[(x.start, x.end, x.label) for x in found] for found in self.tag(inputs)]
         return list(zip(super().guessed_targets(inputs, classes, like[0]), slots, strict=True))

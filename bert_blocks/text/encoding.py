@@ -41,8 +41,12 @@ class Encoding:
         return len(self.token_ids)
 
     def __getitem__(self, index: slice | np.ndarray) -> "Encoding":
-        others = self.segment_ids, self.offsets, self.word_ids, self.padding_mask, self.position_ids
-        return Encoding(self.token_ids[index], *(x if x is None else x[index] for x in others))
+        def part(x: np.ndarray | None) -> np.ndarray | None:
+            return None if x is None else x[index]
+
+        places = part(self.segment_ids), part(self.offsets), part(self.word_ids)
+        given = part(self.padding_mask), part(self.position_ids)
+        return Encoding(self.token_ids[index], *places, *given)
 
 
 class Template(NamedTuple):

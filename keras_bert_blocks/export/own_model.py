@@ -101,7 +101,7 @@ class OwnModel:
         self.options = {"long_text": tokenizer.keep if tokenizer else "head"}
         self.options["outputs"] = probe.output_names
         if layer:
-            probe._check_strings_are_unchanged()
+            probe._check_strings_are_unchanged(length)
             # Keras sorts a dict of inputs by name, so only the model knows which is the first text.
             if not probe._tokenizes_as(layer, self.max_length):
                 self._inputs = probe._inputs = inputs.with_texts_swapped()
@@ -130,12 +130,12 @@ class OwnModel:
         is_declared = isinstance(self.model, keras.Sequential) and batch is None
         return length if length and (is_declared or self.error_at(length - 1 or 2)) else None
 
-    def _check_strings_are_unchanged(self) -> None:
+    def _check_strings_are_unchanged(self, length: int) -> None:
         """An export's tokenizer reads the raw text, so it would skip any cleaning in the model."""
         import tensorflow as tf
 
         def run(*texts: Tensor) -> dict[str, Tensor]:
-            ids = tf.ones((2, self.fixed_length or 2), "int32")
+            ids = tf.ones((2, length), "int32")
             with giving_tokens(dict.fromkeys(TOKEN_INPUTS, ids)):
                 return self._run(self._as_strings(list(texts)) | self.further_for(2))
 

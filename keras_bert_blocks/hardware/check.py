@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 class HardwareCheck:
     def __init__(self, devices: Devices) -> None:
         self._devices = devices
-        self._trials = Trials(devices.count if devices.on_all else 1)
+        self._trials = Trials(devices.how_many if devices.on_all else 1)
         self._outcome = functools.cache(self._trials.train)
 
     def run(self) -> Iterator[Finding]:
@@ -50,7 +50,7 @@ class HardwareCheck:
         if not (is_tensorflow and devices.kind == "TPU"):  # It reaches a TPU only as a whole.
             places["one device"] = Setup()
         if devices.on_all:
-            places[f"{devices.count} devices"] = Setup(devices.on_all)
+            places[f"{devices.how_many} devices"] = Setup(devices.on_all)
         for place, setup in places.items():
             setups = {"float32": setup, "bfloat16": setup._replace(dtype="mixed_bfloat16")}
             if is_tensorflow and devices.kind != "TPU":  # The others have no choice about XLA.
@@ -63,11 +63,11 @@ class HardwareCheck:
 
     def _sees_accelerator(self) -> _Verdict:
         devices = self._devices
-        found = f"{devices.count} x {devices.name}"
+        found = f"{devices.how_many} x {devices.name}"
         if devices.kind == "CPU" and (attached := attached_accelerator()):
             detail = f"{found}. The machine has a {attached}, which the backend does not see"
             return detail, remedies.for_unseen(attached)
-        if devices.count > 1 and not devices.on_all:
+        if devices.how_many > 1 and not devices.on_all:
             found += ", of which this backend trains on one. For all, use JAX or TensorFlow"
         return found, None
 

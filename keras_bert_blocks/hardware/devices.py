@@ -26,7 +26,7 @@ class Devices(NamedTuple):
     #: `"CPU"`, `"GPU"` or `"TPU"`.
     kind: str
     name: str
-    count: int
+    how_many: int
     #: Where a model has to be built to train on all of them, or `None` if it cannot.
     on_all: Scope | None
 

@@ -20,12 +20,12 @@ from keras_bert_blocks.layers.common import (
     width_of,
     with_picked_mask,
 )
+from keras_bert_blocks.layers.fused_attention import FusedScorer, can_fuse
 from keras_bert_blocks.layers.masks import Visibility
 from keras_bert_blocks.layers.rotary import rotate
 from keras_bert_blocks.layers.scoring import Scorer, join_heads
 from keras_bert_blocks.layers.variants.distances import RelativeScorer
 from keras_bert_blocks.layers.variants.folded import FoldedScorer
-from keras_bert_blocks.layers.variants.fused import FusedScorer, can_fuse
 from keras_bert_blocks.layers.variants.tiles import TiledScorer, is_short
 
 

@@ -17,6 +17,7 @@ from keras_bert_blocks.layers.common import (
     shaped_like,
     width_of,
 )
+from keras_bert_blocks.layers.fused_attention import attend_fused, can_fuse
 from keras_bert_blocks.layers.masks import all_of, real_keys
 from keras_bert_blocks.layers.scoring import (
     dot_products,
@@ -25,7 +26,6 @@ from keras_bert_blocks.layers.scoring import (
     mix_values,
     split_heads,
 )
-from keras_bert_blocks.layers.variants.fused import attend_fused, can_fuse
 
 
 @serializable

@@ -43,7 +43,7 @@ def with_keywords(
     if inputs is None or not given:
         return given if inputs is None else inputs, others
     inputs = checked_inputs(inputs, masks_zero=True)
-    if is_list_of_inputs(inputs) and len(inputs) > 1:
+    if isinstance(inputs, Sequence) and is_list_of_inputs(inputs) and len(inputs) > 1:
         if isinstance(inputs[0], keras.KerasTensor):  # Once in a dict, their order is not checked.
             raise ValueError(
                 f"Beside {next(iter(given))}=, pass the mask and the segments by name too: "

@@ -30,7 +30,7 @@ class RejectingModel(WholeTextModel):
     output, but results do not, since it is not a share of texts.
     """
 
-    explain = from_task(ClassifiesTexts.explain)  # type: ignore[assignment]
+    explain = from_task(ClassifiesTexts.explain)
     texts_to_label = from_task(ClassifiesTexts.texts_to_label)
 
     @property

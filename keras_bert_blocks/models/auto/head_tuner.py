@@ -60,7 +60,8 @@ class HeadTuner:
         else:
             new = [number for number in self.untaught if targets[:, number].any()]
         if new:
-            self.assign(*new_labels.fit_columns(tuple(self.weights()), vectors, targets, new, old))
+            kernel, bias = self.weights()
+            self.assign(*new_labels.fit_columns((kernel, bias), vectors, targets, new, old))
 
     def _centres(self) -> np.ndarray:
         """Where each class lies. A model without familiarity shows it only by its kernel."""

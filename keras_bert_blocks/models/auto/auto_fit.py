@@ -261,8 +261,8 @@ class AutoFit:
                 # Calibration has undone the weights of rare classes, and is not run again.
                 class_weight=None if self.boosts_rare_classes else self.arguments.class_weight,
             )
-            varies = self.varies and not self.tags  # Swapping would spread wrongly guessed slots.
-            source = dataclasses.replace(self.learner.data_source, varies=varies)
+            # A log brings its own slips, and swapping would spread wrongly guessed slots.
+            source = dataclasses.replace(self.learner.data_source, varies=False)
             logs.update(self.model.trainer.fit(source, arguments).history)
 
         has_learnt, outcome = SelfTraining(head, self.data, self.held_out, known).run(texts, train)

@@ -102,10 +102,10 @@ class SelfTraining:
         return np.bincount(classes, minlength=self._head.units)
 
     def _topped_up(self, guesses: np.ndarray) -> Columns:
-        """The real examples, repeated in the classes that have under half their due of guesses."""
+        """The real examples twice, or more in classes with under half their due of guesses."""
         due = len(guesses) / len(self._classes)
         own = self._sizes(guesses) / np.maximum(self._sizes(self._classes), 1)
-        repeats = 1 + np.maximum(due / 2 - own, 0).astype(int)
+        repeats = 2 + np.maximum(due / 2 - own, 0).astype(int)
         rows = np.repeat(np.arange(len(self._classes)), repeats[self._classes])
         return take_rows(self._data, rows)
 

@@ -15,6 +15,7 @@ _DATA_HELP = (
     "a CSV, TSV, xlsx, Parquet, JSON, JSON Lines, CoNLL, CoNLL-U, fastText or text file, or a "
     "project of Rasa, Dialogflow or Snips"
 )
+_TAKE_SEVERAL_FILES = ("train", "shrink")
 _QUANTIZATIONS = ["float32", "float16", "int8", "int4"]
 _EXAMPLE = """example:
   bert-blocks train minilm reviews.csv reviews.tflite --megabytes 3
@@ -109,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(
                 "--none-label", metavar="LABEL", help="the label of the texts to turn away"
             )
-        if name == "train":
+        if name in _TAKE_SEVERAL_FILES:
             sub.add_argument("data", nargs="+", help=f"{_DATA_HELP}; or several")
         elif reads and name != "predict":
             sub.add_argument("data", help=_DATA_HELP)
@@ -202,7 +203,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     # If an option follows the second data file, argparse takes that file for the output.
-    while arguments.command == "train" and rest and not rest[0].startswith("-"):
+    while arguments.command in _TAKE_SEVERAL_FILES and rest and not rest[0].startswith("-"):
         arguments.data, arguments.output = [*arguments.data, arguments.output], rest.pop(0)
     # argparse gives up on an optional positional argument that comes after an option.
     if arguments.command == "predict" and arguments.data == "-" and rest and rest[0][:2] != "--":

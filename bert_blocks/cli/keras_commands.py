@@ -163,17 +163,18 @@ def shrink(arguments: argparse.Namespace, results: TextIO) -> None:
         model = build(arguments, arguments.task)
     examples = _read_for_shrinking(arguments.data, model.task, arguments)
     held_out = arguments.validation and _read_for_shrinking(
-        arguments.validation, model.task, arguments
+        [arguments.validation], model.task, arguments
     )
     job = _plan_shrinking(arguments, model, examples, held_out)
     _finish_shrinking(job, arguments.checkpoint_dir, arguments, results)
 
 
-def _read_for_shrinking(path: str, task: str, arguments: argparse.Namespace) -> Any:
+def _read_for_shrinking(paths: list[str], task: str, arguments: argparse.Namespace) -> Any:
     """Reads what a model is shrunk on. An embedder needs no pairs, only texts."""
     if TASKS[task].output_kind != "vector":
-        return read(path, task, arguments)
-    return list(iter_inputs(path, task=task, **reading_options(arguments)))
+        return read(paths, task, arguments)
+    options = reading_options(arguments)
+    return [text for path in paths for text in iter_inputs(path, task=task, **options)]
 
 
 def _plan_shrinking(

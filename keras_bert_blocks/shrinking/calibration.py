@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bert_blocks import checks
 from bert_blocks.batches.rows import Nest
 from bert_blocks.tasks.shared import familiarity
 from bert_blocks.tasks.shared.task import softmax
@@ -40,13 +41,28 @@ def calibrate(
 
 
 def _centres(calibrator: Calibrator, theirs: HeadTuner, transfer: TransferSet) -> np.ndarray | None:
-    """The student's class centres. Where there are no labels, the teacher's answers stand in."""
+    """The student's class centres. For a class without examples, the teacher's answers serve."""
     ours = calibrator.head
-    if transfer.data.y is not None or not ours.has_classes:
-        return calibrator.centres(transfer.data)
-    texts = transfer.sample(_MOST_TEXTS)
-    classes = theirs.read(texts)[0].argmax(axis=1)
-    return calibrator.centres_of(ours.read(texts)[1], classes)
+    if not ours.has_classes:
+        return None
+    centres = None if transfer.data.y is None else calibrator.centres(transfer.data)
+    if centres is None or _lacking(centres, ours):
+        texts = transfer.sample(_MOST_TEXTS)
+        guessed = calibrator.centres_of(ours.read(texts)[1], theirs.read(texts)[0].argmax(axis=1))
+        centres = (
+            guessed if centres is None else np.where(centres.any(1)[:, None], centres, guessed)
+        )
+    if theirs.model.current_record().familiarity and (lacking := _lacking(centres, ours)):
+        checks.announce(
+            f"No text is of the label {lacking[0]!r}, so the small model has not learnt it. Shrink "
+            "on texts of every label."
+        )
+    return centres
+
+
+def _lacking(centres: np.ndarray, head: HeadTuner) -> list[str]:
+    absent = np.setdiff1d(np.flatnonzero(~centres.any(axis=1)), head.none_class)
+    return [head.model.text_task.labels[number] for number in absent]
 
 
 def _follow_teacher(

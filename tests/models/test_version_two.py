@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_bert_blocks import build_bert, read_examples
+from keras_bert_blocks import build_bert, read_examples, shrink
 from tests.helpers import LABELS, ROOT, assert_close, examples, tiny_model
 
 WEATHER = [
@@ -68,6 +68,17 @@ def test_a_new_label_is_learnt_from_its_examples_alone_and_the_old_are_kept(
     before, after = ([x.label for x in model.classify(data.inputs)] for model in (old, new))
     assert all(label in (earlier, "weather") for earlier, label in zip(before, after, strict=True))
     assert new.report(data)["accuracy"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Shrinking cost")
+def test_a_small_model_keeps_a_label_that_only_its_unlabelled_texts_have(first_version):
+    data, teacher, _ = first_version
+    rows = list(zip(data.inputs, data.targets, strict=True))
+    refunds = [text for text, label in rows if label == "refund"]
+    x, y = map(list, zip(*(row for row in rows if row[1] != "refund"), strict=True))
+    small = shrink(teacher, x, y, unlabelled=refunds, megabytes=0.8, steps=10, verbose=0)
+    assert np.mean([x.accepted and x.label == "refund" for x in small.classify(refunds)]) > 0.7
 
 
 @pytest.mark.slow

@@ -117,6 +117,10 @@ def score(model, data: str, folder: Path) -> dict:
         return score_assistant(model, train, dev)
     if data in NONE_LABELS:
         return floats(model.report(dev)) | {"threshold": model.threshold}
+    if data == "hint3":  # Its authors give each system's score at that system's best threshold.
+        report = model.report(dev, none_label=NONE_LABELS["hint3-none"])
+        best = max(row["accuracy"] for row in report["thresholds"])
+        return floats(report) | {"accuracy_at_best_threshold": best}
     if train.task == "intent_slots":
         return score_words(model, dev)
     if train.task != "classification":

@@ -26,9 +26,10 @@ PUBLISHED = {
     "sst2": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 }
 RUNS = ["banking:3", "banking:1.5", "banking-10:3", "snips:3", "conll:10", "sst2:10", "xquad:8"]
-FEW_EXAMPLES = ["snips-10", "snips-70", "assistant", "hint3-none"]
+FEW_EXAMPLES = ["snips-10", "snips-70", "assistant", "hint3", "hint3-none"]
 RUNS += [*(f"{name}:3" for name in FEW_EXAMPLES), "banking:bert-tiny"]
 SCORES = ("accuracy", "intent_accuracy", "slot_f1", "f1")
+SCORES += ("in_scope_accuracy", "accuracy_at_best_threshold", "rejected")
 UNSEEN_ARTICLES = 10  # Of XQuAD's 48. Neither their questions nor their passages are trained on.
 UNSEEN_QUESTIONS = 5  # Of the other articles, one question in this many is not trained on.
 

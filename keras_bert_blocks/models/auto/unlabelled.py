@@ -28,7 +28,9 @@ _MOST_TEXTS = 50_000  # Each is compared with every other.
 _NEIGHBOURS = 6
 #: So that neighbours are mostly of one class, each class must have this many times as many texts.
 _TEXTS_A_NEIGHBOUR = 4
-_LEAST_FAMILIARITY = 0.1
+#: Of a message's neighbours. It rises to twice the share of the log that is plainly unfamiliar,
+#: since for each stranger that shows, another has passed for a message in scope.
+_LEAST_FAMILIARITY, _PLAINLY_UNFAMILIAR = 0.1, 0.05
 #: Below this share of familiar messages, most of those are strangers that passed by chance.
 _LEAST_SHARE = 0.2
 _FEWEST_TEXTS = 20
@@ -95,7 +97,9 @@ class SelfTraining:
             self._model.set_weights(weights)
             self._model.adopt_record(record)
             return False, "The unlabelled texts made it worse on the examples, so that is undone."
-        self._restore_calibration([texts[n] for n in aside], logits[aside], vectors[aside])
+        unseen, counts = _standing_for_all(aside, is_in_scope)
+        before_training = logits[unseen], vectors[unseen]
+        self._restore_calibration([texts[n] for n in unseen], *before_training, counts)
         return True, f"Learnt from {fits.sum():,} of {count:,} unlabelled texts."
 
     def _sizes(self, classes: np.ndarray) -> np.ndarray:
@@ -145,7 +149,8 @@ class SelfTraining:
         is_sure = chances.max(axis=1, keepdims=True) >= _SURE
         classes = np.where(is_sure, chances, smooth[:, :-1]).argmax(axis=1)
         least = self._model.threshold or 0
-        is_familiar = (shares >= least) & (smooth[:, -1] >= max(least, _LEAST_FAMILIARITY))
+        wary = max(least, _LEAST_FAMILIARITY, 2 * np.mean(shares < _PLAINLY_UNFAMILIAR))
+        is_familiar = (shares >= least) & (smooth[:, -1] >= wary)
         return classes, is_familiar & (classes != self._head.none_class)
 
     def _as_examples(self, texts: list[Nest], classes: np.ndarray) -> Columns:
@@ -156,13 +161,14 @@ class SelfTraining:
         return self._model.data_source.columns(texts, targets, weights)
 
     def _restore_calibration(
-        self, texts: list[Nest], logits: np.ndarray, vectors: np.ndarray
+        self, texts: list[Nest], logits: np.ndarray, vectors: np.ndarray, counts: np.ndarray
     ) -> None:
         """Training on its own guesses makes a model surer of every text, and more at home with it.
 
         Args:
             texts: Messages that it was not trained on.
             logits, vectors: What it made of them before.
+            counts: How many of the log's messages each stands for.
         """
         head, known = self._head, self._known
         sample, targets = head.sample(self._data)
@@ -170,15 +176,25 @@ class SelfTraining:
         is_absent = ~centres.any(axis=1) | ~known.centres.any(axis=1)
         centres[is_absent] = known.centres[is_absent]
         new_logits, new_vectors = head.read(texts)
-        scale, (kernel, bias) = head_fitting.best_scale(new_logits, softmax(logits)), head.weights()
+        scale = head_fitting.best_scale(new_logits, softmax(logits), counts / counts.mean())
+        kernel, bias = head.weights()
         head.assign(kernel * scale, bias * scale)
         before = familiarity.distances_to(known.centres, vectors)
         after = familiarity.distances_to(centres, new_vectors)
-        distances = familiarity.carried_over(known, before, after)
+        distances = familiarity.carried_over(known, before.repeat(counts), after.repeat(counts))
         learnt = head.model.cluster.on_chief(
             lambda: dataclasses.replace(known, centres=centres, distances=distances)
         )
         head.model.adopt_record(dataclasses.replace(head.model.fit_record, familiarity=learnt))
+
+
+def _standing_for_all(aside: np.ndarray, is_in_scope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of some messages that were not trained on, and how many each stands for."""
+    strangers = np.flatnonzero(~is_in_scope)
+    samples = aside[is_in_scope[aside]], strangers[:: len(strangers) // _MOST_ASIDE + 1]
+    sizes = [len(sample) for sample in samples]
+    counts = np.array([is_in_scope.sum(), len(strangers)]) / np.maximum(sizes, 1)
+    return np.concatenate(samples), counts.round().astype(int).repeat(sizes)
 
 
 def _in_form_of(like: Nest) -> Callable[[Nest], Nest]:

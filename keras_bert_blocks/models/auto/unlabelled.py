@@ -28,9 +28,8 @@ _MOST_TEXTS = 50_000  # Each is compared with every other.
 _NEIGHBOURS = 6
 #: So that neighbours are mostly of one class, each class must have this many times as many texts.
 _TEXTS_A_NEIGHBOUR = 4
-#: Of a message's neighbours. It rises to twice the share of the log that is plainly unfamiliar,
-#: since for each stranger that shows, another has passed for a message in scope.
-_LEAST_FAMILIARITY, _PLAINLY_UNFAMILIAR = 0.1, 0.05
+#: Edges of the bands of familiarity that are searched for strangers. Below them, all count as such.
+_BANDS = np.linspace(0.1, 0.5, 5)
 #: Below this share of familiar messages, most of those are strangers that passed by chance.
 _LEAST_SHARE = 0.2
 _FEWEST_TEXTS = 20
@@ -149,7 +148,7 @@ class SelfTraining:
         is_sure = chances.max(axis=1, keepdims=True) >= _SURE
         classes = np.where(is_sure, chances, smooth[:, :-1]).argmax(axis=1)
         least = self._model.threshold or 0
-        wary = max(least, _LEAST_FAMILIARITY, 2 * np.mean(shares < _PLAINLY_UNFAMILIAR))
+        wary = max(least, _where_strangers_end(shares))
         is_familiar = (shares >= least) & (smooth[:, -1] >= wary)
         return classes, is_familiar & (classes != self._head.none_class)
 
@@ -186,6 +185,16 @@ class SelfTraining:
             lambda: dataclasses.replace(known, centres=centres, distances=distances)
         )
         head.model.adopt_record(dataclasses.replace(head.model.fit_record, familiarity=learnt))
+
+
+def _where_strangers_end(familiarities: np.ndarray) -> float:
+    """The lowest band in which most messages are in scope.
+
+    Those spread evenly from 0 to 1, so the upper half shows how many a band would have by itself.
+    """
+    in_scope_a_band = (familiarities >= _BANDS[-1]).sum() * np.diff(_BANDS) / (1 - _BANDS[-1])
+    is_clear = np.histogram(familiarities, _BANDS)[0] <= 2 * in_scope_a_band
+    return float(_BANDS[np.argmax([*is_clear, True])])
 
 
 def _standing_for_all(aside: np.ndarray, is_in_scope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

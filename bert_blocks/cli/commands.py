@@ -61,10 +61,10 @@ def _with_keras() -> ModuleType:
     On some CPUs it also prints notices whatever the log level, so standard error is silenced.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    installed = list(filter(importlib.util.find_spec, ("tensorflow", "jax", "torch")))
-    if installed and "tensorflow" not in installed:  # Keras would try TensorFlow all the same.
-        os.environ.setdefault("KERAS_BACKEND", installed[0])
     try:
+        installed = list(filter(importlib.util.find_spec, ("tensorflow", "jax", "torch")))
+        if installed and "tensorflow" not in installed:  # Keras would try TensorFlow all the same.
+            os.environ.setdefault("KERAS_BACKEND", installed[0])
         with quiet():
             from bert_blocks.cli import keras_commands
     except ModuleNotFoundError as error:

@@ -75,7 +75,8 @@ def test_wrongly_typed_json(tmp_path, originals, monkeypatch, task, name):
     def stop(*arguments, **options):
         raise AcceptedError
 
-    monkeypatch.setattr(builder, "BertEncoder", stop)  # Building hundreds of models is too slow.
+    # Building hundreds of models is too slow.
+    monkeypatch.setattr(builder.BertEncoder, "__init__", stop)
     path = shutil.copytree(originals / task, tmp_path / "model") / name
     for content in list(mutations(json.loads(path.read_text()))):
         path.write_text(json.dumps(content))

@@ -21,12 +21,16 @@ from tests.helpers import (
     examples,
     like_preset,
     tiny_model,
+    tiny_tokenizer,
     to_numpy,
     write_corpus,
 )
 from tests.reference import run_torch, token_inputs, torch_model
 
-TEXTS = examples("pretraining", 6)[0]
+# Longest first, which is how a static batch lays out its rows.
+TEXTS = sorted(
+    examples("pretraining", 6)[0], key=lambda text: -len(tiny_tokenizer().tokenize(text))
+)
 HEADS = {
     "replaced_head/dense": "discriminator_predictions.dense",
     "replaced_head/prediction": "discriminator_predictions.dense_prediction",

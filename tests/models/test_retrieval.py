@@ -44,6 +44,7 @@ def test_a_static_share_of_a_batch_has_the_same_contest():
     rows = embedder().text_task.rows([*TRIPLES, ("a", "dull")], None, None, None, "fit")
     whole = GlobalBatch(rows, np.arange(4))
     shared = whole._replace(size=2, replica_count=2)
+    shared = shared._replace(grid=rows.roomy_grid(shared))
     batches = rows.collate(np.arange(4), whole), rows.collate(np.array([2, 3]), shared)
     full, share = (np.asarray(embedder()(batch.x)) for batch in batches)
     assert (full.shape, share.shape) == ((4, 5), (2, 8))

@@ -419,7 +419,8 @@ class AutoFit:
 
 def _brings_only_new_labels(head: HeadTuner, classes: np.ndarray) -> bool:
     """Whether a trained model is given examples of its new labels, but of few of the old ones."""
-    if not (head.has_classes and np.isin(head.untaught, classes).any()):
+    new = np.setdiff1d(head.untaught, head.none_class)
+    if not (head.has_classes and np.isin(new, classes).any()):
         return False
     old = np.setdiff1d(np.arange(head.units), [*head.untaught, head.none_class])
     return bool(np.isin(old, classes).mean() < ENOUGH_COVERAGE)

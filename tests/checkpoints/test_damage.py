@@ -72,11 +72,11 @@ class AcceptedError(Exception):
     ],
 )
 def test_wrongly_typed_json(tmp_path, originals, monkeypatch, task, name):
-    def stop(*arguments, **options):
-        raise AcceptedError
+    class Stop:
+        def __init__(self, *arguments, **options):
+            raise AcceptedError
 
-    # Building hundreds of models is too slow.
-    monkeypatch.setattr(builder.BertEncoder, "__init__", stop)
+    monkeypatch.setattr(builder, "BertEncoder", Stop)  # Building hundreds of models is too slow.
     path = shutil.copytree(originals / task, tmp_path / "model") / name
     for content in list(mutations(json.loads(path.read_text()))):
         path.write_text(json.dumps(content))

@@ -6,6 +6,7 @@ The model has minilm's tokenizer and tiny layers, since only the batches are mea
 """
 
 import argparse
+import collections
 import warnings
 from pathlib import Path
 
@@ -21,19 +22,24 @@ TINY = {"num_layers": 1, "hidden_dim": 8, "num_heads": 1, "intermediate_dim": 8}
 
 def measure(model, run):
     """Looks at each step's tensors on their way to the compiled program."""
-    runner, shapes, counts = model.trainer.runner, set(), np.zeros(2)
-    to_device = runner.to_device
+    runner, to_device = model.trainer.runner, model.trainer.runner.to_device
+    shapes, counts = collections.defaultdict(set), collections.defaultdict(lambda: np.zeros(2))
 
     def recording(batches):
-        shapes.add(tuple(np.shape(array) for array in keras.tree.flatten(batches)))
+        # A fit that starts a new head first predicts on some of its examples.
+        kind = "predicting" if batches[0].y is None else "training"
+        shapes[kind].add(tuple(np.shape(array) for array in keras.tree.flatten(batches)))
         for batch in batches:
-            counts[:] += batch.x["padding_mask"].sum(), batch.x["padding_mask"].size
+            counts[kind] += batch.x["padding_mask"].sum(), batch.x["padding_mask"].size
         return to_device(batches)
 
     runner.to_device = recording
     run()
     del runner.to_device
-    return f"{counts[0] / counts[1]:.0%} real, in {len(shapes)} shapes"
+    return "; ".join(
+        f"{kind} {real / size:.0%} real, in {len(shapes[kind])} shapes"
+        for kind, (real, size) in counts.items()
+    )
 
 
 def report(name, data, strategy, size):

@@ -23,7 +23,11 @@ os.environ.setdefault(
 if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's idle threads would spin on the other's core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
+# JAX compiles every op for each new shape, and TensorFlow has already tried the rest of the cases.
+_EXAMPLES = 15 if os.environ.get("KERAS_BACKEND") == "jax" else 50
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=_EXAMPLES
+)
 hypothesis.settings.load_profile("seeded")
 
 #: These trace hundreds of tiny models, and Grappler would take a third of their time. It still
@@ -43,6 +47,7 @@ def pytest_sessionstart(session):
 
 def pytest_collection_finish():
     gc.freeze()  # Or each collection would walk through all of TensorFlow's modules.
+    gc.set_threshold(10_000)  # Tracing makes millions of objects that live as long as their model.
 
 
 def pytest_runtest_setup(item):

@@ -50,7 +50,6 @@ def test_token_ids_on_xquad(preset, data_dir):
     [
         ("sst2", "accuracy", 790 / 872, 1e-9),
         ("stsb", "spearman", 0.8672, 0.002),
-        ("xquad", "f1", 0.833, 0.005),
     ],
 )
 def test_published_scores(data_dir, name, figure, value, within):
@@ -71,6 +70,22 @@ def test_conll_tags_are_transformers(data_dir):
         firsts = [inputs.word_to_tokens(number).start for number in range(len(words))]
         expected.append([theirs.config.id2label[best[first]] for first in firsts])
     assert build_bert(name, task="auto").tag_words(sentences) == expected
+
+
+def test_xquad_answers_are_transformers(data_dir):
+    """The score on 300 questions takes minutes, and is left to benchmarks/accuracy.py."""
+    name, pairs = PUBLISHED["xquad"][0], read_examples(data_dir / "xquad/en.json").inputs[:300:30]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    theirs, expected = transformers.AutoModelForQuestionAnswering.from_pretrained(name), []
+    for question, context in pairs:
+        inputs = tokenizer(question, context, return_tensors="np")
+        outputs = run_torch(theirs, {key: inputs[key] for key in ("input_ids", "attention_mask")})
+        first, last = (int(x.argmax()) for x in (outputs.start_logits, outputs.end_logits))
+        expected.append(
+            context[inputs.token_to_chars(first).start : inputs.token_to_chars(last).end]
+        )
+    model = build_bert(name, task="auto", max_length=512)
+    assert [model.answer(*pair).text for pair in pairs] == expected
 
 
 def test_bert_tiny_learns_sst2(data_dir):

@@ -23,8 +23,6 @@ os.environ.setdefault(
 if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's idle threads would spin on the other's core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-# JAX compiles every op for each new shape, and TensorFlow has already tried the rest of the cases.
-_EXAMPLES = 15 if os.environ.get("KERAS_BACKEND") == "jax" else 50
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=_EXAMPLES
 )

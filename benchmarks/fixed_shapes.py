@@ -2,11 +2,11 @@
 
     python benchmarks/fixed_shapes.py DATA [--replicas N] [--batch-size N]
 
-The model has minilm's tokenizer and tiny layers, since only the batches are measured.
+The model has minilm's tokenizer and tiny layers, since only the batches are measured. It pools the
+first token: a new head on the mean starts with a prediction, which has shapes of its own.
 """
 
 import argparse
-import collections
 import warnings
 from pathlib import Path
 
@@ -22,24 +22,19 @@ TINY = {"num_layers": 1, "hidden_dim": 8, "num_heads": 1, "intermediate_dim": 8}
 
 def measure(model, run):
     """Looks at each step's tensors on their way to the compiled program."""
-    runner, to_device = model.trainer.runner, model.trainer.runner.to_device
-    shapes, counts = collections.defaultdict(set), collections.defaultdict(lambda: np.zeros(2))
+    runner, shapes, counts = model.trainer.runner, set(), np.zeros(2)
+    to_device = runner.to_device
 
     def recording(batches):
-        # A fit that starts a new head first predicts on some of its examples.
-        kind = "predicting" if batches[0].y is None else "training"
-        shapes[kind].add(tuple(np.shape(array) for array in keras.tree.flatten(batches)))
+        shapes.add(tuple(np.shape(array) for array in keras.tree.flatten(batches)))
         for batch in batches:
-            counts[kind] += batch.x["padding_mask"].sum(), batch.x["padding_mask"].size
+            counts[:] += batch.x["padding_mask"].sum(), batch.x["padding_mask"].size
         return to_device(batches)
 
     runner.to_device = recording
     run()
     del runner.to_device
-    return "; ".join(
-        f"{kind} {real / size:.0%} real, in {len(shapes[kind])} shapes"
-        for kind, (real, size) in counts.items()
-    )
+    return f"{counts[0] / counts[1]:.0%} real, in {len(shapes)} shapes"
 
 
 def report(name, data, strategy, size):
@@ -57,7 +52,7 @@ def report(name, data, strategy, size):
         keras.utils.set_random_seed(0)
         with strategy.scope():
             settings = {"labels": data.labels, "tokenizer": "minilm", "pretrained": False, **TINY}
-            model = build_bert("minilm", task="classification", **settings)
+            model = build_bert("minilm", task="classification", pooling="cls", **settings)
             model.compile(jit_compile=True)
         print(f"{name}, {job}: {measure(model, run)}", flush=True)
 

@@ -23,9 +23,7 @@ os.environ.setdefault(
 if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's idle threads would spin on the other's core.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=_EXAMPLES
-)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50)
 hypothesis.settings.load_profile("seeded")
 
 #: These trace hundreds of tiny models, and Grappler would take a third of their time. It still

@@ -49,9 +49,10 @@ def _centres(calibrator: Calibrator, theirs: HeadTuner, transfer: TransferSet) -
     if centres is None or _lacking(centres, ours):
         texts = transfer.sample(_MOST_TEXTS)
         guessed = calibrator.centres_of(ours.read(texts)[1], theirs.read(texts)[0].argmax(axis=1))
-        centres = (
-            guessed if centres is None else np.where(centres.any(1)[:, None], centres, guessed)
-        )
+        if centres is None:
+            centres = guessed
+        else:
+            centres = np.where(centres.any(axis=1, keepdims=True), centres, guessed)
     if theirs.model.current_record().familiarity and (lacking := _lacking(centres, ours)):
         checks.announce(
             f"No text is of the label {lacking[0]!r}, so the small model has not learnt it. Shrink "

@@ -5,6 +5,8 @@ import types
 import numpy as np
 import pytest
 
+from bert_blocks.comparing import compare
+from bert_blocks.files.examples import Examples
 from bert_blocks.tasks.classification import ClassificationTask
 from bert_blocks.tasks.shared.familiarity import SHARES, Familiarity
 from bert_blocks.tasks.shared.fit_record import FitRecord
@@ -45,6 +47,15 @@ def test_the_none_label_is_never_an_answer():
     assert [result.label for result in results] == list("aabaab")
     assert [result.accepted for result in results] == [True, True, False, True, False, True]
     assert results[0].scores == pytest.approx({"a": 0.8808, "b": 0.1192}, abs=1e-4)
+
+
+def test_compare_counts_a_right_guess_that_is_turned_away_as_wrong():
+    old, new = (task_with(["a", "b", "other"], none_label="other") for _ in range(2))
+    new.model.threshold = 0.5
+    found = compare(old, new, Examples(TEXTS, TARGETS, None, "classification"), "other")
+    assert [(row["text"], row["new"]) for row in found["broken"]] == [("d", "(turned away)")]
+    assert [(row["text"], row["old"]) for row in found["fixed"]] == [("f", "b")]
+    assert found["old_score"] == found["new_score"] == 3 / 6
 
 
 @pytest.mark.parametrize("is_the_models", [True, False])

@@ -88,6 +88,7 @@ def test_predict_gives_each_tasks_results(run, tmp_path, task):
     assert record.items() <= result.items()
 
 
+@pytest.mark.slow
 def test_training_on_some_of_a_models_labels_keeps_its_head(run, tmp_path):
     tiny_model(num_layers=1, labels=["a", "b", "c"]).save(tmp_path / "m.keras")
     write_csv(tmp_path / "data.csv", [("text", "label"), ("good", "a"), ("bad", "c")])
@@ -136,6 +137,7 @@ def test_text_in_a_csv_cannot_be_a_formula(run, tmp_path):
     assert {row["label"] for row in rows} <= {"'=bad()", "'-worse"}
 
 
+@pytest.mark.slow
 def test_predict_writes_before_it_has_read_everything(run, tmp_path, monkeypatch):
     tiny_model(num_layers=1).save(tmp_path / "m.keras")
     monkeypatch.setattr(cli, "_TEXTS_PER_CHUNK", 2)

@@ -77,6 +77,7 @@ def test_the_sign_test_is_scipys(fixed, broken):
 @pytest.mark.parametrize(
     "task", ["intent_slots", "multi_label", "regression", "question_answering"]
 )
+@pytest.mark.slow
 def test_a_model_is_right_where_its_report_says_so(task, tmp_path, capsys):
     (x, y), model = examples(task, 12), tiny_model(task, num_layers=1)
     model.save(path := str(tmp_path / "model.keras"))

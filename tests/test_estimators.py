@@ -40,6 +40,7 @@ def test_a_grid_search_finds_the_length_that_reaches_the_verdict(source):
 
 
 @pytest.mark.parametrize("classes", [[10, 1], [True, False], [2.0, 0.0]])
+@pytest.mark.slow
 def test_classes_keep_their_type(source, classes):
     x, y = examples("classification", 48)
     y = pandas.Series([classes[label == "positive"] for label in y], index=range(50, 98))
@@ -47,6 +48,7 @@ def test_classes_keep_their_type(source, classes):
     assert (found.dtype, found.tolist()) == (y.dtype, y.tolist())
 
 
+@pytest.mark.slow
 def test_a_regressor_scores_as_the_keras_model_does(source):
     x, y = examples("regression", 16)
     folds = [(np.arange(8), np.arange(8, 16))]

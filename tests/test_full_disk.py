@@ -44,6 +44,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_the_error_names_the_path_and_the_cause(model, tmp_path, name):
     with pytest.raises(OSError, match=CAUSE) as raised, little_room():
         WRITERS[name](model, tmp_path / name)
@@ -52,6 +53,7 @@ def test_the_error_names_the_path_and_the_cause(model, tmp_path, name):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_the_command_prints_one_line_and_keeps_the_old_model(model, tmp_path, capsys):
     folder, data = tmp_path / "model", tmp_path / "data.csv"
     model.save_pretrained(folder)

@@ -105,6 +105,7 @@ def outputs_of(model, ids=IDS):
         ("AlbertForPreTraining", "model.ckpt-best", {"embedding_size": 4, "num_hidden_groups": 2}),
     ],
 )
+@pytest.mark.slow
 def test_both_pretraining_heads_are_kept(class_name, prefix, settings, tmp_path, recwarn):
     reference = tiny(class_name, **settings)
     (write(tmp_path, reference, prefix) / "vocab.txt").write_text("\n".join(VOCABULARY))

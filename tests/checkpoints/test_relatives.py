@@ -55,6 +55,7 @@ def test_in_and_out(tmp_path, case):
 
 
 @pytest.mark.parametrize(("family", "task", "auto"), [CASES[1], CASES[3]])
+@pytest.mark.slow
 def test_the_loss_is_transformers(tmp_path, family, task, auto):
     reference = relative(family, auto)
     reference.save_pretrained(tmp_path)

@@ -11,8 +11,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from keras_bert_blocks import TransformerBlock
 from tests.export.test_own_models import sequential
-from tests.export.tflite.common import parsed, quick_only, random_inputs, wide_model
+from tests.export.tflite.common import parsed, random_inputs, wide_model
 from tests.helpers import assert_close, run_python
+from tests.sweeps import sweep
 
 FAMILIES = {
     "bert": {},
@@ -30,7 +31,7 @@ def assert_runs_alike(model, path, pick):
         assert_close(session.run(None, feed), model(pick(inputs)), 1e-4)
 
 
-@pytest.mark.parametrize("family", quick_only(FAMILIES, "bert"))
+@pytest.mark.parametrize("family", sweep(FAMILIES, quick=["bert"]))
 def test_a_classifier_matches_keras(family, tmp_path):
     model = wide_model("classification", num_layers=2, family=family, **FAMILIES[family])
     assert_runs_alike(model, tmp_path / "m.onnx", dict)

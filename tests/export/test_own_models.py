@@ -113,6 +113,7 @@ def test_both_exports_answer_as_the_model_does(make, tmp_path):
     assert_close(lite.predict([]), keras.tree.map_structure(lambda x: x[:0], expected))
 
 
+@pytest.mark.slow
 def test_a_bare_encoder_keeps_its_mask_and_segments(tmp_path):
     model, tokens = encoder(), TOKENIZER(PAIRS)
     export_tflite(model, tmp_path / "m.tflite", tokenizer=TOKENIZER)

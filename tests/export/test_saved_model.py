@@ -130,6 +130,7 @@ def test_the_relatives_forward_passes(tmp_path):
         export_saved_model(tiny_model("pretraining", **XLNET), tmp_path / "xlnet")
 
 
+@pytest.mark.slow
 def test_without_raw_text_and_a_failed_export_keeps_the_old_one(tmp_path):
     model = tiny_model("regression", num_layers=1)
     tokens = model.tokenizer(TEXTS)
@@ -145,6 +146,7 @@ def test_without_raw_text_and_a_failed_export_keeps_the_old_one(tmp_path):
         export_saved_model(model, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_differs_in_the_graph_is_caught(tmp_path, monkeypatch):
     cased = tiny_model().tokenizer
     cased.backend.normalizer.lowercase = False

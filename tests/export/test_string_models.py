@@ -106,6 +106,7 @@ def siamese():
 
 
 @pytest.mark.parametrize("make", [cleaned, siamese])
+@pytest.mark.slow
 def test_strings_that_do_not_go_straight_into_one_tokenizer_are_refused(make, tmp_path):
     with pytest.raises(ValueError, match="straight into one call"):
         export_saved_model(make(), tmp_path / "m")

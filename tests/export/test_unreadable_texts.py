@@ -7,8 +7,9 @@ import tensorflow as tf
 from bert_blocks.tasks.shared.familiarity import SHARES, Familiarity, readable_tokens, unit_length
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from keras_bert_blocks import export_saved_model, export_tflite, load_tflite
-from tests.export.tflite.common import SHORT, put_on_grid, quick_only, wide_model
+from tests.export.tflite.common import SHORT, put_on_grid, wide_model
 from tests.helpers import assert_close
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot read", "ignore:The int. file")
 TEXTS = ["", "???", "สวัสดี", SHORT, "??? a film"]
@@ -31,7 +32,7 @@ def model():
 FILES = [("text", "int4"), ("ids", "int8")]  # The static file below is in float32.
 
 
-@pytest.mark.parametrize("kind", quick_only(FILES, ("text", "int4")), ids="-".join)
+@pytest.mark.parametrize("kind", sweep(FILES, quick=[("text", "int4")]), ids="-".join)
 def test_in_tflite_files(model, tmp_path, kind):
     export_tflite(model, tmp_path / "m.tflite", inputs=kind[0], quantization=kind[1])
     found = [x.familiarity for x in load_tflite(tmp_path / "m.tflite").classify(TEXTS)]

@@ -219,6 +219,7 @@ STEPS = {
 
 
 @pytest.mark.parametrize("step", STEPS)
+@pytest.mark.slow
 def test_each_step(step):
     assert Bare(spelling_tokenizer(**STEPS[step])).differences(AWKWARD + random_texts(150)) == []
 
@@ -268,6 +269,7 @@ def test_what_cannot_be_expressed_is_named(steps, named):
 
 @settings(derandomize=True, max_examples=12, deadline=None, database=None)
 @given(st.dictionaries(st.text("ab中", min_size=1, max_size=4), st.integers(0, 70_000)))
+@pytest.mark.slow
 def test_a_trie_finds_the_longest_entry(entries):
     trie = tables.Trie({tuple(map(ord, key)): value for key, value in entries.items()})
     text = "aab中中abbba中aaaaxb中b"

@@ -81,6 +81,7 @@ def test_sequence_length(length, rows):
 
 
 @pytest.mark.parametrize("preset", ["bert-tiny", "roberta-base"])
+@pytest.mark.slow
 def test_tf_data(layer_for, preset):
     layer = layer_for(preset)
     texts = tf.data.Dataset.from_tensor_slices(TEXTS)
@@ -91,6 +92,7 @@ def test_tf_data(layer_for, preset):
         assert_same(found, {name: rows[0] for name, rows in layer.tokenizer(pair).items()})
 
 
+@pytest.mark.slow
 def test_functional_model_trains_and_survives_saving(tmp_path):
     tokenizer = letters(max_length=5, keep="tail")
     text = keras.Input(shape=(), dtype="string")

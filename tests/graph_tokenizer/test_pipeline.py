@@ -84,6 +84,7 @@ FRAGMENTS = st.characters(codec="utf-8") | st.sampled_from(
 
 @settings(derandomize=True, max_examples=20, deadline=None, database=None)
 @given(st.lists(st.lists(FRAGMENTS, max_size=20).map("".join), min_size=8, max_size=8))
+@pytest.mark.slow
 def test_any_text(layer_for, texts):
     for preset in FAMILIES:
         assert differences(layer_for(preset), texts) == []

@@ -76,6 +76,7 @@ def test_every_task_trains(task, short):
     assert not np.allclose(model.encoder.get_weights()[0], before)
 
 
+@pytest.mark.slow
 def test_a_distiller_trains(short):
     teacher = tiny_model()
     distiller = Distiller(teacher, make_student(teacher))
@@ -144,6 +145,7 @@ assert 0 <= model.classify("a good film").familiarity <= 1
     run_python("-c", script, KERAS_BACKEND=backend)
 
 
+@pytest.mark.slow
 def test_validation_data_sets_the_temperature(short):
     texts, labels = distinct(200)
     labels[100::3] = ["negative"] * len(labels[100::3])  # So that certainty would be wrong.
@@ -217,6 +219,7 @@ def test_token_dropout_keeps_the_ends_and_changes_with_each_pass():
     assert not np.array_equal(ids[0], ids[2])
 
 
+@pytest.mark.slow
 def test_bad_input(short):
     model, (texts, labels) = small(labels=["negative", "positive", "mixed"]), distinct(12)
     for arguments, message in [
@@ -235,6 +238,7 @@ def test_bad_input(short):
     assert model.classify("a").familiarity is not None
 
 
+@pytest.mark.slow
 def test_a_fit_of_so_many_epochs_warns():
     model, (texts, labels) = small(), distinct(32)
     order = np.argsort(labels)

@@ -45,6 +45,7 @@ def familiarities(model, texts):
     return np.array([result.familiarity for result in model.classify(texts)])
 
 
+@pytest.mark.slow
 def test_text_with_nothing_readable_that_the_data_had_is_never_familiar():
     model = untrained(["yes", "no", "puzzled"])
     # The classes lie so close to empty and unknown text that the distance would let them pass.
@@ -58,6 +59,7 @@ def test_text_with_nothing_readable_that_the_data_had_is_never_familiar():
     assert (familiarities(model, ["film", "!", "? a"]) > 0).all()
 
 
+@pytest.mark.slow
 def test_more_examples_of_some_classes_keep_the_others_familiar():
     model = build_bert(bot(), task="auto")
     model.compile(learning_rate=1e-4)  # With no pretraining, a faster one would forget the rest.
@@ -86,6 +88,7 @@ def test_a_second_fit_holds_out_only_examples_that_were_never_trained_on(tmp_pat
     assert second <= first | set(range(4000, 4100))
 
 
+@pytest.mark.slow
 def test_fitting_again_on_the_same_examples_makes_it_no_surer_and_no_stricter():
     model, (texts, _) = build_bert(bot(), task="auto"), topics(WORDS, PAIRS_OF_LETTERS[11::30])
     model.compile(learning_rate=1e-4)
@@ -162,6 +165,7 @@ def test_a_model_that_cannot_tell_what_it_has_seen_says_so_and_grows_no_stricter
     assert (after >= before).all()
 
 
+@pytest.mark.slow
 def test_balanced_weights_for_a_number_of_epochs():
     x, y = examples("classification", 8)[0], ["negative"] * 6 + ["positive"] * 2
     model = tiny_model(num_layers=1, dropout=0)
@@ -172,6 +176,7 @@ def test_balanced_weights_for_a_number_of_epochs():
         tiny_model("regression").fit(x, range(8), class_weight="balanced")
 
 
+@pytest.mark.slow
 def test_a_change_to_any_one_weight_drops_familiarity():
     model, values = build_bert(bot(), task="auto"), bot().get_weights()
     record = model.fit_record
@@ -222,6 +227,7 @@ def test_checkpoints_taken_in_an_automatic_fit_are_calibrated_and_leave_it_alone
     assert familiarities(saved, held_out[0]).mean() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_fit_that_fails_before_its_first_step_spends_no_examples():
     model, data = untrained(), topics(WORDS, PAIRS_OF_LETTERS[:2])
     with pytest.raises(ValueError, match="validation data"):
@@ -232,6 +238,7 @@ def test_a_fit_that_fails_before_its_first_step_spends_no_examples():
     assert len(model.fit_record.trained) == 8
 
 
+@pytest.mark.slow
 def test_the_commonest_class_of_balanced_data_is_its_true_share():
     texts = ["a", "b", "c", "d", "e", "f"]
     model = tiny_model(num_layers=1, pooling="mean")

@@ -76,6 +76,7 @@ def mean_model(cls, encoder):
     return cls(inputs, keras.layers.Dense(1, name="score")(mean))
 
 
+@pytest.mark.slow
 def test_an_ignored_pooler_gives_no_warning_and_training_keeps_the_mask(recwarn):
     encoder = tiny_model("encoder", num_layers=1, dropout=0).encoder
     model, before = mean_model(keras.Model, encoder), encoder.pooler.get_weights()

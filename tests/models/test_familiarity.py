@@ -39,6 +39,7 @@ def test_mean_pooling_ignores_padding_and_packing(shape):
     assert_close(model(model.tokenizer(TEXTS)), expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_the_presets_pool_the_mean_and_a_head_goes_only_with_its_pooling():
     settings = {"task": "classification", "labels": 2, "pretrained": False, "vocabulary_size": 9}
     settings |= {"num_layers": 1, "hidden_dim": 24, "intermediate_dim": 8}
@@ -49,6 +50,7 @@ def test_the_presets_pool_the_mean_and_a_head_goes_only_with_its_pooling():
     assert other.classify("a film").familiarity is None
 
 
+@pytest.mark.slow
 def test_strange_texts_are_unfamiliar():
     assert tiny_model().classify("a film").familiarity is None
     model = trained(count=96)  # From random weights, 32 examples do not always teach the task.
@@ -79,6 +81,7 @@ def test_files_of_format_2_still_open():
 
 
 @pytest.mark.parametrize("change", ["fit", "train_on_batch"])
+@pytest.mark.slow
 def test_more_training_drops_it_and_says_so(change):
     model = build_bert(trained(), task="auto")
 

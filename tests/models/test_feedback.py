@@ -41,6 +41,7 @@ def test_words_are_in_order_and_cover_every_letter(text):
     assert [*filter(str.isalnum, covered)] == [*filter(str.isalnum, text)]
 
 
+@pytest.mark.slow
 def test_a_words_weight_is_the_fall_in_log_odds_in_keras_and_in_a_file(model, tmp_path):
     logits = model.predict(["a  good film", "good film", "a film", "a good"], verbose=0)
     log_odds = logits[:, 1] - np.logaddexp(logits[:, 0], logits[:, 2])

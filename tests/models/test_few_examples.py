@@ -47,6 +47,7 @@ def test_slips_add_no_windows_no_width_and_no_warning(recwarn):
     assert not recwarn.list
 
 
+@pytest.mark.slow
 def test_the_table_stays_costs_the_optimizer_nothing_and_can_be_trained_later(tmp_path, recwarn):
     model, data = tiny_model("regression", num_layers=1), examples("regression", 16)
     model.fit_record.from_scratch, before = False, table(model).numpy()

@@ -60,6 +60,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form_of_input_gives_the_same_results(model, form):
     tokens = model.tokenizer(TEXTS)
     x, y = FORMS[form](tokens)
@@ -140,6 +141,7 @@ def test_numeric_label_names_are_names():
     assert model.report(["a", "b"], [3, "3"])["confusion_matrix"].sum(axis=1).tolist() == [0, 0, 2]
 
 
+@pytest.mark.slow
 def test_weights_and_validation_split():
     model = tiny_model(dropout=0)
     model.compile(learning_rate=0.0)
@@ -158,6 +160,7 @@ def test_weights_and_validation_split():
     assert history["val_loss"] == pytest.approx([weighted[8:].mean()])
 
 
+@pytest.mark.slow
 def test_the_rate_warms_up_and_decays_over_the_real_steps_of_every_fit():
     model, rates = tiny_model(), []
     model.compile(learning_rate=0.018)

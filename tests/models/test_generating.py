@@ -44,6 +44,7 @@ def pair(tmp_path_factory):
         {"num_beams": 2, "length_penalty": 0.5, "early_stopping": "never", "min_new_tokens": 3},
     ],
 )
+@pytest.mark.slow
 def test_a_batch_gets_the_tokens_that_transformers_gives_each_prompt(pair, task, settings):
     model, reference = pair(task)
     expected = []
@@ -62,6 +63,7 @@ def test_a_batch_gets_the_tokens_that_transformers_gives_each_prompt(pair, task,
 
 
 @both_tasks
+@pytest.mark.slow
 def test_sampling_follows_its_seed_and_not_the_batch(pair, task):
     sample = functools.partial(
         pair(task)[0].generate, PROMPTS, 9, temperature=2.0, min_new_tokens=5
@@ -98,6 +100,7 @@ def test_seq2seq_learns_pairs_and_keeps_them_in_a_file(tmp_path):
     assert exported.generate(x[:3], num_beams=2) == model.generate(x[:3], num_beams=2)
 
 
+@pytest.mark.slow
 def test_max_length_and_long_text_are_about_the_source():
     model = tiny_model("seq2seq", max_length=6, long_text="tail")
     (target,) = model.text_task.rows(["ann"], ["a b c d e f g h"], None, None, "fit").targets
@@ -106,6 +109,7 @@ def test_max_length_and_long_text_are_about_the_source():
     assert len(model.generate("ann", 30)) > 20
 
 
+@pytest.mark.slow
 def test_a_language_model_learns_every_token_of_a_long_text_and_where_it_ends():
     model = tiny_model("causal_lm", dropout=0, num_layers=1, max_length=12)
     text = " ".join("abcdefghijklmnopqrstuvwxyz")
@@ -129,6 +133,7 @@ def test_recomputing_gives_the_same_gradients(task, shape):
     assert_close(*(model.get_weights() for model in models))
 
 
+@pytest.mark.slow
 def test_zero_shot_is_transformers_pipeline(tmp_path):
     labels = ["contradiction", "neutral", "entailment"]
     model = tiny_model(labels=labels, hidden_head=True, **SHAPES["seq2seq"])

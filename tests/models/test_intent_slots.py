@@ -26,6 +26,7 @@ def write_lines(path, *records):
     return path
 
 
+@pytest.mark.slow
 def test_the_text_methods_agree():
     model, text = trained(), "Bob lives in Rome?"
     parse = model.parse(text)
@@ -42,6 +43,7 @@ def test_the_text_methods_agree():
     assert model.parse("").entities == []
 
 
+@pytest.mark.slow
 def test_the_loss_is_a_mean_over_texts_plus_a_mean_over_words():
     model, labels = tiny_model(TASK), LABELS[TASK]
     x, y = examples(TASK)
@@ -135,6 +137,7 @@ def test_reading(tmp_path):
         read_examples(path, task=TASK)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     trained().save("base.keras")

@@ -46,6 +46,7 @@ def reloaded(model, folder):
 @pytest.mark.parametrize(
     "kind", ["functional", "keras", "sequential", "nested", "encoder", "inside an encoder"]
 )
+@pytest.mark.slow
 def test_copies_keep_the_head_tied(kind, tmp_path):
     model = tied_model(kind)
     clone = keras.models.clone_model(model)
@@ -77,6 +78,7 @@ def test_a_clone_of_a_task_model_takes_text(task):
 
 
 @on_tensorflow
+@pytest.mark.slow
 def test_a_tokenizer_layer_is_cloned_while_its_tokenizer_lives():
     layer = TokenizerLayer(tiny_tokenizer(max_length=7))
     config = layer.get_config()
@@ -185,6 +187,7 @@ def test_inputs_as_a_list(classifier):
 
 
 @on_tensorflow
+@pytest.mark.slow
 def test_a_hugging_face_dataset(classifier):
     datasets = pytest.importorskip("datasets")
     texts, labels = examples("classification")

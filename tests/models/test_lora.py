@@ -142,6 +142,7 @@ def own_model(encoder):
     return keras.Model(token_ids, keras.layers.Dense(3)(encoder(token_ids)["pooled_output"]))
 
 
+@pytest.mark.slow
 def test_keras_files_keep_the_adapters(model, tmp_path):
     ids = model.tokenizer(X)["token_ids"]
     for each in (model, model.encoder, own_model(model.encoder)):

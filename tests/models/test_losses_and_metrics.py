@@ -219,6 +219,7 @@ def test_every_metric(case, weights):
         assert keras.ops.convert_to_numpy(value) == pytest.approx(expected[plain], 1e-3), given
 
 
+@pytest.mark.slow
 def test_settings_that_say_what_a_metric_reads():
     labels, classes = Case("labels"), Case("three classes")
     found = labels.evaluate(
@@ -271,6 +272,7 @@ def test_keras_functions_and_losses_inside_a_wrapper():
     )
 
 
+@pytest.mark.slow
 def test_a_regressor_may_learn_zeros_and_ones_as_logits():
     case = Case("numbers")
     case.y = CASES["two classes"][2]
@@ -304,6 +306,7 @@ def test_filler_rows_saving_and_callbacks(tmp_path):
     assert found == pytest.approx([np.mean(expected[name]) for name in names], 1e-4)
 
 
+@pytest.mark.slow
 def test_a_tagger_and_the_users_own_functions():
     model, (words, tags) = tiny_model("token_classification"), examples("token_classification")
     sparse = model.evaluate(words, tags, verbose=0)

@@ -40,6 +40,7 @@ def assert_same_loss_and_gradients(source, reference, inputs, labels, sentence_l
 
 
 @pytest.mark.parametrize("family", ["bert", "albert"])
+@pytest.mark.slow
 def test_loss_and_gradients_match_transformers(tmp_path, family):
     reference = torch_model(family, "pretraining")
     reference.save_pretrained(tmp_path)
@@ -75,6 +76,7 @@ def test_transformers_loads_both_heads(tmp_path, family):
     assert_close(outputs["token_logits"][0], tokens[0].numpy(), 1e-4)
 
 
+@pytest.mark.slow
 def test_each_figure_is_logged_apart_and_is_what_it_says():
     model, inputs = tiny_model("pretraining", sentence_weight=0.25), token_inputs("bert")
     outputs = to_numpy(model(inputs))
@@ -100,6 +102,7 @@ def test_each_figure_is_logged_apart_and_is_what_it_says():
     )
 
 
+@pytest.mark.slow
 def test_the_span_loss_reads_only_the_boundaries():
     model = tiny_model("pretraining", span_boundary=True)
     ids, labels = np.array([[2, 7, 4, 4, 9, 4, 3]]), np.array([[-1, -1, 8, 10, -1, 12, -1]])

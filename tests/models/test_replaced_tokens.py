@@ -169,6 +169,7 @@ def test_packing_changes_nothing_in_other_families(overrides):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_saving_and_fine_tuning(tmp_path):
     model = electra(generator_size=0.5, replaced_weight=20)
     tokens = model.tokenizer(TEXTS)

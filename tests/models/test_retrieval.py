@@ -81,6 +81,7 @@ def test_a_files_pairs_bring_their_negatives_only_where_they_are_of_use(tmp_path
     np.testing.assert_array_equal(model.predict(read, verbose=0), model.predict(pairs, verbose=0))
 
 
+@pytest.mark.slow
 def test_training_puts_passages_above_their_negatives():
     model = tiny_model("embedding", num_layers=1, dropout=0)
     rows = [("good film", "bad plot", "good film !"), ("ann lives", "rome", "ann lives ?")]
@@ -146,6 +147,7 @@ def test_bad_input(use, cause):
         use(embedder())
 
 
+@pytest.mark.slow
 def test_the_command_trains_on_negatives_and_searches_a_corpus(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     embedder().save("base.keras")

@@ -196,6 +196,7 @@ def trained():
 TEXT, SPANS = "take 50mg पुणे", [(5, 7, "DOSE"), (7, 9, "UNIT"), (10, 14, "DOSE")]
 
 
+@pytest.mark.slow
 def test_a_model_learns_spans_inside_a_word_and_remembers_how(tmp_path):
     model = trained()
     assert spans_of(model.tag(TEXT)) == SPANS

@@ -123,6 +123,7 @@ def test_spans_words_and_tokens_are_the_same_targets():
         assert model.evaluate(x, y, verbose=0)[0] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_training_on_word_lists_teaches_the_parts_that_tag_reads():
     model = tiny_model("token_classification", num_layers=1, dropout=0)
     model.compile(learning_rate=0.0)
@@ -159,6 +160,7 @@ def test_every_window_trains_on_its_own_answer_positions():
     assert model.evaluate(windows, positions, verbose=0) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_embedders_two_losses():
     model = tiny_model("embedding", normalize=False, dropout=0)
     pairs = [("good", "great film"), ("bad plot", "dull"), ("ann", "bob lives")]
@@ -173,6 +175,7 @@ def test_the_embedders_two_losses():
     assert model.evaluate(pairs, verbose=0) < contrastive / 2
 
 
+@pytest.mark.slow
 def test_fill_mask():
     model = trained("masked_lm")
     first, second = model.fill_mask("[MASK] film <mask> good", top_k=3)
@@ -200,7 +203,7 @@ def test_fill_mask():
 )
 def test_bad_input(task, use, message):
     with pytest.raises(ValueError, match=message):
-        use(trained(task))
+        use(tiny_model(task))
 
 
 @pytest.mark.parametrize("task", ["classification", "multi_label"])

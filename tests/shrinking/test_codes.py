@@ -52,6 +52,7 @@ def table(model):
     return model.encoder.embeddings.token_embedding.embeddings
 
 
+@pytest.mark.slow
 def test_codes_compute_what_their_plain_table_does_in_every_copy(coded, tmp_path):
     tokens = coded.tokenizer(X)
     wanted = coded(tokens)

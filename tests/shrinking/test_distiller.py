@@ -62,6 +62,7 @@ def test_a_student_with_every_layer_is_its_teacher(shape):
     assert_close(make_student(teacher, [0, 1]).get_weights(), teacher.get_weights(), 0)
 
 
+@pytest.mark.slow
 def test_language_model_losses_are_distilberts():
     teacher, inputs = tiny_model("pretraining", initializer_range=0.5), token_inputs("bert")
     student = make_student(teacher)

@@ -102,6 +102,7 @@ def test_a_pruned_vocabulary_changes_nothing_for_the_words_it_keeps(task):
     assert [logs["soft_loss"], logs["hidden_loss"]] == pytest.approx([0, 0], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_terms_for_intents_slots_and_inner_states():
     teacher = tiny_model("intent_slots", num_layers=4, initializer_range=0.5)
     x, y = examples("intent_slots", 7)
@@ -135,6 +136,7 @@ def test_the_terms_for_intents_slots_and_inner_states():
     assert {name: logs[name] for name in terms} == pytest.approx(terms, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_tagger_learns_at_words_and_from_targets_where_its_teacher_is_wrong():
     teacher, (x, y) = tiny_model("token_classification"), examples("token_classification", 7)
     x = [[*words[:-1], "london"] for words in x]  # A word of several tokens.

@@ -146,6 +146,7 @@ def test_a_budget_that_is_already_met_changes_nothing():
     assert_close(copy.get_weights(), teacher.get_weights(), 0)
 
 
+@pytest.mark.slow
 def test_a_copy_takes_pairs_if_the_data_does_and_its_table_needs_no_export(monkeypatch, capsys):
     monkeypatch.setattr("keras_bert_blocks.export.tflite.exporting._LARGEST_GRAPH", 1000)
     teacher = tiny_model("regression")
@@ -179,6 +180,7 @@ def test_only_the_users_own_texts_are_announced_as_too_long():
         Shrinking(teacher, (["good " * 20], None, None, None), BUDGET, "int4")
 
 
+@pytest.mark.slow
 def test_spare_bytes_keep_the_scripts_that_the_data_lacks():
     teacher = wide_model()
     whole = FileSize(teacher, teacher.tokenizer, "int4")(teacher.config) / 1e6

@@ -130,6 +130,7 @@ def test_spare_rows_of_the_table_are_used_and_added_tokens_keep_their_ids():
 
 
 @pytest.mark.parametrize("preset", ["bert-tiny", "albert-base"])
+@pytest.mark.slow
 def test_saved_forms_keep_the_new_ids(preset, tmp_path):
     model, text = after_fit(preset), "no👎 😀Paris straƍe"
     assert ids(model.tokenizer, text) != ids(published(preset), text)

@@ -33,7 +33,10 @@ def shuffled_stream():
     }
 
 
-@pytest.mark.parametrize("settings", [{}, {"accumulation": 2, "form": shuffled_stream}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, pytest.param({"accumulation": 2, "form": shuffled_stream}, marks=pytest.mark.slow)],
+)
 def test_an_interrupted_run_resumes_exactly_with_dropout_on(tmp_path, settings):
     whole, history = fit(**settings)
     saving = {"checkpoint_dir": tmp_path, "checkpoint_every": 1, **settings}

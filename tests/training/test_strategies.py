@@ -21,11 +21,7 @@ def replica_cases():
     on_four = ("pretraining", "contrastive", "accumulation")
     for scenario in SCENARIOS:
         for replicas in (2, 4) if scenario in on_four else (2,):
-            quick = replicas == 2 and scenario in (
-                "token_classification",
-                "accumulation",
-                "own model",
-            )
+            quick = replicas == 2 and scenario in ("accumulation", "own model")
             yield pytest.param(scenario, replicas, marks=[] if quick else pytest.mark.slow)
 
 
@@ -87,12 +83,7 @@ def test_only_static_batches_are_traced_again_for_another_size(jit_compile, expe
 
 
 @pytest.mark.parametrize(
-    "task",
-    [
-        t if t == "masked_lm" else pytest.param(t, marks=pytest.mark.slow)
-        for t in TRAINABLE_TASKS
-        if t not in ("multi_label", "regression")
-    ],
+    "task", [task for task in TRAINABLE_TASKS if task not in ("multi_label", "regression")]
 )
 @pytest.mark.slow
 def test_static_batches_compile_once_and_train_alike(task):

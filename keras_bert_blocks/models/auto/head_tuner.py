@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-from keras import ops
+from keras import layers, ops
 
 from bert_blocks.batches.rows import Nest, take_rows
 from bert_blocks.batches.token_rows import TokenRows
@@ -23,6 +23,11 @@ _SAMPLE, _SAMPLE_A_CLASS = 2000, 10  # Enough examples to place the classes.
 _WEAK = 0.75  # A head is weak if its typical loss is above this share of a blind guess's.
 
 
+def is_untrained(layer: layers.Dense) -> bool:
+    """Any training moves the bias off zero, so this holds across saving and loading."""
+    return layer.trainable and not ops.convert_to_numpy(layer.bias).any()
+
+
 class HeadTuner:
     """Works on the model's output layer directly, outside training."""
 
@@ -38,8 +43,7 @@ class HeadTuner:
 
     @property
     def is_new(self) -> bool:
-        """Any training moves the bias off zero, so this holds across saving and loading."""
-        return self.layer.trainable and not ops.convert_to_numpy(self.layer.bias).any()
+        return is_untrained(self.layer)
 
     @property
     def untaught(self) -> list[int]:

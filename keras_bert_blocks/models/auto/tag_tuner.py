@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from bert_blocks.tasks.token_classification import TaggingTask
+from keras_bert_blocks.models.auto.head_tuner import is_untrained
 from keras_bert_blocks.training.any_optimizer import inner_optimizer, peak_rate
 from keras_bert_blocks.training.distributed_model import DistributedModel
 from keras_bert_blocks.training.optimizer import BertAdamW, Steering
@@ -26,8 +27,7 @@ class TagTuner:
 
     @property
     def is_new(self) -> bool:
-        """Any training moves the bias off zero, so this holds across saving and loading."""
-        return self.layer.trainable and not keras.ops.convert_to_numpy(self.layer.bias).any()
+        return is_untrained(self.layer)
 
     @contextlib.contextmanager
     def steering(self, model: DistributedModel) -> Iterator[None]:

@@ -10,17 +10,13 @@ from ai_edge_litert.interpreter import Interpreter
 from bert_blocks.tasks.shared.familiarity import SHARES, Familiarity, unit_length
 from bert_blocks.tasks.shared.fit_record import FitRecord
 from tests.helpers import ALL_TASKS, VOCABULARY, XLNET, tiny_model
+from tests.sweeps import sweep
 
 SHORT = "the film was good"
 LONG = "bob lives in rome and " + "the plot was not very good , " * 9 + "ann lives in paris"
 
 
-def quick_only(cases, *quick):
-    """Parameters for a sweep, in which all but the `quick` cases are marked as slow."""
-    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in cases]
-
-
-EVERY_TASK = quick_only(ALL_TASKS, "classification", "token_classification", "embedding")
+EVERY_TASK = sweep(ALL_TASKS, quick=["classification", "token_classification", "embedding"])
 
 #: The options of the files that take text, which the tests of short and of long texts share.
 TAGGERS = {

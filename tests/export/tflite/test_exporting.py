@@ -74,6 +74,7 @@ def test_a_diverged_model_is_an_error(earlier):
         export_tflite(model, earlier)
 
 
+@pytest.mark.slow
 def test_an_interrupted_export_leaves_the_earlier_file(earlier, monkeypatch):
     def interrupt(path):
         assert path.stat().st_size > 1000

@@ -13,13 +13,13 @@ from tests.export.tflite.common import (
     LONG,
     SHORT,
     parsed,
-    quick_only,
     random_inputs,
     signature,
     stored_bytes,
     wide_model,
 )
 from tests.helpers import SHAPES, XLNET, assert_close, to_numpy
+from tests.sweeps import sweep
 from tests.training.scenarios import mirrored
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are using a softmax", "ignore:The int8 file")
@@ -121,7 +121,7 @@ def test_constants_are_aligned_for_memory_mapping(exported):
     assert {(buffer.DataAsNumpy().ctypes.data - start) % 16 for buffer in buffers} == {0}
 
 
-@pytest.mark.parametrize("keep", quick_only(["head", "tail", "both"], "both"))
+@pytest.mark.parametrize("keep", sweep(["head", "tail", "both"], quick=["both"]))
 def test_a_dynamic_graph_cuts_long_text_as_the_model_does(exported, keep):
     model, report = exported("embedding", max_length=14, long_text=keep)
     whole = model.tokenizer.limited(200)([LONG, SHORT])

@@ -57,6 +57,7 @@ def int4_matrices(path):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_model_on_the_grid_is_stored_exactly_and_once(on_grid, case):
     model, matrices, report = on_grid(case)
     stored = int4_matrices(report.path)

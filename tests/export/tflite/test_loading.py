@@ -69,6 +69,7 @@ def test_truncation_is_announced(exported):
         load_tflite(exported("classification")[1].path).classify(LONG)
 
 
+@pytest.mark.slow
 def test_a_model_without_a_tokenizer_takes_ids(exported):
     model, report = exported("regression", "int8", tokenizer=None)
     loaded, inputs = load_tflite(report.path), random_inputs(3, 7)

@@ -18,12 +18,12 @@ from tests.export.tflite.common import (
     SHORT,
     TAGGERS,
     assert_same,
-    quick_only,
     signature,
     wide_model,
 )
 from tests.graph_tokenizer.common import AWKWARD, padded, random_texts
 from tests.helpers import FIXTURES, WORDS, XLNET, assert_close
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*truncated", "ignore:.*cannot read", "ignore:The first text of a pair"
@@ -81,7 +81,7 @@ def test_pairs(tmp_path, long_text):
     assert_close(load_tflite(path).predict(PAIRS), model.predict(PAIRS, verbose=0), 1e-4)
 
 
-@pytest.mark.parametrize("long_text", quick_only(TAGGERS, "windows"))
+@pytest.mark.parametrize("long_text", sweep(TAGGERS, quick=["windows"]))
 def test_taggers(exported, long_text):
     model, loaded = text_file(exported, "token_classification", long_text, **TAGGERS[long_text])
     expected = model.tag(TEXTS)
@@ -92,7 +92,7 @@ def test_taggers(exported, long_text):
     assert_close(loaded.predict(TEXTS), model.predict(TEXTS, verbose=0), 1e-4)
 
 
-@pytest.mark.parametrize("long_text", quick_only(READERS, "windows"))
+@pytest.mark.parametrize("long_text", sweep(READERS, quick=["windows"]))
 def test_answers(exported, long_text):
     model, loaded = text_file(exported, "question_answering", long_text, **READERS[long_text])
     for allow_none in (False, True):

@@ -121,6 +121,7 @@ def test_mediapipe_refuses_a_tokenizer_that_it_cannot_reproduce(mediapipe, tmp_p
         mediapipe([("TextClassifier", report.path, [SHORT])])
 
 
+@pytest.mark.slow
 def test_mediapipe_gives_familiarity_as_a_second_head(mediapipe):
     path = FIXTURES / "format_2" / "familiar.tflite"
     ((scores,),) = mediapipe([("TextClassifier", path, ["the film was good"])])

@@ -20,12 +20,12 @@ from tests.export.tflite.common import (
     SHORT,
     TAGGERS,
     parsed,
-    quick_only,
     signature,
     wide_model,
 )
 from tests.graph_tokenizer.common import AWKWARD, padded, random_texts
 from tests.helpers import FIXTURES, assert_close, examples, tiny_tokenizer
+from tests.sweeps import sweep
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*truncated", "ignore:.*cannot read", "ignore:The first text of a pair"
@@ -110,7 +110,7 @@ def test_the_oldest_runtime_is_recorded(exported, quantization, inputs, version)
     assert tuple(map(int, bytes(model.buffers[entry.buffer].data).split(b".")[:2])) == version
 
 
-@pytest.mark.parametrize("long_text", quick_only(["head", "both", "tail"], "head"))
+@pytest.mark.parametrize("long_text", sweep(["head", "both", "tail"], quick=["head"]))
 def test_entities(text_file, long_text):
     model, report = text_file("token_classification", long_text=long_text, **TAGGERS[long_text])
     types = json.loads(report.path.with_name("model.labels.json").read_bytes())["entity_types"]

@@ -6,8 +6,9 @@ import pytest
 
 from bert_blocks import load_tflite
 from bert_blocks.cli.commands import main
-from tests.export.tflite.common import LONG, assert_same, quick_only
+from tests.export.tflite.common import LONG, assert_same
 from tests.helpers import TRAINABLE_TASKS, run_python
+from tests.sweeps import sweep
 
 LIGHT = """
 import sys
@@ -30,7 +31,7 @@ for command in sys.argv[1:]:
 
 
 @pytest.mark.parametrize(
-    "tasks", quick_only([["classification"], TRAINABLE_TASKS], ["classification"])
+    "tasks", sweep([["classification"], TRAINABLE_TASKS], quick=[["classification"]])
 )
 def test_the_command_predicts(exported, tmp_path, capsys, tasks):
     commands, expected = [], []

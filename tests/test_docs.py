@@ -30,7 +30,8 @@ def test_page(page, tmp_path, capsys, monkeypatch):
     # Every line is run, but the long loops are cut short. `test_quickstart` runs them in full.
     monkeypatch.setattr("keras_bert_blocks.models.auto.holding_out._MOST_REHEARSALS", 1)
     monkeypatch.setattr("keras_bert_blocks.shrinking.transfer_set._RUN_LENGTHS", {1: 3000})
-    if page.name in ("README.md", "guide.md"):  # They train most, and assert nothing of it.
+    # These pages have the longest fits and assert no score, so their fits get fewer epochs too.
+    if page.name in ("README.md", "guide.md"):
         monkeypatch.setattr("keras_bert_blocks.models.auto.plan._TYPICAL_EXAMPLES", 1)
     text = page.read_text()
     (tmp_path / "examples").symlink_to(EXAMPLES)

@@ -188,9 +188,10 @@ class SelfTraining:
 
 
 def _where_strangers_end(familiarities: np.ndarray) -> float:
-    """The lowest band in which most messages are in scope.
+    """The familiarity at which the lowest band of mostly in-scope messages begins.
 
-    Those spread evenly from 0 to 1, so the upper half shows how many a band would have by itself.
+    The familiarities of in-scope messages spread evenly from 0 to 1, so the number above 0.5 shows
+    how many each band would hold if the log had no strangers.
     """
     in_scope_a_band = (familiarities >= _BANDS[-1]).sum() * np.diff(_BANDS) / (1 - _BANDS[-1])
     is_clear = np.histogram(familiarities, _BANDS)[0] <= 2 * in_scope_a_band
